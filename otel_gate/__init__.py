@@ -1,0 +1,1 @@
+"""Triage AI agent spans with deterministic rules and send only the uncertain ones to an LLM judge."""

@@ -1,0 +1,3 @@
+from otel_gate.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""Options and output helpers that the commands share."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from otel_gate.settings import Settings, load_settings
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings file. [default: ./otel-gate.toml]")]
+FormatOption = Annotated[Format, typer.Option(help="Output format.")]
+QueueOption = Annotated[
+    str | None, typer.Option(metavar="PATH|URL", help="SQLite file or redis:// URL. [default: in your state folder]")
+]
+BudgetOption = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="Most judge cost per unit of production cost. [default: 0.25]")
+]
+JudgePriceOption = Annotated[float | None, typer.Option(metavar="USD", help="What one judge call costs.")]
+JudgeModelOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Price the judge as this model. [default: the agent's own]")
+]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def settings_from(config: Path | None, **flags: Any) -> Settings:
+    """A flag that was not given leaves the file's or the environment's value."""
+    return load_settings(config, **{name: value for name, value in flags.items() if value is not None})
+
+
+def printable(text: str) -> str:
+    """Escape the characters with which span text could drive a terminal. Tabs and line feeds stay."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -1,0 +1,1 @@
+"""Prices, the running ledger and its metrics."""

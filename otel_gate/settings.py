@@ -1,0 +1,185 @@
+"""One settings type for keywords, flags, `OTEL_GATE_*` variables and `otel-gate.toml`, in that order of precedence."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from otel_gate.errors import SettingsError
+
+PREFIX = "OTEL_GATE_"
+FILE_NAME = "otel-gate.toml"
+
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(gt=0)]
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """USD per million tokens. Cached tokens cost the same as other input unless priced here."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class ToolFacts(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the user knows about a tool and its spans do not say."""
+
+    read_only: bool | None = None
+    may_be_empty: bool | None = None
+    result_schema: dict[str, Any] | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """Each field is described in docs/settings.md."""
+
+    # Triage
+    rules: tuple[Any, ...] = ()  # functions, or their names as "module:function"
+    rules_off: tuple[str, ...] = ()
+    trust_confidence: Share | None = None
+    tools: dict[str, ToolFacts] = {}
+
+    # Cost
+    budget: Amount = 0.25
+    judge_price: Amount | None = None
+    judge_model: str | None = None
+    prices: dict[str, Price] = {}
+
+    # Queue
+    queue: str | None = "default"  # a path, a redis:// URL, "default" (the user's state folder) or None
+    queue_limit: Count = 200_000
+    retention_days: Positive = 7
+    audit_rate: Share = 0
+    mask: bool = True
+    mask_patterns: tuple[str, ...] = ()
+    mask_function: Any = None
+
+    # Judge
+    judge: str | None = None
+    judge_url: str | None = None
+    questions: str | None = None
+    explain: str | None = None
+    escalate: str | None = None
+    pass_threshold: Share = 0.8
+    fail_threshold: Share = 0.2
+    concurrency: Count = 8
+    budget_window_hours: Positive = 24
+    lease_seconds: Positive = 120
+
+    # Servers
+    grpc: str = "127.0.0.1:4317"
+    http: str = "127.0.0.1:4318"
+    forward: str | None = None
+    forward_headers: str | None = None
+    forward_ca: str | None = None
+    token: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # the fields hold tokens and URLs with passwords
+
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_LISTS = ("rules", "rules_off")
+_JSON = ("tools", "prices", "mask_patterns")
+# Kubernetes adds these to every pod in the namespace of a Service whose name starts with otel-gate.
+_SERVICE_LINK = re.compile(r"(^|_)(port|service_host)($|_)")
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
+    """Merge the settings file, the environment and `options`. A wrong setting is refused by name."""
+    values = _from_file(config or os.environ.get(PREFIX + "CONFIG")) | _from_environment()
+    values |= {name: _checked(name, value, name) for name, value in options.items()}
+    if str(values.get("queue")).lower() == "none" and "queue" in values:
+        values["queue"] = None
+    settings = Settings(**values)
+    if settings.fail_threshold > settings.pass_threshold:
+        raise SettingsError("fail_threshold must not be above pass_threshold")
+    return settings
+
+
+def load_function(reference: Any, setting: str) -> Any:
+    """Resolve "module:function" or "path/to/file.py:function"; a function is returned as it is."""
+    if callable(reference):
+        return reference
+    import pkgutil
+    import runpy
+
+    source, _, name = str(reference).rpartition(":")
+    try:
+        function = runpy.run_path(source)[name] if source.endswith(".py") else pkgutil.resolve_name(reference)
+    except Exception as error:
+        raise SettingsError(
+            f"{setting}: cannot load {reference!r} ({type(error).__name__}: {error}); "
+            'write "module:function" or "file.py:function"'
+        ) from error
+    if not callable(function):
+        raise SettingsError(f"{setting}: {reference!r} is not a function")
+    return function
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def _from_file(named: str | os.PathLike[str] | None) -> dict[str, Any]:
+    path = Path(named or FILE_NAME)
+    if not named and not path.exists():
+        return {}
+    import tomllib
+
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise SettingsError(f"{path}: {error}") from error
+    return {name: _checked(name, value, f"{path}: {name}") for name, value in table.items()}
+
+
+def _from_environment() -> dict[str, Any]:
+    values = {}
+    for variable, text in os.environ.items():
+        name = variable.removeprefix(PREFIX).lower()
+        # As with the standard OTEL_* variables, an empty one is unset.
+        if not variable.startswith(PREFIX) or not text.strip() or name == "config" or _SERVICE_LINK.search(name):
+            continue
+        value: Any = text.strip()
+        if name in _LISTS:
+            value = [item.strip() for item in text.split(",") if item.strip()]
+        elif name in _JSON:
+            try:
+                value = msgspec.json.decode(text)
+            except msgspec.DecodeError as error:
+                raise SettingsError(f"{variable}: {error}") from error
+        values[name] = _checked(name, value, variable)
+    return values
+
+
+def _checked(name: str, value: Any, where: str) -> Any:
+    if name not in _TYPES:
+        raise SettingsError(f"{where}: unknown setting{did_you_mean(name, _TYPES)}")
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if name in ("tools", "prices") and isinstance(value, dict):
+        entry_type = ToolFacts if name == "tools" else Price
+        return {key: _converted(entry, entry_type, f"{where}.{key}") for key, entry in value.items()}
+    return _converted(value, _TYPES[name], where)
+
+
+def _converted(value: Any, kind: Any, where: str) -> Any:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{where}: {error}") from error

@@ -1,0 +1,1 @@
+"""Span in, Step out: one file a dialect."""

@@ -1,0 +1,70 @@
+"""A finished span as every door hands it to the gate, whatever it was encoded in."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+# The judge makes its calls in traces whose id starts with this, so every door can leave them out.
+JUDGE_TRACE_PREFIX = "07e16a7e1d6e0000"
+
+
+class Event(NamedTuple):
+    name: str
+    attributes: Mapping[str, Any]
+
+
+class Span(Struct, gc=False):
+    """Ids are lower-case hex, and times are nanoseconds since the epoch (0 when unknown)."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str = ""
+    name: str = ""
+    attributes: Mapping[str, Any] = {}
+    events: Sequence[Event] = ()
+    failed: bool = False  # the status code is ERROR
+    status_message: str = ""
+    dropped: int = 0  # attributes and events that the SDK's limits threw away
+    start: int = 0
+    end: int = 0
+    scope: str = ""  # the instrumentation scope's name
+    service: str = ""  # the resource's service.name
+
+
+class Record(Struct, gc=False):
+    """One line of a flat JSONL file: the facts of one step, as its producer typed them."""
+
+    span_id: Any = None
+    trace_id: Any = None
+    claimed_tool: Any = None
+    called_tools: Any = None
+    args_hash: Any = None
+    status: Any = None
+    output: Any = ...  # an absent output is not a null one
+    cost: Any = None
+
+
+def closing_order(spans: Sequence[Span]) -> list[Span]:
+    """Order the spans of one batch or download as they closed: by end time, and children before parents.
+
+    Some SDKs' clocks end a parent just before its child, so a parent ends no earlier than its descendants.
+    """
+    if len(spans) < 2:
+        return list(spans)
+    position = {(span.trace_id, span.span_id): index for index, span in enumerate(spans)}
+    parents = [position.get((span.trace_id, span.parent_id)) for span in spans]
+    open_children = [0] * len(spans)
+    for parent in parents:
+        if parent is not None:
+            open_children[parent] += 1
+    closes = [(span.end, 0) for span in spans]
+    ready = [index for index, count in enumerate(open_children) if not count]
+    for index in ready:
+        if (parent := parents[index]) is not None:
+            end, height = closes[index]
+            closes[parent] = max(closes[parent], (end, height + 1))
+            open_children[parent] -= 1
+            if not open_children[parent]:
+                ready.append(parent)
+    return [spans[index] for index in sorted(range(len(spans)), key=closes.__getitem__)]

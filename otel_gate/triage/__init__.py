@@ -1,0 +1,1 @@
+"""Rules, bounded run memory and risk. Pure: no I/O, clock or randomness."""
