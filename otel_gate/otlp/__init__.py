@@ -1,0 +1,1 @@
+"""Wire codecs and trace files: each turns one encoding into the gate's spans."""
