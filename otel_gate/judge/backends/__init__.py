@@ -1,0 +1,104 @@
+"""The back ends by name. Each is imported, with its SDK, only when it is named."""
+
+import logging
+import os
+import pkgutil
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from otel_gate.errors import SettingsError
+from otel_gate.judge.backends.base import Backend
+from otel_gate.judge.backends.chat import ChatBackend
+from otel_gate.settings import did_you_mean
+
+logger = logging.getLogger("otel_gate.judge")
+
+
+class _Entry(NamedTuple):
+    location: str
+    extra: str | None
+    self_hosted: bool = False
+
+
+BACKENDS = {
+    "jev": _Entry("jev:Jev", "jev"),
+    "openai-decisions": _Entry("openai_decisions:Decisions", "openai"),
+    "openai": _Entry("openai:OpenAI", "openai"),
+    "anthropic": _Entry("anthropic:Anthropic", "anthropic"),
+    "nvidia": _Entry("nvidia:Nvidia", "openai"),
+    "llamacpp": _Entry("llamacpp:LlamaCpp", "openai", self_hosted=True),
+    "ollama": _Entry("ollama:Ollama", "openai", self_hosted=True),
+    "vllm": _Entry("vllm:Vllm", "openai", self_hosted=True),
+    "compatible": _Entry("compatible:Compatible", "openai", self_hosted=True),
+    "local": _Entry("local:Local", "openai", self_hosted=True),
+    "claude": _Entry("claude:Claude", None),
+    "codex": _Entry("codex:Codex", None),
+}
+_SDKS = {"jev": "typesafe_sdk", "openai": "openai", "anthropic": "anthropic"}
+_PLAIN_CHAT = "chat:"
+
+
+def open_backend(name: str | None, url: str | None, key: str | None) -> Backend:
+    """`name` is "[chat:]provider[:model][@url]" or "[chat:]auto"."""
+    if not name:
+        raise SettingsError("no judge is named; set judge to auto, jev or provider:model")
+    name, at, address = name.partition("@http")
+    if at:
+        url, key = "http" + address, None
+    plain_chat = name.startswith(_PLAIN_CHAT)
+    provider, _, model = name.removeprefix(_PLAIN_CHAT).partition(":")
+    if provider == "auto" and not model:
+        backend = _choose(url, key, plain_chat)
+    else:
+        backend = _backend_class(provider)(provider, model, url, key)
+    if plain_chat:
+        if not isinstance(backend, ChatBackend):
+            raise SettingsError(f"judge: {backend.name} only makes decisions and cannot chat")
+        backend.plain_chat = True
+    return backend
+
+
+def shares_url(name: str, main: str | None) -> bool:
+    """Whether the URL set for the judge `main` also serves `name`. A hosted model keeps its own address."""
+    provider, main_provider = ((text or "").removeprefix(_PLAIN_CHAT).partition(":")[0] for text in (name, main))
+    return provider in ("auto", main_provider) or (provider in BACKENDS and BACKENDS[provider].self_hosted)
+
+
+def _backend_class(provider: str) -> type[Backend]:
+    if provider not in BACKENDS:
+        hint = did_you_mean(provider, BACKENDS) or f"; write auto or provider:model, with {', '.join(BACKENDS)}"
+        raise SettingsError(f"judge: unknown provider {provider[:40]!r}{hint}")
+    entry = BACKENDS[provider]
+    if not _installed(provider):
+        raise SettingsError(f"judge: {provider} needs the {entry.extra} extra, otel-gate[{entry.extra}]")
+    found: type[Backend] = pkgutil.resolve_name(f"{__name__}.{entry.location}")
+    return found
+
+
+def _installed(provider: str) -> bool:
+    extra = BACKENDS[provider].extra
+    return extra is None or find_spec(_SDKS[extra]) is not None
+
+
+def _choose(url: str | None, key: str | None, must_chat: bool) -> Backend:
+    """Goes by what is configured, never by what answers: an outage must not move content to the cloud."""
+
+    def has_key(provider: str, variable: str) -> bool:
+        return bool(os.environ.get(variable, "").strip()) and _installed(provider)
+
+    if not must_chat and has_key("jev", "TYPESAFE_API_KEY"):
+        provider, reason, url = "jev", "TYPESAFE_API_KEY is set", None
+    elif url:
+        provider, reason = "local", "judge_url is set"
+    elif has_key("openai", "OPENAI_API_KEY"):
+        provider, reason = "openai", "OPENAI_API_KEY is set"
+    elif has_key("anthropic", "ANTHROPIC_API_KEY"):
+        provider, reason = "anthropic", "ANTHROPIC_API_KEY is set"
+    else:
+        raise SettingsError(
+            "judge: auto found nothing; set TYPESAFE_API_KEY, judge_url, OPENAI_API_KEY or ANTHROPIC_API_KEY, "
+            "and install the matching extra (jev, openai or anthropic)"
+        )
+    backend = _backend_class(provider)(provider, "", url, key)
+    logger.info("judge auto chose %s because %s", f"{provider}:{backend.model}".rstrip(":"), reason)
+    return backend

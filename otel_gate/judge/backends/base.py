@@ -1,0 +1,53 @@
+"""What a back end provides. It makes single requests; `Judge` retries them and keeps the accounts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from otel_gate.cost.prices import Usage
+from otel_gate.errors import SettingsError
+from otel_gate.judge.errors import DecisionOnly
+from otel_gate.judge.questions import Content, Questions
+
+# Tokens that a server may add to a request: its chat template, or its own instructions.
+OVERHEAD_TOKENS = 600
+
+
+class Response(NamedTuple):
+    """A request that was served and billed. `read` gives its answers or text, or raises FormatError or Refused."""
+
+    read: Callable[[], Any]
+    model: str | None
+    usage: Usage | None
+    calibrated: bool = False
+    working_seconds: float | None = None  # by the server's own clock
+
+
+class Request(NamedTuple):
+    send: Callable[[], Awaitable[Response]]
+    limit: Usage | None  # the most tokens that it can be billed for; None when nothing bounds them
+
+
+class Backend(ABC):
+    default_model: str | None = None  # None: the user must name one
+    billed_by = ""  # the provider's id in genai-prices, where it is not the back end's name
+    writes_text = False
+
+    def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
+        if not model and self.default_model is None:
+            raise SettingsError(f"judge: name a model, as {name}:MODEL")
+        self.name = name
+        self.model = model or self.default_model or ""
+
+    @abstractmethod
+    def decision(self, state: Content, questions: Questions, again: bool) -> Request:
+        """`again` follows a malformed reply. Its limit must not be below that of the first request."""
+
+    def explanation(self, state: Content, request: str) -> Request:
+        raise DecisionOnly(f"{self.name}:{self.model} only makes decisions; it cannot chat or explain")
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Unbilled work before a call, kept out of its timings."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        pass

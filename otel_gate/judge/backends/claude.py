@@ -1,0 +1,49 @@
+"""The `claude` command, with no tools, hooks or saved session."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from otel_gate.judge.backends.chat import Completion
+from otel_gate.judge.backends.claude_usage import ClaudeUsage
+from otel_gate.judge.backends.command import CommandBackend
+from otel_gate.judge.emulation.prompts import Prompt
+from otel_gate.judge.errors import TooLong
+from otel_gate.judge.questions import as_text
+
+_ONE_SHOT = [
+    *("-p", "--safe-mode", "--tools", "", "--strict-mcp-config", "--disable-slash-commands"),
+    *("--no-session-persistence", "--output-format", "json", "--system-prompt", "Reply as the message asks."),
+]
+
+
+class _Result(Struct):
+    subtype: str = ""
+    is_error: bool = False
+    result: str = ""
+    structured_output: dict[str, Any] | None = None
+    stop_reason: str | None = None
+    usage: ClaudeUsage | None = None
+    models: dict[str, Any] = msgspec.field(name="modelUsage", default={})
+
+
+class Claude(CommandBackend):
+    own_variables = "ANTHROPIC_"
+
+    async def complete(self, prompt: Prompt) -> Completion:
+        arguments = [*_ONE_SHOT, *(["--model", self.model] if self.model else [])]
+        if prompt.schema:
+            arguments += ["--json-schema", as_text(prompt.schema)]
+        ran = await self.run(arguments, prompt)
+        try:
+            result = msgspec.json.decode(ran.stdout, type=_Result)
+        except ValueError:
+            raise self.failure(ran) from None
+        refused = result.stop_reason == "refusal"
+        if (ran.returncode or result.is_error) and not refused and "structured_output" not in result.subtype:
+            if "prompt is too long" in result.result.lower():
+                raise TooLong("the state is too long for the model")
+            raise self.failure(ran)
+        text = as_text(result.structured_output) or result.result
+        return Completion(text, next(iter(result.models), None), result.usage and result.usage.total(), refused)

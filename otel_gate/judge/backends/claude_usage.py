@@ -1,0 +1,17 @@
+"""Token counts as Anthropic's API and the `claude` command give them."""
+
+from msgspec import Struct
+
+from otel_gate.cost.prices import Usage
+from otel_gate.judge.backends.native import Count
+
+
+class ClaudeUsage(Struct):
+    input_tokens: Count  # without the cached ones
+    output_tokens: Count
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+
+    def total(self) -> Usage:
+        read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        return Usage(self.input_tokens + read + written, self.output_tokens, read, written)

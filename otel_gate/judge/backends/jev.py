@@ -1,0 +1,73 @@
+"""TypeSafe's Jev, and any other server of `POST /v1/systemone`."""
+
+from typing import Any
+
+import httpx2
+import msgspec
+from msgspec import Struct
+from typesafe_sdk import AsyncTypeSafeClient, RetryPolicy, TypeSafeAPIError
+
+from otel_gate.cost.prices import Usage
+from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
+from otel_gate.judge.backends import native
+from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Request, Response
+from otel_gate.judge.backends.remote import RemoteBackend
+from otel_gate.judge.questions import Content, Questions
+
+
+class _Score(Struct, tag_field="type", tag="score"):
+    score: float
+    confidence: float
+    probabilities: dict[int, float]
+
+
+class _Usage(Struct):
+    input_tokens: native.Count | None = None
+    output_tokens: native.Count | None = None
+
+
+class _Reply(Struct):
+    model: str
+    usage: _Usage
+    answers: dict[str, YesNoAnswer | ChoiceAnswer | _Score] = {}
+    calibrated: bool = True  # `otel-gate judge serve` says when it emulates
+
+
+class Jev(RemoteBackend[AsyncTypeSafeClient]):
+    default_model = "jev-latest"
+    default_url = "https://api.typesafe.ai"
+    url_variable = "TYPESAFE_BASE_URL"
+    key_variable = "TYPESAFE_API_KEY"
+    billed_by = "typesafe"
+    sdk_adds_v1 = True
+
+    def connect(self, key: str, http: httpx2.AsyncClient) -> AsyncTypeSafeClient:
+        return AsyncTypeSafeClient(
+            api_key=key, base_url=self.url, http_client=http, retry=RetryPolicy(max_retries=0), compression=False
+        )
+
+    def decision(self, state: Content, questions: Questions, again: bool) -> Request:
+        async def send() -> Response:
+            call = self.client.system_one(state, msgspec.to_builtins(questions), model=self.model)
+            reply = await self.fetch(call, _Reply)
+            counts = reply.usage
+            usage = None if counts.input_tokens is None else Usage(counts.input_tokens, counts.output_tokens or 0)
+            return Response(lambda: _answers(reply, questions), reply.model, usage, reply.calibrated)
+
+        asked = native.most_question_tokens(questions)
+        return Request(send, Usage(input=native.most_tokens(state) + asked + OVERHEAD_TOKENS, output=asked))
+
+    def content_of(self, response: Any) -> bytes:
+        content: bytes = response.raw_http_response.content
+        return content
+
+    def rejection(self, error: Exception) -> tuple[int, Any, httpx2.Headers] | None:
+        return (error.status, error.body, error.headers) if isinstance(error, TypeSafeAPIError) else None
+
+
+def _answers(reply: _Reply, questions: Questions) -> dict[str, Answer]:
+    given = {
+        name: native.score_answer(one.score, one.confidence, one.probabilities) if isinstance(one, _Score) else one
+        for name, one in reply.answers.items()
+    }
+    return {name: native.checked(name, question, given.get(name)) for name, question in questions.items()}

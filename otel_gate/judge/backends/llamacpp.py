@@ -1,0 +1,18 @@
+"""llama.cpp's server, held to one label a question by a grammar."""
+
+from typing import Any
+
+from otel_gate.judge.backends.compatible import Compatible
+from otel_gate.judge.emulation.prompts import Prompt
+
+
+class LlamaCpp(Compatible):
+    default_model = ""  # a server of one model ignores the name
+    default_url = "http://127.0.0.1:8080"
+    asks_labels = True
+
+    def parameters(self, prompt: Prompt) -> dict[str, Any]:
+        parameters = super().parameters(prompt) | {"chat_template_kwargs": {"enable_thinking": False}}
+        if prompt.label_patterns:
+            parameters["grammar"] = "root ::= " + ' " " '.join(prompt.label_patterns)
+        return parameters

@@ -1,0 +1,9 @@
+"""NVIDIA's hosted models."""
+
+from otel_gate.judge.backends.compatible import Compatible
+
+
+class Nvidia(Compatible):
+    default_url = "https://integrate.api.nvidia.com/v1"
+    url_variable = "NVIDIA_BASE_URL"
+    key_variable = "NVIDIA_API_KEY"

@@ -1,0 +1,110 @@
+"""OpenAI's Decisions API."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from otel_gate.cost.prices import Usage
+from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
+from otel_gate.judge.backends import native
+from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Request, Response
+from otel_gate.judge.backends.openai_sdk import AtOpenAI, InputDetails, usage_of
+from otel_gate.judge.emulation.options import described
+from otel_gate.judge.errors import FormatError, InvalidRequest, Refused
+from otel_gate.judge.questions import Choice, Content, Question, Questions, YesNo, as_text
+
+
+class _Option(Struct):
+    value: str
+    probability: float
+
+
+class _Level(Struct):
+    value: int
+    probability: float
+
+
+class _Predicate(Struct, tag="predicate"):
+    probability: float
+
+
+class _Choice(Struct, tag="choice"):
+    choice: str
+    confidence: float
+    probabilities: list[_Option]
+
+
+class _Score(Struct, tag="score"):
+    score: float
+    confidence: float
+    probabilities: list[_Level]
+
+
+class _Refusal(Struct, tag="refusal"):
+    pass
+
+
+class _Usage(Struct):
+    input_tokens: native.Count
+    output_tokens: native.Count
+    input_tokens_details: InputDetails | None = None
+
+
+class _Reply(Struct):
+    model: str
+    usage: _Usage
+    answers: list[_Predicate | _Choice | _Score | _Refusal]
+
+
+class Decisions(AtOpenAI):
+    def decision(self, state: Content, questions: Questions, again: bool) -> Request:
+        asked = [_question(name, question) for name, question in questions.items()]
+
+        async def send() -> Response:
+            create = self.client.decisions.with_raw_response.create
+            reply = await self.fetch(create(model=self.model, input=as_text(state), questions=asked), _Reply)
+            usage = usage_of(reply.usage.input_tokens, reply.usage.output_tokens, reply.usage.input_tokens_details)
+            return Response(lambda: _answers(reply, questions), reply.model, usage, calibrated=True)
+
+        # The API does not say that the input is billed only once for all the questions.
+        each = native.most_tokens(state) + OVERHEAD_TOKENS
+        question_tokens = native.most_question_tokens(questions)
+        return Request(send, Usage(input=each * len(questions) + question_tokens, output=question_tokens))
+
+
+def _question(name: str, question: Question) -> Any:
+    instructions = as_text(question.instructions)
+    if isinstance(question, YesNo):
+        meanings = described(question) if question.criteria else []
+        return {"type": "predicate", "name": name, "instructions": "\n".join([instructions, *meanings]).strip()}
+    if len(question.criteria) < 2:
+        raise InvalidRequest(f"question {name!r}: OpenAI Decisions needs at least two options or levels")
+    common = {"name": name, "instructions": instructions or "Which fits best?"}
+    if isinstance(question, Choice):
+        choices = [
+            {"value": option, **({"description": as_text(note)} if note else {})}
+            for option, note in question.criteria.items()
+        ]
+        return {"type": "choice", "choices": choices, **common}
+    return {"type": "score", "levels": [{"label": as_text(level)} for level in question.criteria], **common}
+
+
+def _answers(reply: _Reply, questions: Questions) -> dict[str, Answer]:
+    if len(reply.answers) != len(questions):
+        raise FormatError("the reply is not one answer a question")
+    return {
+        name: native.checked(name, question, _answer(name, given))
+        for (name, question), given in zip(questions.items(), reply.answers, strict=True)
+    }
+
+
+def _answer(name: str, given: _Predicate | _Choice | _Score | _Refusal) -> Answer:
+    if isinstance(given, _Predicate):
+        return YesNoAnswer(given.probability)
+    if isinstance(given, _Choice):
+        return ChoiceAnswer(given.choice, given.confidence, {one.value: one.probability for one in given.probabilities})
+    if isinstance(given, _Score):
+        return native.score_answer(
+            given.score, given.confidence, {one.value: one.probability for one in given.probabilities}
+        )
+    raise Refused(f"the model declined to answer {name!r}")

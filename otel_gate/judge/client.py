@@ -1,0 +1,162 @@
+"""`Judge`: one model behind the decision API, with the retries and the accounting that all back ends share."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from msgspec.structs import asdict
+
+from otel_gate.judge.answers import Explanation, Receipt, Reply
+from otel_gate.judge.backends import open_backend, shares_url
+from otel_gate.judge.backends.base import Request, Response
+from otel_gate.judge.billing import Tab, Tariff
+from otel_gate.judge.blocking import wait_for
+from otel_gate.judge.errors import FormatError, JudgeError, Unavailable
+from otel_gate.judge.questions import Questions, parse_questions, parse_state
+from otel_gate.judge.untraced import untraced
+from otel_gate.settings import Price, Settings
+
+MAX_REQUESTS = 3  # the first, one after a malformed reply and one after a 429 or 5xx
+MAX_RETRY_WAIT = 30.0
+
+
+class Judge:
+    """`name` is "auto", "jev" or "provider:model". Making one sends nothing.
+
+    `url` replaces the provider's address and is sent `key` alone, never the provider's own key.
+    `price` is USD a request, for a model whose token rates are neither published nor in `prices`.
+    `timeout` is seconds a request.
+    """
+
+    def __init__(
+        self,
+        name: str | None,
+        *,
+        url: str | None = None,
+        key: str | None = None,
+        prices: Mapping[str, Price] | None = None,
+        price: float | None = None,
+        timeout: float = 120,
+    ) -> None:
+        self._backend = open_backend(name, url, key)
+        self._tariff = Tariff(self._backend, prices or {}, price)
+        self._timeout = timeout
+
+    @classmethod
+    def from_settings(cls, settings: Settings, name: str | None = None) -> Self:
+        """The judge that `settings` names, or another beside it, such as the one that explains."""
+        at_url = name is None or shares_url(name, settings.judge)
+        return cls(
+            name or settings.judge,
+            url=settings.judge_url if at_url else None,
+            key=getattr(settings, "judge_key", None) if at_url else None,
+            prices=settings.prices,
+            price=settings.judge_price,
+        )
+
+    @property
+    def name(self) -> str:
+        """As "backend:model", with `auto` resolved."""
+        return f"{self._backend.name}:{self._backend.model}".rstrip(":")
+
+    @property
+    def can_explain(self) -> bool:
+        return self._backend.writes_text
+
+    def ask(self, state: Any, questions: Questions) -> Reply:
+        return wait_for(self.ask_async(state, questions))
+
+    async def ask_async(self, state: Any, questions: Questions) -> Reply:
+        answers, response, receipt = await self._call(self._decision(state, questions))
+        return Reply(answers=answers, calibrated=response.calibrated, **asdict(receipt))
+
+    def max_cost(self, state: Any, questions: Questions) -> float | None:
+        """The most that `ask` can be billed, over all its attempts. None when the price is unknown."""
+        return self._most(self._decision(state, questions))
+
+    def explain(self, state: Any, request: str) -> Explanation:
+        return wait_for(self.explain_async(state, request))
+
+    async def explain_async(self, state: Any, request: str) -> Explanation:
+        """A few sentences on `state`, as `request` asks. Raises DecisionOnly unless `can_explain`."""
+        text, _, receipt = await self._call(self._explanation(state, request))
+        return Explanation(text=text, **asdict(receipt))
+
+    def max_explain_cost(self, state: Any, request: str) -> float | None:
+        return self._most(self._explanation(state, request))
+
+    def close(self) -> None:
+        """Close the connections of the blocking calls."""
+        wait_for(self.aclose())
+
+    async def aclose(self) -> None:
+        """Close the connections of the running event loop."""
+        await self._backend.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _decision(self, state: Any, questions: Questions) -> Callable[[bool], Request]:
+        state, questions = parse_state(state), parse_questions(questions)
+        return lambda again: self._backend.decision(state, questions, again)
+
+    def _explanation(self, state: Any, request: str) -> Callable[[bool], Request]:
+        state = parse_state(state)
+        return lambda again: self._backend.explanation(state, request)
+
+    def _most(self, build: Callable[[bool], Request]) -> float | None:
+        # A request that is asked again is never smaller than the first.
+        most = self._tariff.most(build(True).limit)
+        return None if most is None else MAX_REQUESTS * most
+
+    async def _call(self, build: Callable[[bool], Request]) -> tuple[Any, Response, Receipt]:
+        with untraced():
+            await self._backend.prepare()
+            tab = Tab(self._backend, self._tariff)
+            while True:
+                request = build(tab.format_failures > 0)
+                try:
+                    response = await self._send(request, tab)
+                    return response.read(), response, tab.receipt()
+                except JudgeError as error:
+                    pause = _pause_after(error, tab)
+                    if pause is None:
+                        error.receipt = tab.receipt()
+                        error.args = (f"{self.name}: {error}",)
+                        raise
+                await asyncio.sleep(pause)
+
+    async def _send(self, request: Request, tab: Tab) -> Response:
+        started = time.perf_counter()
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await request.send()
+        except TimeoutError:
+            tab.failed(request, billed=True)
+            raise Unavailable(f"no reply in {self._timeout:g} seconds") from None
+        except JudgeError as error:
+            tab.failed(request, error.billed)
+            raise
+        tab.answered(request, response, time.perf_counter() - started)
+        return response
+
+
+def _pause_after(error: JudgeError, tab: Tab) -> float | None:
+    """Seconds until the next attempt, or None to give up."""
+    if isinstance(error, FormatError):
+        tab.format_failures += 1
+        return 0 if tab.format_failures == 1 else None
+    if isinstance(error, Unavailable) and error.retry_after is not None and error.retry_after <= MAX_RETRY_WAIT:
+        tab.outages += 1
+        return error.retry_after if tab.outages == 1 else None
+    return None

@@ -1,0 +1,63 @@
+"""Why a judge gave no answer. No message holds the state, the model's text or a key, so all are fit to log."""
+
+from otel_gate.errors import GateError
+from otel_gate.judge.answers import Receipt
+
+
+class JudgeError(GateError):
+    """One request failed. `receipt` covers every attempt, and is None when nothing was sent."""
+
+    code = "judge_error"
+    receipt: Receipt | None = None
+
+    def __init__(self, message: str, *, billed: bool = False, detail: str = "") -> None:
+        super().__init__(message)
+        self.billed = billed  # the attempt that raised this may have been charged for
+        self.detail = detail  # the server's own words, which may quote the state
+
+    @property
+    def cost(self) -> float | None:
+        """USD billed, or its upper bound where that cannot be known. None when the judge has no price."""
+        return self.receipt.cost if self.receipt else 0.0
+
+
+class InvalidRequest(JudgeError):
+    """The state or the questions cannot be asked."""
+
+    code = "invalid_request"
+
+
+class TooLong(InvalidRequest):
+    """The state does not fit in the model's context."""
+
+    code = "max_tokens_exceeded"
+
+
+class DecisionOnly(InvalidRequest):
+    """A model that only decides was asked to write."""
+
+    code = "decision_only"
+
+
+class FormatError(JudgeError):
+    """The reply does not answer the questions."""
+
+    code = "format_error"
+
+
+class Refused(JudgeError):
+    """The model declined to answer."""
+
+    code = "refused"
+
+
+class Unavailable(JudgeError):
+    """An outage, a rate limit, a bad key or a wrong model: other requests would fail too."""
+
+    code = "unavailable"
+
+    def __init__(
+        self, message: str, *, billed: bool = False, detail: str = "", retry_after: float | None = None
+    ) -> None:
+        super().__init__(message, billed=billed, detail=detail)
+        self.retry_after = retry_after  # seconds; None when trying again soon would not help
