@@ -1,0 +1,113 @@
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: cost share divides the totals of replicas and keeps a process that was scraped only once
+    interval: 1m
+    input_series:
+      - {series: 'gate_production_cost_total{gate_process="a",service="shop",model="m"}', values: 10+10x8}
+      - {series: 'gate_judge_cost_total{gate_process="a",service="shop",basis="projected"}', values: 1+1x8}
+      - {series: 'gate_production_cost_total{gate_process="b",service="shop",model="m"}', values: _ _ 10 stale}
+      - {series: 'gate_judge_cost_total{gate_process="b",service="shop",basis="projected"}', values: _ _ 11 stale}
+    promql_expr_test:
+      - expr: service_basis:gate_judge_cost_share:ratio1h
+        eval_time: 8m
+        exp_samples:
+          - {labels: 'service_basis:gate_judge_cost_share:ratio1h{service="shop",basis="projected"}', value: 0.2}
+
+  - name: a restart whose first sample is above the last one before it loses nothing
+    interval: 1m
+    input_series:
+      - {series: 'gate_production_cost_total{instance="x",gate_process="a",service="shop",model="m"}', values: 1 2 3 stale}
+      - {series: 'gate_production_cost_total{instance="x",gate_process="b",service="shop",model="m"}', values: _ _ _ 5 6}
+    promql_expr_test:
+      - expr: service:gate_production_cost:increase1h
+        eval_time: 4m
+        exp_samples:
+          - {labels: 'service:gate_production_cost:increase1h{service="shop"}', value: 9}
+
+  - name: only the last hour counts, once, though scrapes failed at its start and the Collector was replaced
+    interval: 1m
+    input_series:
+      - {series: 'gate_production_cost_total{pod="old",gate_process="a",service="shop",model="m"}', values: 0+1x50 stale}
+      - {series: 'gate_production_cost_total{pod="new",gate_process="a",service="shop",model="m"}', values: _x70 70+1x50}
+      - {series: 'gate_production_cost_total{pod="gate",gate_process="a",service="shop",model="m"}', values: _x70 70+1x50}
+    promql_expr_test:
+      - expr: service:gate_production_cost:increase1h
+        eval_time: 120m
+        exp_samples:
+          - {labels: 'service:gate_production_cost:increase1h{service="shop"}', value: 70}
+
+  - name: each service is held to the budget of its own gates
+    interval: 1m
+    input_series:
+      - {series: 'gate_production_cost_total{gate_process="a",service="shop",model="m"}', values: 10+10x30}
+      - {series: 'gate_judge_cost_total{gate_process="a",service="shop",basis="projected"}', values: 3+3x30}
+      - {series: 'gate_steps_total{gate_process="a",service="shop"}', values: 1+1x30}
+      - {series: 'gate_judge_budget{gate_process="a"}', values: 0.25+0x30}
+      - {series: 'gate_production_cost_total{gate_process="b",service="bank",model="m"}', values: 10+10x30}
+      - {series: 'gate_judge_cost_total{gate_process="b",service="bank",basis="projected"}', values: 3+3x30}
+      - {series: 'gate_judge_cost_total{gate_process="b",service="bank",basis="ungated"}', values: 9+9x30}
+      - {series: 'gate_steps_total{gate_process="b",service="bank"}', values: 1+1x30}
+      - {series: 'gate_judge_budget{gate_process="b"}', values: 0.5+0x30}
+    alert_rule_test:
+      - {alertname: GateOverBudget, eval_time: 10m}
+      - alertname: GateOverBudget
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: shop, severity: warning}
+            exp_annotations:
+              summary: Judging the uncertain steps of shop would cost 30% of production.
+              description: The worker stays within the budget, so jobs will wait. See why steps escalate on the dashboard.
+
+  - name: a queue that never shrinks is stalled, once for all its replicas, while another is worked
+    interval: 1m
+    input_series:
+      - {series: 'gate_queue_depth{gate_process="a"}', values: 1+1x60}
+      - {series: 'gate_queue_age_seconds{gate_process="a"}', values: 0+60x60}
+      - {series: 'gate_queue_depth{gate_process="b"}', values: 1+1x60}
+      - {series: 'gate_queue_age_seconds{gate_process="b"}', values: 0+60x60}
+      - {series: 'gate_judge_outcomes_total{gate_process="c",outcome="pass"}', values: 1+1x60}
+    alert_rule_test:
+      - {alertname: GateQueueStalled, eval_time: 40m}
+      - alertname: GateQueueStalled
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A queue has not shrunk in half an hour, and its oldest job has waited 50m 0s.
+              description: No worker is running, the judge is failing or the budget is spent. Run otel-gate queue stats.
+
+  - name: an old job is no stall while its queue shrinks or its process judges
+    interval: 1m
+    input_series:
+      - {series: 'gate_queue_depth{gate_process="a"}', values: 100-1x60}
+      - {series: 'gate_queue_age_seconds{gate_process="a"}', values: 0+60x60}
+      - {series: 'gate_queue_depth{gate_process="b"}', values: 1+1x60}
+      - {series: 'gate_queue_age_seconds{gate_process="b"}', values: 0+60x60}
+      - {series: 'gate_judge_outcomes_total{gate_process="b",outcome="pass"}', values: 1+1x60}
+    alert_rule_test:
+      - {alertname: GateQueueStalled, eval_time: 60m}
+
+  - name: the very first loss and unpriced call raise alerts, which clear after an hour
+    interval: 1m
+    input_series:
+      - {series: 'gate_jobs_lost_total{gate_process="a",reason="shed"}', values: _ _ 4+0x70}
+      - {series: 'gate_unpriced_calls_total{gate_process="a",service="shop",model="m",side="production"}', values: _ _ 2+0x70}
+    alert_rule_test:
+      - alertname: GateJobsLost
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {reason: shed, severity: warning}
+            exp_annotations:
+              summary: 4 jobs were lost in the last hour (shed).
+              description: These steps will never be judged. Their spans were still exported.
+      - alertname: GateUnpricedCalls
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {service: shop, model: m, side: production, severity: warning}
+            exp_annotations:
+              summary: 2 production calls to m in shop have no known cost.
+              description: Cost share leaves them out. Record their token usage, or add the model to the prices setting.
+      - {alertname: GateJobsLost, eval_time: 65m}
+      - {alertname: GateUnpricedCalls, eval_time: 65m}
