@@ -43,12 +43,13 @@ def _before_fork() -> None:
         file.close()
 
 
+def _in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child)
 
 
 class QueueFile:

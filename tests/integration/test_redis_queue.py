@@ -1,0 +1,116 @@
+import pytest
+
+from otel_gate.queue import QueueError, open_queue
+from otel_gate.queue.records import Balance, Settlement
+from otel_gate.settings import Settings
+from tests.integration.redis_server import RedisServer
+from tests.queue.contract import QueueContract
+from tests.queue.helpers import charge, job, key, offers, result, run, states
+
+PASSWORD = "hunter2/@#"
+
+
+@pytest.fixture(scope="class", params=[{}, {"tls": True, "password": PASSWORD}], ids=["plain", "tls-and-password"])
+def shared_server(request, tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis"), **request.param) as server:
+        yield server
+
+
+class TestContract(QueueContract):
+    @pytest.fixture
+    def location(self, shared_server):
+        shared_server.command("FLUSHALL")
+        return shared_server.url
+
+
+@pytest.fixture
+def server(tmp_path):
+    with RedisServer(tmp_path, password=PASSWORD) as server:
+        yield server
+
+
+def connect(url):
+    return open_queue(Settings(queue=url))
+
+
+def test_a_killed_server_comes_back_with_its_jobs_leases_and_ledger(server):
+    with connect(server.url) as queue:
+        queue.put([job(1), job(2)], [charge(1, 8)])
+        queue.lease("t", offers([1], 1), 1)
+        server.kill()
+        with pytest.raises(QueueError, match="unreachable") as caught:
+            queue.put([job(3)], [])
+        assert "hunter2" not in str(caught.value)
+        server.start()
+        queue.put([job(2), job(3)], [charge(1, 8)])
+        assert queue.settle([Settlement(key(1), "t", 1, result())]) == [True]
+        assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0))
+
+
+def test_a_server_that_does_not_answer_is_unreachable(server):
+    with connect(server.url + "?socket_timeout=0.2") as queue:
+        server.command("CLIENT", "PAUSE", 30_000)
+        with pytest.raises(QueueError, match="unreachable"):
+            queue.put([job(1)], [])
+
+
+def test_a_server_that_forgot_everything_is_reported_and_used_again(server, caplog):
+    with connect(server.url) as queue:
+        server.command("FLUSHALL")
+        queue.put([job(1)], [])
+        assert states(queue) == {"queued": 1}
+    assert "has lost its jobs and ledger" in caplog.text
+
+
+def test_a_server_out_of_memory_refuses_a_batch_whole_and_can_be_purged(server):
+    with connect(server.url) as queue:
+        queue.put([job(1)], [])
+    server.command("CONFIG", "SET", "maxmemory", 1)
+    with connect(server.url) as queue:
+        with pytest.raises(QueueError, match="maxmemory"):
+            queue.put([job(2)], [charge(1, 8)])
+        assert (states(queue), queue.balance(3600).production) == ({"queued": 1}, 0)
+        assert queue.remove([key(1)]) == 1
+
+
+def test_settings_that_can_lose_jobs_are_warned_of(server, caplog):
+    connect(server.url).close()
+    assert not caplog.text
+    for name, value in {"appendonly": "no", "maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}.items():
+        server.command("CONFIG", "SET", name, value)
+    connect(server.url).close()
+    assert "set appendonly yes" in caplog.text
+    assert "set maxmemory-policy noeviction" in caplog.text
+
+
+def test_a_newer_format_is_refused_and_left_as_it_is(server):
+    server.command("SET", "otel-gate:version", 2)
+    with pytest.raises(QueueError, match="format version 2"):
+        connect(server.url)
+    assert (server.command("DBSIZE"), server.command("GET", "otel-gate:version")) == (1, b"2")
+
+
+def test_purging_leaves_no_key_of_any_job_behind(server):
+    with connect(server.url) as queue:
+        queue.put([job(1), job(2), job(3)], [charge(1, 8)])
+        queue.lease("t", offers([1], 1) | offers([2], 9), 2, cheapest=1)
+        queue.settle([Settlement(key(1), "t", 1, result())])
+    assert run("queue", "purge", "--all", "--queue", server.url).returncode == 0
+    left = {name.decode().removeprefix("otel-gate:") for name in server.command("KEYS", "*")}
+    assert left == {"version", "totals", "marks", "charges", "counts"}
+
+
+def test_the_password_is_never_printed(server):
+    connect(server.url).close()
+    right = run("queue", "stats", "--queue", server.url)
+    wrong = run("queue", "stats", "--queue", server.url.replace("hunter2", "hunter22"))
+    assert f"redis://127.0.0.1:{server.port}/0" in right.stdout
+    assert (wrong.returncode, "refused the user name or password" in wrong.stderr) == (2, True)
+    assert "hunter2" not in right.stdout + right.stderr + wrong.stdout + wrong.stderr
+
+
+def test_a_certificate_from_an_unknown_authority_or_for_another_host_is_refused(tmp_path):
+    with RedisServer(tmp_path, tls=True) as server:
+        for url in (server.url.partition("?")[0], server.url.replace("127.0.0.1", "localhost")):
+            with pytest.raises(QueueError, match="certificate verify failed"):
+                connect(url)
