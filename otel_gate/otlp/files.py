@@ -88,7 +88,7 @@ def _one_by_one(block: bytearray) -> Iterator[Batch]:
         except UnicodeDecodeError as error:
             raise BadText("not UTF-8 text", block.count(b"\n", 0, start + error.start)) from None
         except (ValueError, RecursionError) as error:
-            cause = TOO_DEEP if isinstance(error, RecursionError) else str(error)
+            cause = TOO_DEEP if isinstance(error, RecursionError) else str(error).replace("`$[0]", "`$")
             raise BadText(cause, block.count(b"\n", 0, start)) from None
 
 

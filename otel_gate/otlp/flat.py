@@ -54,7 +54,7 @@ def read(block: bytes | bytearray) -> Iterable[list[Record]]:
     try:
         records: list[Record] = list(_decoder.decode_lines(block))
     except msgspec.ValidationError as error:
-        field = str(error).rpartition("`$.")[2].rstrip("`").partition("[")[0]
+        field = str(error).rpartition("`$[0].")[2].rstrip("`").partition("[")[0]
         raise ValueError(f"{field} must be {_SHAPES[field]}" if field in _SHAPES else str(error)) from None
     if _NO_FACTS in records:
         raise ValueError("not a step: every field of the record is null")

@@ -72,7 +72,8 @@ def _documents(buffer: bytearray, read: Callable[[int], bytes]) -> Iterator[byte
             yield buffer
             buffer = rest
         elif len(buffer) > MAX_DOCUMENT_BYTES:
-            raise BadText(TOO_LARGE)
+            start = max((found.end() for found in _BETWEEN_DOCUMENTS.finditer(buffer, 0, BLOCK_BYTES)), default=0)
+            raise BadText(TOO_LARGE, buffer.count(b"\n", 0, start))
     yield buffer
 
 
@@ -120,9 +121,11 @@ def _end_of_value(text: str, start: int) -> int:
     except json.JSONDecodeError as error:
         if _UNFINISHED_TOKEN.fullmatch(text, error.pos) or error.msg.startswith("Unterminated"):
             raise _CutShort(text, start) from None
-        # A line that was cut short shows its fault only at its end, or where the next one begins.
-        if text[error.pos] in "\r\n" or text.startswith("\n{", error.pos - 1):
-            raise BadText("not valid JSON: it is cut short", text.count("\n", 0, error.pos - 1)) from None
+        # A line that was cut short shows its fault only at its end, or after the next record has begun.
+        ran_on = text.find("\n{", start, error.pos + 1) >= 0
+        if ran_on or text[error.pos] in "\r\n":
+            line = text.count("\n", 0, start if ran_on else error.pos)
+            raise BadText("not valid JSON: it is cut short", line) from None
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise BadText(
             f"not valid JSON: {cause[0].lower()}{cause[1:]} at column {error.colno}", error.lineno - 1

@@ -17,17 +17,13 @@ _NO_PARENT = bytes(SPAN_ID_BYTES)
 
 def read(data: bytes) -> list[Span]:
     """The spans of one serialised request, in closing order."""
-    spans = [span for span, _ in spans_of(parse(data))]
+    try:
+        spans = [span for span, _ in spans_of(ExportTraceServiceRequest.FromString(data))]
+    except DecodeError:
+        raise ValueError("not an OTLP protobuf trace request: it is cut short, corrupt or nested too deep") from None
     if not all(map(has_ids, spans)):
         raise ValueError("not OTLP traces: a span needs a trace id of 16 bytes and a span id of 8")
     return closing_order(spans)
-
-
-def parse(data: bytes) -> ExportTraceServiceRequest:
-    try:
-        return ExportTraceServiceRequest.FromString(data)
-    except DecodeError:
-        raise ValueError("not an OTLP protobuf trace request: it is cut short, corrupt or nested too deep") from None
 
 
 def has_ids(span: Span) -> bool:
