@@ -1,1 +1,31 @@
 """Triage AI agent spans with deterministic rules and send only the uncertain ones to an LLM judge."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otel_gate.autoinstall import install
+    from otel_gate.errors import GateError, SettingsError
+    from otel_gate.facts import declare
+    from otel_gate.processor import GateSpanProcessor
+    from otel_gate.steps.step import Step, Verdict
+
+__all__ = ["GateError", "GateSpanProcessor", "SettingsError", "Step", "Verdict", "declare", "install"]
+
+_HOMES = {
+    "GateError": "errors",
+    "GateSpanProcessor": "processor",
+    "SettingsError": "errors",
+    "Step": "steps.step",
+    "Verdict": "steps.step",
+    "declare": "facts",
+    "install": "autoinstall",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Load each name on first use, so that the command line does not import the SDK."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"otel_gate.{_HOMES[name]}"), name)
+    return value

@@ -64,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Judge
     judge: str | None = None
     judge_url: str | None = None
+    judge_key: str | None = None
     questions: str | None = None
     explain: str | None = None
     escalate: str | None = None

@@ -1,5 +1,6 @@
 """This process's running totals. The metrics and `check` both read them."""
 
+import os
 import threading
 from collections import defaultdict
 
@@ -24,6 +25,8 @@ class Ledger:
 
     def reset(self) -> None:
         """Start from zero, as a forked child must: its parent has reported what it inherited."""
+        # Labels each series, so that none is shared by two processes or carried across a restart.
+        self.process = os.urandom(6).hex()
         self._lock = threading.Lock()
         self._totals: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in COUNTERS}
         self._label_values: defaultdict[str, set[str]] = defaultdict(set)

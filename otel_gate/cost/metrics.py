@@ -41,9 +41,12 @@ def publish(
     number = _gates_on[provider] = _gates_on.get(provider, 0) + 1
     meter = provider.get_meter("otel_gate" if number == 1 else f"otel_gate.{number}")
 
+    def observed(amount: float, **labels: str) -> Observation:
+        return Observation(amount, labels | {"gate.process": ledger.process})
+
     def counter(name: str, _: CallbackOptions) -> Iterable[Observation]:
         refresh()
-        return [Observation(amount, labels) for labels, amount in ledger.series(name)]
+        return [observed(amount, **labels) for labels, amount in ledger.series(name)]
 
     def cost_share(_: CallbackOptions) -> Iterable[Observation]:
         refresh()
@@ -51,13 +54,13 @@ def publish(
         return [Observation(share, {"basis": basis}) for basis, share in shares.items() if share is not None]
 
     def queue(field: int, _: CallbackOptions) -> Iterable[Observation]:
-        return [Observation(known[field])] if (known := backlog()) else []
+        return [observed(known[field])] if (known := backlog()) else []
 
     for name, (unit, description) in _COUNTERS.items():
         meter.create_observable_counter(name, [partial(counter, name)], unit, description)
     gauge = meter.create_observable_gauge
     gauge("gate.judge.cost_share", [cost_share], "", "Judge cost over production cost since this process started.")
-    gauge("gate.judge.budget", [lambda _: [Observation(budget)]], "", "The cost share to stay under.")
+    gauge("gate.judge.budget", [lambda _: [observed(budget)]], "", "The cost share to stay under.")
     gauge("gate.queue.depth", [partial(queue, 0)], "{job}", "Jobs waiting for the judge.")
     gauge("gate.queue.age", [partial(queue, 1)], "s", "How long the oldest waiting job has waited.")
     return meter

@@ -30,6 +30,7 @@ class Span(Struct, gc=False):
     end: int = 0
     scope: str = ""  # the instrumentation scope's name
     service: str = ""  # the resource's service.name
+    length_limit: int | None = None  # the SDK's limit on a value's length, which only the processor can know
 
 
 class Record(Struct, gc=False):

@@ -1,0 +1,1 @@
+"""The door for trace files: `otel-gate check`."""

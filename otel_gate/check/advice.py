@@ -1,0 +1,92 @@
+"""The changes that would save most on this input."""
+
+import json
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+
+from otel_gate.cost.prices import Prices
+from otel_gate.cost.projection import Projection
+from otel_gate.settings import Settings
+from otel_gate.steps.capture import remedy
+from otel_gate.steps.step import Step
+from otel_gate.triage.effects import READ_ONLY, UNKNOWN, effect_of
+from otel_gate.triage.results import NOTHING, outcome_of
+from otel_gate.triage.rules.model import LONGEST_PREAMBLE
+
+DECISION_MODEL = "typesafe:jev-latest"
+MOST_ADVICE = 5
+_MOST_KINDS = 1000
+
+
+class Advice(Struct):
+    steps: int
+    saving: float  # USD of judge cost
+    at_most: bool  # the steps lack what would tell how many the change settles
+    text: str
+
+
+# Why steps escalate, what to change, and whether the saving is only a ceiling.
+_Change = tuple[str, str, bool]
+_CHEAPER_JUDGE = ("are priced at the agent's own model", f"judge with a decision model: --judge-model {DECISION_MODEL}", False)
+_DECLARE_OK = ("escalate because their output has no ok field", 'where code can tell, add "ok": true or false', True)
+
+
+class Advisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._steps: Counter[_Change] = Counter()
+        self._savings: defaultdict[_Change, float] = defaultdict(float)
+        self._cheaper: Projection | None = None
+        if settings.judge_price is None and settings.judge_model is None:
+            self._cheaper = Projection(Settings(judge_model=DECISION_MODEL), Prices({}))
+
+    def consider(self, step: Step) -> None:
+        """Take note of an UNCERTAIN step."""
+        if change := self._change_for(step):
+            # A final answer is escalated with its content too.
+            settles = step.kind != "model" or step.finish != "stop" or bool(step.calls)
+            self._add(change, step.judge_cost * settles)
+        if self._cheaper and (saving := step.judge_cost - (self._cheaper.cost(step.evidence_size, step) or 0)) > 0:
+            self._add(_CHEAPER_JUDGE, saving)
+
+    def advice(self) -> list[Advice]:
+        best = sorted(self._savings, key=lambda change: (-self._savings[change], change))[:MOST_ADVICE]
+        return [
+            Advice(self._steps[change], round(self._savings[change], 10), change[2], f"{change[0]}: {change[1]}")
+            for change in best
+        ]
+
+    def _add(self, change: _Change, saving: float) -> None:
+        if change in self._steps or len(self._steps) < _MOST_KINDS:
+            self._steps[change] += 1
+            self._savings[change] += saving
+
+    def _change_for(self, step: Step) -> _Change | None:
+        rule = step.decision.rule
+        if step.kind == "declared":
+            return _DECLARE_OK if rule == "unverified" else None
+        if rule == "no_content":
+            return "escalate because their content is not recorded", remedy(step.span), True
+        if rule == "doubtful_result" and outcome_of(step.result or "") is NOTHING:
+            setting = f"{_table(step.tool)}.may_be_empty = true"
+            return f"escalate because {step.tool[:80]} returned nothing", f"if that is normal, set {setting}", False
+        if rule == "unknown_effect" and (tool := self._only_unknown_tool(step)):
+            setting = f"{_table(tool)}.read_only = true"
+            return f"escalate because {tool[:80]} may change state", f"if it only reads, set {setting}", False
+        return None
+
+    def _only_unknown_tool(self, step: Step) -> str | None:
+        """The one tool that keeps this step from being settled as read-only."""
+        if len(step.text or "") > LONGEST_PREAMBLE or not all(isinstance(call.arguments, dict) for call in step.calls):
+            return None
+        offered = step.tools.tools if step.tools else {}
+        names = {call.name for call in step.calls}
+        effects = {name: effect_of(name, offered.get(name), "", self._settings.tools.get(name)) for name in names}
+        blocking = [name for name, effect in effects.items() if effect not in READ_ONLY]
+        return blocking[0] if len(blocking) == 1 and effects[blocking[0]] is UNKNOWN else None
+
+
+def _table(tool: str) -> str:
+    bare = tool.isascii() and tool.replace("_", "").replace("-", "").isalnum()
+    return f"tools.{tool[:80] if bare else json.dumps(tool[:80])}"

@@ -1,0 +1,133 @@
+"""The outcome of a check, and its form on the terminal."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from otel_gate.check.advice import Advice
+from otel_gate.cost.ledger import Ledger
+from otel_gate.errors import GateError
+from otel_gate.gate import Gate
+
+
+class Report(Struct, kw_only=True):
+    steps: int
+    ok: int
+    bad: int
+    uncertain: int
+    rules: dict[str, dict[str, int]]  # by verdict, most frequent first
+    repeated_spans: int
+    production_cost: float
+    production_cost_basis: str
+    judge_cost: float
+    ungated_judge_cost: float
+    judge_cost_basis: str
+    unpriced: dict[str, dict[str, int]]  # calls by total (production, judge, ungated) and model
+    cost_share: float
+    ungated_cost_share: float
+    budget: float
+    passed: bool
+    advice: list[Advice]
+
+    @property
+    def warnings(self) -> list[str]:
+        totals = {"production": "Production cost", "judge": "Judge cost", "ungated": "The ungated cost also"}
+        return [
+            f"{totals[side]} leaves out {_calls(models)} with no known price or usage."
+            for side, models in self.unpriced.items()
+        ] + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
+
+    def saving(self, advice: Advice) -> str:
+        amount = f"{usd(advice.saving)} ({advice.saving / self.production_cost * 100:.1f} points of cost share)"
+        return f"Saves up to {amount}" if advice.at_most else f"Saves {amount}"
+
+
+def report_of(gate: Gate, budget: float, prod_cost: float | None, repeated: int, advice: list[Advice]) -> Report:
+    ledger = gate.ledger
+    rules = {verdict: _by(ledger, "gate.steps", "gate.rule", "gate.verdict", verdict) for verdict in _VERDICTS}
+    ok, bad, uncertain = (sum(counts.values()) for counts in rules.values())
+    if not ok + bad + uncertain:
+        raise GateError(
+            "no steps found. A step is a model call, tool call or retrieval span in a known dialect, or a span or "
+            "record with gate facts; check that the agent is instrumented and that these files hold its spans"
+        )
+    sides = ("production", "judge", "ungated")[prod_cost is not None :]
+    unpriced = {side: models for side in sides if (models := _by(ledger, "gate.unpriced.calls", "model", "side", side))}
+    production = ledger.total("gate.production.cost") if prod_cost is None else prod_cost
+    judge, ungated = (ledger.total("gate.judge.cost", basis=basis) for basis in ("projected", "ungated"))
+    remedies = []
+    if not production:
+        cause = f"no price or usage for {_calls(unpriced['production'])}" if "production" in unpriced else "none recorded"
+        remedies.append(f"production cost is unknown ({cause}): pass --prod-cost USD, or add prices to otel-gate.toml")
+    if not judge and "judge" in unpriced:
+        remedies.append("judge cost is unknown: pass --judge-price USD or --judge-model MODEL")
+    if remedies:
+        raise GateError(f"found {ok + bad + uncertain:,} steps, but " + "; and ".join(remedies))
+    share = round(judge / production, 10)  # so that a sum of floats at the budget is not over it
+    return Report(
+        steps=ok + bad + uncertain,
+        ok=ok,
+        bad=bad,
+        uncertain=uncertain,
+        rules=rules,
+        repeated_spans=repeated,
+        production_cost=round(production, 10) or production,
+        production_cost_basis="recorded costs, and token usage at list prices" if prod_cost is None else "--prod-cost",
+        judge_cost=round(judge, 10),
+        ungated_judge_cost=round(ungated, 10),
+        judge_cost_basis=gate.projection.assumption,
+        unpriced=unpriced,
+        cost_share=share,
+        ungated_cost_share=round(ungated / production, 10),
+        budget=budget,
+        passed=share <= budget,
+        advice=advice,
+    )
+
+
+def as_text(report: Report) -> str:
+    def row(label: str, count: int, *, share: bool = False) -> str:
+        return f"{label:<26}{count:>10,}" + (f"  {percent(count / report.steps):>6}" if share else "")
+
+    lines = [row("Steps", report.steps), row("Resolved", report.ok + report.bad, share=True)]
+    for verdict, total in (("OK", report.ok), ("BAD", report.bad)):
+        lines += [row(f"  {verdict}", total), *(row(f"    {rule}", n) for rule, n in report.rules[verdict].items())]
+    lines.append(row("Escalated (UNCERTAIN)", report.uncertain, share=True))
+    lines += [row(f"    {rule}", count) for rule, count in report.rules["UNCERTAIN"].items()]
+    lines += [
+        "",
+        f"{'Production cost':<26}{usd(report.production_cost):>10}  from {report.production_cost_basis}",
+        f"{'Judge cost':<26}{usd(report.judge_cost):>10}  assuming {report.judge_cost_basis}",
+        *report.warnings,
+        "",
+        f"{'PASS' if report.passed else 'FAIL'}: judge cost share is {percent(report.cost_share)} "
+        f"(ungated {percent(report.ungated_cost_share)}), {'within' if report.passed else 'over'} the budget of "
+        f"{percent(report.budget)}.",
+    ]
+    if report.advice:
+        lines += ["", "What would save most:"]
+        lines += [f"- {each.steps:,} steps {each.text}\n  {report.saving(each)}." for each in report.advice]
+    return "\n".join(lines)
+
+
+def usd(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.{2 if share < 0.01 else 1}f}".rstrip("0").rstrip(".") + "%"
+
+
+_VERDICTS = ("OK", "BAD", "UNCERTAIN")
+
+
+def _by(ledger: Ledger, counter: str, label: str, where: str, equals: str) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for labels, amount in ledger.series(counter):
+        if labels[where] == equals:
+            counts[labels[label]] += int(amount)
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _calls(models: dict[str, int]) -> str:
+    return f"{sum(models.values()):,} calls ({', '.join(list(models)[:5])})"

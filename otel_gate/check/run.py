@@ -1,0 +1,42 @@
+"""One pass over the input, feeding the report and whichever files were asked for."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from otel_gate.check.advice import Advisor
+from otel_gate.check.inputs import steps_of
+from otel_gate.check.outputs import verdict_lines, written
+from otel_gate.check.report import Report, report_of
+from otel_gate.gate import Gate
+from otel_gate.settings import Settings
+
+
+def run_check(
+    files: Sequence[Path], settings: Settings, prod_cost: float | None, verdicts: Path | None, html: Path | None
+) -> Report:
+    gate, advisor, repeated = Gate(settings), Advisor(settings), 0
+    # The advice says this, with its saving.
+    logging.getLogger("otel_gate.capture").disabled = True
+    with ExitStack() as html_output:
+        if html:
+            from otel_gate.check.page import Page
+
+            page, page_file = Page(gate.mask), html_output.enter_context(written(html, files))
+        with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
+            lines = verdicts_output.enter_context(written(verdicts, files)) if verdicts else None
+            for batch in steps_of(files, gate):
+                steps = [step for step in batch if not step.resent]
+                repeated += len(batch) - len(steps)
+                for step in steps:
+                    if step.decision.verdict == "UNCERTAIN" and not step.twin:
+                        advisor.consider(step)
+                if lines:
+                    lines.write(verdict_lines(steps))
+                if html:
+                    page.add(steps)
+        report = report_of(gate, settings.budget, prod_cost, repeated, advisor.advice())
+        if html:
+            page_file.write(page.render(report))
+    return report

@@ -1,0 +1,54 @@
+"""`otel-gate check`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from otel_gate.cli.common import (
+    BudgetOption,
+    ConfigOption,
+    Format,
+    FormatOption,
+    JudgeModelOption,
+    JudgePriceOption,
+    printable,
+    settings_from,
+)
+from otel_gate.errors import GateError
+
+
+def check(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Trace files; - or none for standard input.")
+    ] = None,
+    judge_price: JudgePriceOption = None,
+    judge_model: JudgeModelOption = None,
+    prod_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="What these runs cost. [default: worked out from the spans]")
+    ] = None,
+    budget: BudgetOption = None,
+    format: FormatOption = Format.text,
+    verdicts: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one JSON line for each step.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained report page.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Triage trace files offline and compare the judge cost share with the budget.
+
+    Exits 0 at or under the budget, 1 over it and 2 on bad input. Calls no judge and no network.
+    """
+    from otel_gate.check.report import as_text
+    from otel_gate.check.run import run_check
+
+    if not files and sys.stdin.isatty():
+        raise GateError("name a trace file, or pipe one in")
+    if prod_cost is not None and not 0 < prod_cost < math.inf:
+        raise GateError("--prod-cost must be a number above zero")
+    settings = settings_from(config, judge_price=judge_price, judge_model=judge_model, budget=budget, queue="none")
+    report = run_check(files or [Path("-")], settings, prod_cost, verdicts, html)
+    text = msgspec.json.format(msgspec.json.encode(report)).decode() if format is Format.json else as_text(report)
+    print(printable(text))
+    raise typer.Exit(0 if report.passed else 1)

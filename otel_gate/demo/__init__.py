@@ -1,0 +1,1 @@
+"""`otel-gate demo`: a scripted agent to run through the real processor."""

@@ -1,0 +1,76 @@
+"""Runs the agent through the real processor, and prints what the exporter, the queue and the metrics received."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from unittest.mock import patch
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rich.console import Console
+
+from otel_gate.demo.agent import MODEL, TICKETS, run_tickets
+from otel_gate.processor import GateSpanProcessor
+from otel_gate.queue import open_queue
+from otel_gate.settings import Settings
+
+_COLOURS = {"OK": "green", "BAD": "red", "UNCERTAIN": "yellow"}
+
+
+def show() -> None:
+    exporter, reader = InMemorySpanExporter(), InMemoryMetricReader()
+    with _scratch_folder():
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        provider.add_span_processor(GateSpanProcessor(queue="queue.db", meter_provider=MeterProvider([reader])))
+        run_tickets(provider.get_tracer("otel_gate.demo"))
+        provider.shutdown()
+        with open_queue(Settings(queue="queue.db")) as queue:
+            jobs = sorted((entry.job for entry in queue.entries() if entry.job), key=lambda job: -job.risk)
+
+    console = Console(highlight=False, soft_wrap=True)
+    console.print(f"The model is scripted: no model is called, and its tokens are priced as {MODEL}.\n")
+    _print_verdicts(console, exporter.get_finished_spans())
+    console.print(f"\n[bold]Judge queue: {len(jobs)} jobs, riskiest first[/]")
+    for job in jobs:
+        console.print(f"  {job.risk:.2f}  {job.reason}")
+    shares = _cost_shares(reader)
+    console.print(
+        f"\n[bold]Judge cost share: {shares['projected']:.1%}[/] of production cost, against a budget of "
+        f"{Settings().budget:.0%}.\nJudging every step would cost {shares['ungated']:.1%}. "
+        "Both assume the agent's own model as the judge."
+    )
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[None]:
+    """Away from the user's queue and settings, which might name a judge."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), patch.dict(os.environ, environment, True):
+        yield
+
+
+def _print_verdicts(console: Console, spans: Sequence[ReadableSpan]) -> None:
+    traces = groupby(spans, key=lambda span: span.context.trace_id)
+    for question, (_, trace) in zip(TICKETS, traces, strict=True):
+        console.print(f"[bold]{question}[/]")
+        for span in trace:
+            if (tags := span.attributes) and (verdict := str(tags.get("gate.verdict", ""))):
+                console.print(f"  [{_COLOURS[verdict]}]{verdict:<10}[/] {tags['gate.rule']!s:<20} {span.name}")
+
+
+def _cost_shares(reader: InMemoryMetricReader) -> dict[str, float]:
+    data = reader.get_metrics_data()
+    return {
+        str((point.attributes or {})["basis"]): getattr(point, "value", 0.0)
+        for resource in (data.resource_metrics if data else ())
+        for scope in resource.scope_metrics
+        for metric in scope.metrics
+        if metric.name == "gate.judge.cost_share"
+        for point in metric.data.data_points
+    }

@@ -1,0 +1,202 @@
+"""What a judge needs to know about one step: the instructions, the task, the step, and where its values came from."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct, field
+
+from otel_gate.queue.excerpts import clip, excerpt
+from otel_gate.steps.step import Call, Step, Turn
+from otel_gate.steps.values import as_text
+from otel_gate.triage import grounding
+from otel_gate.triage.history import exchanges, went_wrong
+
+# In characters. Together they keep a job's evidence under about 40,000.
+MAX_INSTRUCTIONS = 16_000
+MAX_TASK = 4_000
+MAX_STEP = 8_000
+MAX_HISTORY = 12_000
+_MESSAGE = 1_000
+_RESULT = 4_000
+_ARGUMENTS = 500
+
+MAX_CONTEXT_CHARACTERS = 16_000_000
+_RECENT_TOOLS = 8
+
+
+class Context(Struct, gc=False):
+    """The latest steps of a run, for steps whose own span has no history."""
+
+    model: Step | None = None
+    tools: deque[tuple[Step, int]] = field(default_factory=lambda: deque(maxlen=_RECENT_TOOLS))
+    model_size: int = 0
+    size: int = 0
+
+
+class Contexts:
+    """The contexts of the most recent runs, within a bound on the span content that they keep alive."""
+
+    def __init__(self) -> None:
+        self._by_trace: OrderedDict[str, Context] = OrderedDict()
+        self._size = 0
+
+    def of(self, step: Step) -> Context | None:
+        return self._by_trace.get(step.span.trace_id)
+
+    def remember(self, step: Step) -> None:
+        span = step.span
+        context = self._by_trace.pop(span.trace_id, None) or Context()
+        self._by_trace[span.trace_id] = context
+        size = 2000 + sum([len(value) for value in span.attributes.values() if type(value) is str])
+        for event in span.events:
+            size += sum([len(value) for value in event.attributes.values() if type(value) is str])
+        if step.kind == "model":
+            context.model, context.model_size, size = step, size, size - context.model_size
+        else:
+            dropped = context.tools[0][1] if len(context.tools) == _RECENT_TOOLS else 0
+            context.tools.append((step, size))
+            size -= dropped
+        context.size += size
+        self._size += size
+        while self._size > MAX_CONTEXT_CHARACTERS:
+            self._size -= self._by_trace.popitem(last=False)[1].size
+
+
+class Evidence:
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask = mask
+        self._preambles: dict[tuple[str, str], int] = {}
+        self._instructions = lru_cache(maxsize=16)(lambda text: clip(mask(text), MAX_INSTRUCTIONS))
+
+    def of(self, step: Step, context: Context | None) -> dict[str, Any]:
+        history = (step.history if step.kind == "model" else None) or _pieced_together(step, context)
+        evidence: dict[str, Any] = {}
+        if instructions := "\n\n".join([turn.text for turn in history if turn.role == "system"]):
+            evidence["instructions"] = self._instructions(instructions)
+        turns = [turn for turn in history if turn.role != "system"]
+        values = [grounding.plain(value) for value in cited_values(step)]
+        if turns and turns[0].role == "user":
+            evidence["task"] = task = clip(self._mask(turns.pop(0).text), MAX_TASK)
+            values = [value for value in values if value not in task]
+        if turns:
+            evidence["history"] = self._history(turns, values, step)
+        evidence["step"] = self._step(step)
+        return evidence
+
+    def least_size(self, step: Step, agent: Step | None) -> int:
+        """A floor on the size of a step's evidence, without building it: its agent's instructions and its own text.
+
+        The instructions are measured once for each service and model.
+        """
+        own = min(len(step.text or step.result or ""), MAX_STEP // 2)
+        if agent is None:
+            return own
+        key = (agent.span.service, agent.model)
+        if key not in self._preambles and len(self._preambles) < 1000 and (history := agent.history):
+            self._preambles[key] = min(sum(len(turn.text) for turn in history if turn.role == "system"), MAX_INSTRUCTIONS)
+        return own + self._preambles.get(key, 0)
+
+    def _step(self, step: Step) -> dict[str, Any]:
+        shown: dict[str, Any] = {}
+        if step.kind == "model":
+            if step.text is None:
+                shown["output"] = "[not recorded]"
+            elif step.text or not step.calls:
+                shown["says"] = clip(self._mask(step.text), MAX_STEP // (2 if step.calls else 1))
+            if step.calls:
+                calls = step.calls[:20]
+                shown["calls"] = [self._call(call, MAX_STEP // 2 // len(calls)) for call in calls]
+                shown["calls"] += [f"[cut {len(step.calls) - 20} calls]"] * (len(step.calls) > 20)
+        elif step.kind != "declared":
+            shown = self._call(Call(step.tool or step.span.name, step.arguments), MAX_STEP // 4)
+            shown["result"] = "[not recorded]" if step.result is None else self._value(step.result, MAX_STEP // 2)
+        if facts := step.facts:
+            for name in ("claimed_tool", "called_tools", "status", "output"):
+                if (value := getattr(facts, name)) is not None and value is not ...:
+                    shown[name] = self._value(value, MAX_STEP // 2 if name == "output" else _ARGUMENTS)
+        if step.error is not None:
+            shown["error"] = clip(self._mask(step.span.status_message or step.error or "unnamed"), _ARGUMENTS)
+        return shown
+
+    def _history(self, turns: list[Turn], values: list[str], step: Step) -> list[Any]:
+        chosen = _chosen(turns, values, acts=bool(step.calls))
+        asked_for = {id(result): call for call, result in exchanges(turns)}
+        entries: dict[int, Any] = {}
+        room = MAX_HISTORY
+        for index in sorted(chosen, reverse=True):  # when room runs out, the oldest go
+            turn, cited = turns[index], chosen[index]
+            text = self._mask(turn.text)
+            if turn.role == "tool":
+                entry = self._call(call, _ARGUMENTS) if (call := asked_for.get(id(turn))) else {}
+                limit = _RESULT if cited or index == len(turns) - 1 else _ARGUMENTS
+                entry["error" if turn.failed else "result"] = excerpt(text, cited, limit) if len(text) > 200 else text
+            else:
+                entry = {turn.role[:20]: excerpt(text, cited, _MESSAGE) if len(text) > _MESSAGE else text}
+            if (room := room - len(as_text(entry))) < 0:
+                break
+            entries[index] = entry
+        selected: list[Any] = []
+        skipped = 0
+        for index, turn in enumerate(turns):
+            if index in entries:
+                selected += [f"[cut {skipped}]"] * bool(skipped) + [entries[index]]
+                skipped = 0
+            elif turn.text or not turn.calls:  # a call is shown with its result
+                skipped += 1
+        return selected + [f"[cut {skipped}]"] * bool(skipped)
+
+    def _call(self, call: Call, limit: int) -> dict[str, Any]:
+        arguments = "[not recorded]" if call.arguments is None else self._value(call.arguments, limit)
+        return {"tool": clip(self._mask(call.name), 100), "arguments": arguments}
+
+    def _value(self, value: Any, limit: int) -> Any:
+        return excerpt(self._mask(as_text(value)), (), limit)
+
+
+def cited_values(step: Step) -> list[str]:
+    given = [call.arguments for call in step.calls] if step.kind == "model" else step.arguments
+    return grounding.values_in(step.text or "") + (grounding.values_of(given) if given else [])
+
+
+def _chosen(turns: list[Turn], values: list[str], *, acts: bool) -> dict[int, list[str]]:
+    """The turns to show, each with the cited values that it holds."""
+    chosen: dict[int, list[str]] = {}
+    unplaced = values
+    replied = heard_user = False
+    for index in range(len(turns) - 1, -1, -1):
+        turn = turns[index]
+        if turn.role == "assistant":
+            replied = True
+            # What the user agreed to, when they were asked before an action.
+            if acts and turn.text and index + 1 in chosen and index >= len(turns) - 2:
+                chosen[index] = []
+            continue
+        held = [value for value in unplaced if value in turn.text]
+        if turn.role == "user":
+            wanted, heard_user = acts or not heard_user, True
+        else:
+            wanted = not replied or (not heard_user and went_wrong(turn))
+        if held or wanted:
+            chosen[index] = held
+            unplaced = [value for value in unplaced if value not in held]
+    return chosen
+
+
+def _pieced_together(step: Step, context: Context | None) -> Sequence[Turn]:
+    """A history from the run's latest model call or, failing that, from its latest tool calls."""
+    if context is None:
+        return ()
+    if context.model and context.model.history and step.kind != "model":
+        return context.model.history
+    turns = [turn for turn in (context.model and context.model.history) or () if turn.role in ("system", "user")][:2]
+    for tool, _ in context.tools:
+        if tool.span.span_id == step.span.span_id:
+            break
+        facts = tool.facts
+        name = tool.tool or (as_text(facts.claimed_tool or "") if facts else "") or tool.span.name
+        result = as_text(facts.output) if facts and facts.output is not ... else tool.result
+        failed = tool.error is not None
+        turns += [Turn("assistant", calls=[Call(name, tool.arguments)]), Turn("tool", result or "[not recorded]", failed=failed)]
+    return turns

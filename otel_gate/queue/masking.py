@@ -1,0 +1,76 @@
+"""Masks keys, tokens and card numbers in text that is about to be stored or sent to a judge."""
+
+import re
+from collections.abc import Callable
+
+from otel_gate.errors import SettingsError
+from otel_gate.settings import Settings, load_function
+
+MASK = "[masked]"
+
+_NAMES = "api[_ -]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|passphrase|token|authorization|cookie"
+# Each pattern follows the lower-case hints, one of which the text must hold. Most text holds none, and looking
+# for them is many times quicker than the patterns. Group 1, if there is one, is kept.
+_SECRETS = [
+    (("private key",), r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{0,40}-----|\Z)"),
+    (("sk-", "k_live_", "k_test_"), r"(?:(?<![A-Za-z0-9])|(?<=\\n))(?:sk-|[sr]k_live_|[sr]k_test_)[\w-]{16,}"),
+    (("akia", "asia", "aiza"), r"(?:A[KS]IA[0-9A-Z]{16}(?![0-9A-Z])|AIza[\w-]{30,})"),
+    (
+        ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "pat_", "pat-", "xox", "hf_", "gsk_", "xai-", "nvapi-", "npm_", "whsec_"),
+        r"(?:gh[posur]_|github_pat_|glpat-|xox[a-z]-|xai-|nvapi-|whsec_)[\w-]{16,}|(?:hf_|gsk_|npm_)[A-Za-z0-9]{30,}",
+    ),
+    (("eyj",), r"(?:(?<![\w-])|(?<=\\n))eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+    (("bearer ", "basic "), r"(?i)(bearer |authorization[\\\"']{0,4}[:=] ?[\\\"']{0,4}basic )(?=[a-z]{0,30}[^a-z\s]|\w{20})[\w.~+/=-]{12,}"),
+    (("://",), r"(://[^\s:/@\"]{0,100}:)[^\s/@\"]{1,200}(?=@)"),
+    (
+        ("key", "secret", "passw", "passphrase", "token", "authorization", "cookie"),
+        rf"(?i)((?:{_NAMES})[\\\"']{{0,4}} ?[:=] ?[\\\"']{{1,4}})(?!\[masked)[^\"'\\\n]{{4,}}"
+        rf"|((?:{_NAMES}) ?[:=] ?|password is )(?!\[masked|bearer |basic )(?=[a-z]{{0,30}}[^a-z\s.,;]|\w{{16}})[^\s\"'\\,;&]{{6,}}",
+    ),
+]
+_COMPILED = [(hints, re.compile(pattern)) for hints, pattern in _SECRETS]
+_CARD = re.compile(r"(?<![\d.])[2-6]\d{3}(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|[ -]\d{6}[ -]\d{4,5})(?!\d)")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def masker(settings: Settings) -> Callable[[str], str]:
+    """The built-in masks, unless switched off, then the user's patterns, then the user's function."""
+    stages: list[Callable[[str], str]] = [_mask_secrets] if settings.mask else []
+    for pattern in settings.mask_patterns:
+        try:
+            compiled = re.compile(pattern)
+        except re.error as error:
+            raise SettingsError(f"mask_patterns: {pattern!r}: {error}") from error
+        stages.append(lambda text, compiled=compiled: compiled.sub(MASK, text))  # type: ignore[misc]
+    if settings.mask_function is not None:
+        stages.append(load_function(settings.mask_function, "mask_function"))
+
+    def mask(text: str) -> str:
+        if not text.isascii():
+            text = text.encode(errors="replace").decode()  # half a surrogate pair cannot be stored
+        for stage in stages:
+            text = stage(text)
+        return text
+
+    return mask
+
+
+def _mask_secrets(text: str) -> str:
+    lowered = text.lower()
+    for hints, pattern in _COMPILED:
+        for hint in hints:
+            if hint in lowered:
+                text = pattern.sub(_masked, text)
+                break
+    if b"0000000000000" in text.encode().translate(_DIGITS_AS_ZERO, b" -"):
+        text = _CARD.sub(lambda match: MASK if _passes_luhn(match[0]) else match[0], text)
+    return text
+
+
+def _masked(match: re.Match[str]) -> str:
+    return (match[match.lastindex] if match.lastindex else "") + MASK
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0

@@ -1,0 +1,131 @@
+"""Where the processor's UNCERTAIN steps go: the judge queue, or any SpanExporter."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from opentelemetry import context
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.trace import Status
+
+from otel_gate.queue import open_queue
+from otel_gate.queue.job import Charge, Job
+from otel_gate.settings import Settings
+from otel_gate.steps.step import Step
+
+if TYPE_CHECKING:
+    from otel_gate.queue.base import Queue
+
+BACKLOG_SECONDS = 5
+
+T = TypeVar("T")
+
+
+class Sink(Protocol):
+    def items(self, steps: Sequence[Step], jobs: list[Job]) -> list[tuple[float, Any]]:
+        """What to deliver for these steps, each with its risk."""
+
+    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+        """Returns the jobs that were lost for good, by reason. Raises when it is worth trying again."""
+
+    def backlog(self) -> tuple[int, float] | None: ...
+
+    def close(self) -> None: ...
+
+
+class QueueSink:
+    """Opens the queue when there is first something to store."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._queue: Queue | None = None
+        self._backlog: tuple[int, float] | None = None
+        self._ask_at = 0.0
+
+    def items(self, steps: Sequence[Step], jobs: list[Job]) -> list[tuple[float, Any]]:
+        return [(job.risk, job) for job in jobs]
+
+    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+        queue = self._queue = self._queue or self._blocking(lambda: open_queue(self._settings))
+        self._ask_at = 0
+        return self._blocking(lambda: queue.put(items, charges))
+
+    def backlog(self) -> tuple[int, float] | None:
+        if self._queue and time.monotonic() >= self._ask_at:
+            self._backlog, self._ask_at = self._blocking(self._queue.backlog), time.monotonic() + BACKLOG_SECONDS
+        return self._backlog
+
+    def close(self) -> None:
+        if self._queue:
+            self._blocking(self._queue.close)
+
+    def _blocking(self, call: Callable[[], T]) -> T:
+        """Under gevent our thread is a greenlet, and SQLite waiting for a lock would stall every request."""
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey and monkey.is_module_patched("threading") and "://" not in str(self._settings.queue):
+            result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
+            if error:
+                raise error
+            return result  # type: ignore[no-any-return]
+        return call()
+
+
+def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
+    """gevent prints the traceback of whatever is raised in its pool."""
+    try:
+        return call(), None
+    except Exception as error:
+        return None, error
+
+
+class ExporterSink:
+    """Hands an existing evaluator a masked copy of each UNCERTAIN span."""
+
+    def __init__(self, exporter: SpanExporter, mask: Callable[[str], str]) -> None:
+        self._exporter, self._mask = exporter, mask
+
+    def items(self, steps: Sequence[Step], jobs: list[Job]) -> list[tuple[float, Any]]:
+        return [(step.decision.risk, step.source) for step in steps if step.source is not None and not step.twin]
+
+    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        try:
+            exported = self._exporter.export([self._masked_copy(span) for span in items])
+        except Exception:
+            exported = SpanExportResult.FAILURE
+        finally:
+            context.detach(token)
+        # An exporter does its own retrying, so its failure is final.
+        return {"export_failed": len(items)} if exported is SpanExportResult.FAILURE else {}
+
+    def backlog(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self._exporter.shutdown()
+
+    def _masked_copy(self, span: ReadableSpan) -> ReadableSpan:
+        status = span.status
+        return ReadableSpan(
+            span.name,
+            span.context,
+            span.parent,
+            span.resource,
+            self._masked(span.attributes),
+            [Event(event.name, self._masked(event.attributes), event.timestamp) for event in span.events],
+            span.links,
+            span.kind,
+            status=Status(status.status_code, self._masked(status.description)),
+            start_time=span.start_time,
+            end_time=span.end_time,
+            instrumentation_scope=span.instrumentation_scope,
+        )
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._mask(value)
+        if isinstance(value, Mapping):
+            return {key: self._masked(item) for key, item in value.items()}
+        return tuple(map(self._masked, value)) if isinstance(value, tuple | list) else value

@@ -1,0 +1,167 @@
+"""The processor's background half: it accounts for steps and delivers their jobs in batches."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from otel_gate.errors import GateError
+from otel_gate.gate import Gate
+from otel_gate.queue.job import Charge
+from otel_gate.queue.sinks import Sink
+from otel_gate.steps.step import Step
+
+INTERVAL_SECONDS = 0.5
+RETRY_SECONDS = 2
+MAX_PENDING_STEPS = 50_000
+MAX_HELD_JOBS = 20_000
+MAX_HELD_CHARGES = 200_000
+BATCH = 512
+
+logger = logging.getLogger("otel_gate")
+
+
+class Writer:
+    """Accounting and delivery have a thread each, so a queue that hangs never stops the metering.
+
+    The span's thread only appends to a deque: a lock there can hang a gevent server.
+    """
+
+    def __init__(self, gate: Gate, sink: Sink | None) -> None:
+        self._gate, self._sink = gate, sink
+        self._pending: deque[Step] = deque()
+        self._overflowed = self._overflow_counted = 0
+        self._unread: dict[str, int] = {}
+        self._accounting = threading.Lock()
+        self._holding = threading.Lock()
+        self._jobs: list[tuple[float, Any]] = []  # with their risk
+        self._charges: list[Charge] = []
+        self._flushes: deque[_Flush] = deque()
+        self._in_flight = 0
+        self._problem = ""
+        self._retry_at = 0.0
+        self._wake = threading.Event()
+        self.stopped = False
+        self.backlog: tuple[int, float] | None = None
+        for name, task, wait in (("meter", self.account, time.sleep), ("queue", self._deliver, self._wake.wait)):
+            threading.Thread(target=self._repeat, args=(task, wait), name=f"otel-gate-{name}", daemon=True).start()
+
+    def submit(self, step: Step) -> None:
+        if len(self._pending) < MAX_PENDING_STEPS and not self.stopped:
+            self._pending.append(step)
+        else:
+            self._overflowed += 1
+
+    def unread(self, cause: str) -> None:
+        """Note a span that could not even be handed to the gate. It is logged later, off the span's thread."""
+        self._unread[cause] = self._unread.get(cause, 0) + 1
+
+    def account(self) -> None:
+        """Bring the ledger up to date with the steps that have closed so far."""
+        with self._accounting:
+            if overflowed := self._overflowed - self._overflow_counted:
+                self._overflow_counted += overflowed
+                self._gate.ledger.add("gate.jobs.lost", overflowed, "buffer_full")
+            for cause, count in tuple(self._unread.items()):
+                self._unread[cause] -= count
+                self._gate.ledger.add("gate.jobs.lost", count, "unreadable_span")
+                self._gate.say_once(f"spans pass untagged because reading them raised {cause}")
+            left = len(self._pending)
+            while left > 0:
+                steps = [self._pending.popleft() for _ in range(min(left, BATCH))]
+                left -= BATCH
+                jobs, charges = self._gate.account(steps)
+                if self._sink:
+                    self._hold(self._sink.items(steps, jobs), charges)
+
+    def flush(self, timeout: float) -> bool:
+        """Whether everything submitted so far was delivered within `timeout` seconds."""
+        if self.stopped:
+            return not self._jobs
+        self._flushes.append(flush := _Flush())
+        self._wake.set()
+        return flush.done.wait(max(timeout, 0)) and flush.delivered
+
+    def stop(self, timeout: float) -> None:
+        delivered = self.flush(timeout)
+        self.stopped = True
+        self._wake.set()
+        if not delivered and (lost := len(self._jobs) + self._in_flight + len(self._pending)):
+            self._gate.ledger.add("gate.jobs.lost", lost, "shutdown")
+            logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
+        if delivered and self._sink:
+            self._sink.close()
+
+    def _repeat(self, task: Callable[[], None], wait: Callable[[float], object]) -> None:
+        while not self.stopped:
+            try:
+                wait(INTERVAL_SECONDS)
+                if not self.stopped:
+                    task()
+            except Exception as error:
+                self._report(error)
+
+    def _deliver(self) -> None:
+        self._wake.clear()
+        flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
+        try:
+            self.account()
+            if self._sink and (flushes or time.monotonic() >= self._retry_at):
+                self._put_all(self._sink)
+            for flush in flushes:
+                flush.delivered = True
+        except Exception:
+            self._retry_at, self.backlog = time.monotonic() + RETRY_SECONDS, None
+            raise
+        finally:
+            for flush in flushes:
+                flush.done.set()
+
+    def _put_all(self, sink: Sink) -> None:
+        rounds = -(-max(len(self._jobs), len(self._charges)) // BATCH)
+        for _ in range(rounds):
+            with self._holding:
+                jobs, charges = self._jobs[:BATCH], self._charges[:BATCH]
+                del self._jobs[:BATCH], self._charges[:BATCH]
+                self._in_flight = len(jobs)
+            try:
+                lost = sink.put([job for _, job in jobs], charges)
+            except Exception:
+                self._hold(jobs, charges)
+                raise
+            finally:
+                self._in_flight = 0
+            for reason, count in lost.items():
+                self._gate.ledger.add("gate.jobs.lost", count, reason)
+            if self._problem:
+                self._problem = ""
+                logger.warning("the judge queue is working again")
+        self.backlog = sink.backlog()
+
+    def _hold(self, jobs: list[tuple[float, Any]], charges: list[Charge]) -> None:
+        with self._holding:
+            self._jobs += jobs
+            self._charges += charges
+            if (excess := len(self._jobs) - MAX_HELD_JOBS) > 0:
+                self._jobs.sort(key=lambda job: -job[0])
+                del self._jobs[MAX_HELD_JOBS:]
+                self._gate.ledger.add("gate.jobs.lost", excess, "queue_unavailable")
+            if len(self._charges) > MAX_HELD_CHARGES:
+                # Only their sum matters to the budget.
+                merged = sum(charge.usd for charge in self._charges)
+                self._charges = [Charge(self._gate.ledger.process, str(time.monotonic_ns()), merged)]
+
+    def _report(self, error: Exception) -> None:
+        # Only our own messages are known to hold no span content or password.
+        problem = str(error) if isinstance(error, GateError) else type(error).__name__
+        if problem != self._problem:
+            self._problem = problem
+            logger.warning("the judge queue cannot be written, so jobs are held in memory: %s", problem)
+
+
+class _Flush:
+    def __init__(self) -> None:
+        self.done = threading.Event()
+        self.delivered = False

@@ -1,0 +1,54 @@
+"""Facts that the user declares, as `gate.*` attributes or in a flat record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from otel_gate.steps.span import Record, Span
+from otel_gate.steps.step import Step
+from otel_gate.steps.usage import error_of
+from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, as_text, may_be_cut, parse
+
+FACTS = frozenset(f"gate.{name}" for name in ("claimed_tool", "called_tools", "args_hash", "status", "output", "cost"))
+
+
+def add_facts(span: Span, step: Step | None) -> Step:
+    """Add a span's declared facts to what its dialect said, if it has one."""
+    attributes = span.attributes
+    if step is None or step.kind == "wrapper":
+        step = Step(span, "declared", error_of(span))
+    if (cost := as_amount(attributes.get("gate.cost"))) is not None:
+        step.cost = cost
+    named = {key.removeprefix("gate."): attributes[key] for key in FACTS if key in attributes and key != "gate.cost"}
+    if named or step.kind == "declared":
+        step.facts = _tidied(Record(**named), span)
+    return step
+
+
+def record_step(record: Record) -> Step:
+    trace_id, span_id = record.trace_id, record.span_id
+    span = Span("" if trace_id is None else str(trace_id), "" if span_id is None else str(span_id))
+    return Step(span, "declared", cost=None if record.cost is None else as_amount(record.cost), facts=_tidied(record, span))
+
+
+def _tidied(facts: Record, span: Span) -> Record:
+    if isinstance(text := facts.output, str):
+        output = parse(text)
+        unreadable = output is OVER_LIMIT or (output is NOT_JSON and text[:1] == "{" and may_be_cut(text, span))
+        facts.output = ... if unreadable else text if output is NOT_JSON else output
+    if isinstance(facts.claimed_tool, str):
+        facts.claimed_tool = facts.claimed_tool.strip()
+    if facts.called_tools is not None and type(facts.called_tools) is not list:
+        facts.called_tools = _names(facts.called_tools)
+    if isinstance(facts.status, str):
+        code = as_amount(facts.status.split()[0]) if facts.status.strip() else None  # "200", "404 Not Found"
+        facts.status = facts.status.strip().lower() if code is None else int(code)
+    return facts
+
+
+def _names(tools: Any) -> list[str]:
+    """A sequence, its JSON, or names with commas between them."""
+    if isinstance(tools, str) and tools.lstrip().startswith("["):
+        tools = parse(tools) if isinstance(parse(tools), list) else tools.strip(" []").replace("'", "")
+    if isinstance(tools, str):
+        return [name.strip() for name in tools.split(",") if name.strip()]
+    return [as_text(name) for name in tools] if isinstance(tools, Sequence) else [as_text(tools)]

@@ -1,0 +1,155 @@
+"""OpenInference: LangChain and LangGraph, the OpenAI Agents SDK, smolagents, LlamaIndex and others."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from otel_gate.steps.genai import set_result
+from otel_gate.steps.messages import call_of, finish_of, set_output, turns_of
+from otel_gate.steps.span import Span
+from otel_gate.steps.step import Step, Turn
+from otel_gate.steps.tools import Toolbox, own_definition, toolbox
+from otel_gate.steps.usage import cost_of, error_of, usage_of
+from otel_gate.steps.values import as_name, as_text, first, parse, parse_or_keep
+
+_HIDDEN = "__REDACTED__"
+_JSON_FORMAT = re.compile(r'"(?:response_format|format)":\s*\{\s*"(?:type":\s*"json|name"|json_schema"|schema")').search
+_ROLES = {"model": "assistant", "developer": "system", "tool-call": "assistant", "tool-response": "tool"}
+
+
+def read(span: Span) -> Step | None:
+    kind = span.attributes["openinference.span.kind"]
+    if kind == "LLM":
+        return _model_step(span)
+    if kind == "TOOL":
+        return _tool_step(span)
+    if kind == "AGENT":
+        return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
+    if kind == "EMBEDDING":
+        return _metered(Step(span, "embedding", error_of(span)))
+    if kind in ("RETRIEVER", "RERANKER"):
+        documents = ("output.value", "retrieval.documents.0.document.content", "retrieval.documents.0.document.id")
+        result = _shown(first(span.attributes, (*documents, "reranker.output_documents.0.document.content")))
+        query = _shown(span.attributes.get("input.value"))
+        return Step(span, "retrieval", error_of(span), tool=span.name, arguments=query, result=result)
+    return Step(span, "wrapper", error_of(span))
+
+
+def _metered(step: Step) -> Step:
+    attributes = step.span.attributes
+    step.model = as_name(attributes.get("llm.model_name") or attributes.get("embedding.model_name"))
+    step.provider = as_name(attributes.get("llm.provider") or attributes.get("llm.system"))
+    step.usage, step.cost = usage_of(attributes), cost_of(attributes)
+    return step
+
+
+def _model_step(span: Span) -> Step:
+    attributes = span.attributes
+    step = _metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools))
+    step.finish = finish_of(attributes.get("llm.finish_reason"))
+    # The flattened messages are the first to go at the attribute limit, and an empty one leaves no trace in them.
+    turns = None if span.dropped else _flattened(attributes, "llm.output_messages")
+    if not (turns and (turns[-1].text or turns[-1].calls)):
+        turns = _raw_output(_shown(attributes.get("output.value"))) or _explicitly_empty(attributes, turns)
+    set_output(step, turns)
+    if step.text is not None and not step.calls:
+        step.wants_json = bool(_JSON_FORMAT(as_name(attributes.get("llm.invocation_parameters"))))
+    return step
+
+
+def _explicitly_empty(attributes: Mapping[str, Any], turns: list[Turn] | None) -> list[Turn] | None:
+    return turns if attributes.get("llm.output_messages.0.message.content") == "" else None
+
+
+def _raw_output(value: str | None) -> list[Turn] | None:
+    """The provider's or the framework's own response object."""
+    response = parse(value)
+    if isinstance(response, list) and len(response) == 1:
+        response = response[0]
+    match response:
+        case {"choices": [{"message": dict(message)}, *_]} | {"generations": [[{"message": dict(message)}, *_], *_]}:
+            return turns_of([message])
+        case {"choices": [{"text": str(text)}, *_]} | {"generations": [[{"text": str(text)}, *_], *_]}:
+            return [Turn("assistant", text)]
+        case {"object": "response", "output": list(items)}:
+            return turns_of(items)
+        case {"role": _}:
+            return turns_of([response])
+    return [Turn("assistant", value)] if value and not value.startswith(("{", "[")) else None
+
+
+def _agent_step(span: Span) -> Step:
+    step = _metered(Step(span, "model", error_of(span), read_history=_task))
+    step.text = _shown(span.attributes.get("output.value"))
+    return step
+
+
+def _tool_step(span: Span) -> Step:
+    attributes = span.attributes
+    name = as_name(attributes.get("tool.name")) or span.name
+    arguments = parse_or_keep(_shown(attributes.get("input.value")))
+    if isinstance(arguments, dict) and "args" in arguments and "kwargs" in arguments:  # smolagents
+        arguments = arguments["args"] or arguments["kwargs"]
+    step = Step(span, "tool", error_of(span), tool=name, arguments=arguments, read_tools=_own_tool)
+    step.description = as_name(attributes.get("tool.description"))
+    set_result(step, _shown(attributes.get("output.value")))
+    return step
+
+
+def _history(span: Span) -> list[Turn] | None:
+    if not span.dropped:
+        return _flattened(span.attributes, "llm.input_messages") or _task(span)
+    match parse(span.attributes.get("input.value")):
+        case {"messages": [list(messages)]} | {"messages": list(messages)} | list(messages):
+            return turns_of(messages)
+    return None
+
+
+def _task(span: Span) -> list[Turn] | None:
+    task = _shown(span.attributes.get("input.value"))
+    return [Turn("user", task, has_media=True)] if task else None  # marked, as it is not a whole history
+
+
+def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
+    """Messages spread over `PREFIX.N.message.*`; None when any of their text is hidden."""
+    turns: list[Turn] = []
+    get = attributes.get
+    while (role := get(f"{(at := f'{prefix}.{len(turns)}.message')}.role")) is not None:
+        role = as_name(role)
+        turn = Turn(_ROLES.get(role, role))
+        if (text := get(f"{at}.content")) is None:
+            texts: list[str] = []
+            while kind := get(f"{(part := f'{at}.contents.{len(texts)}.message_content')}.type"):
+                texts.append(as_name(get(f"{part}.text")) if kind == "text" else "")
+                turn.has_media |= kind not in ("text", "reasoning", "tool_use")
+            text = "\n".join(filter(None, texts))
+        turn.text = as_text(text)
+        if turn.text.startswith(_HIDDEN):
+            return None
+        if turn.role == "assistant":
+            turn.calls = calls = []
+            while name := get(f"{(call := f'{at}.tool_calls.{len(calls)}.tool_call')}.function.name"):
+                arguments = _shown(get(f"{call}.function.arguments"))
+                calls.append(call_of({"name": name, "arguments": arguments, "call_id": get(f"{call}.id")}))
+        elif call_id := get(f"{at}.tool_call_id"):
+            turn.role, turn.call_id = "tool", as_name(call_id)
+        turns.append(turn)
+    return turns
+
+
+def _shown(value: Any) -> str | None:
+    return None if value is None or value == _HIDDEN else as_text(value)
+
+
+def _tools(span: Span) -> Toolbox | None:
+    if span.dropped:
+        return None
+    definitions: list[Any] = []
+    while definition := span.attributes.get(f"llm.tools.{len(definitions)}.tool.json_schema"):
+        definitions.append(definition)
+    return toolbox(definitions)
+
+
+def _own_tool(span: Span) -> Toolbox | None:
+    schema = as_name(span.attributes.get("tool.parameters"))
+    return own_definition(as_name(span.attributes.get("tool.name")), schema) if schema else None

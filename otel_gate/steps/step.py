@@ -1,0 +1,109 @@
+"""A step: what one span says the agent did, in the same terms for every dialect."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from otel_gate.cost.prices import Usage
+from otel_gate.steps.span import Record, Span
+from otel_gate.steps.tools import Toolbox
+
+Kind = Literal["model", "tool", "retrieval", "embedding", "declared", "wrapper"]
+Verdict = Literal["OK", "BAD", "UNCERTAIN"]
+
+
+class Decision(Struct, frozen=True, gc=False):
+    verdict: Verdict
+    rule: str
+    reason: str  # may name tools, but never quotes arguments, results or answers
+    risk: float = 0.0
+
+    def tags(self) -> dict[str, str | float]:
+        """The attributes that go on the span."""
+        if self.verdict == "UNCERTAIN":
+            return {"gate.verdict": self.verdict, "gate.rule": self.rule, "gate.risk": self.risk}
+        return {"gate.verdict": self.verdict, "gate.rule": self.rule}
+
+
+class Call(Struct, gc=False):
+    """A tool call that a model asked for."""
+
+    name: str
+    arguments: Any = None  # parsed; a string when they are not JSON; None when they were not captured
+    id: str = ""
+
+
+class Turn(Struct, gc=False):
+    """One message. A turn whose role is "tool" holds one call's result."""
+
+    role: str  # system, user, assistant or tool
+    text: str = ""
+    calls: Sequence[Call] = ()
+    call_id: str = ""
+    failed: bool = False  # the framework marked the result as an error
+    has_media: bool = False  # an image, a refusal or another part that is neither text nor a call
+
+
+def _nothing(_: Span) -> None:
+    return None
+
+
+UNDECIDED = Decision("UNCERTAIN", "unverified", "no rule could prove this step right or wrong", 0.05)
+
+
+class Step(Struct, gc=False):
+    """In every field, None means that the span does not say, which is not the same as empty."""
+
+    span: Span
+    kind: Kind
+    error: str | None = None  # the error's type, or "" when the span gives none
+
+    # A model call, or an agent span that stands in for its model calls
+    model: str = ""
+    provider: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+    response_id: str = ""
+    finish: str = ""  # stop, tool_call, cut_off, bad_call or error
+    text: str | None = None
+    calls: Sequence[Call] = ()
+    has_media: bool = False
+    wants_json: bool = False
+    output_missing: bool = False  # there is none, although this instrumentation was recording it
+
+    # A tool call or retrieval
+    tool: str = ""
+    description: str = ""
+    call_id: str = ""
+    arguments: Any = None
+    result: str | None = None
+
+    facts: Record | None = None  # what the user declared
+
+    # Most steps are settled without these parts, which are the large ones, so they are read on demand.
+    read_history: Callable[[Span], list[Turn] | None] = _nothing
+    read_tools: Callable[[Span], Toolbox | None] = _nothing
+    read_as_model: "Callable[[Span], Step | None]" = _nothing
+    _history: Any = ...
+
+    # Set by the gate
+    decision: Decision = UNDECIDED
+    billed: bool = False  # this is the one span that carries its call's cost
+    twin: bool = False  # another span already reported this call
+    resent: bool = False
+    evidence_size: int = 0
+    judge_cost: float = 0
+    source: Any = None  # the SDK's own span, when an exporter is the queue
+
+    @property
+    def history(self) -> list[Turn] | None:
+        """The messages that the model was given, instructions included."""
+        if self._history is ...:
+            self._history = self.read_history(self.span)
+        return self._history  # type: ignore[no-any-return]
+
+    @property
+    def tools(self) -> Toolbox | None:
+        """The tools that the model was offered; on a tool call, its own definition."""
+        return self.read_tools(self.span)

@@ -1,0 +1,157 @@
+"""Answers that say an action was done when the run does not show it. English only."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from otel_gate.steps.step import Call, Step, Turn
+from otel_gate.steps.tools import Toolbox
+from otel_gate.steps.values import as_text
+from otel_gate.triage.case import Case
+from otel_gate.triage.effects import ANSWER, READ_ONLY, VERBS, WRITE, effect_of, words_of
+from otel_gate.triage.grounding import MAX_TEXT
+from otel_gate.triage.history import exchanges, went_wrong
+
+# Each action: the verbs that name such a tool, then the participles that claim it.
+_ACTIONS = {
+    "send email notify message forward reply invite share post publish": "sent emailed notified messaged forwarded "
+    "invited posted published",
+    "cancel void close terminate": "cancelled canceled voided closed terminated",
+    "refund return": "refunded reimbursed credited",
+    "pay charge transfer buy purchase checkout": "paid charged transferred purchased bought",
+    "book reserve schedule reschedule": "booked reserved scheduled rescheduled",
+    "delete remove drop purge clear archive": "deleted removed purged archived",
+    "update modify change edit set reset replace exchange rename move patch upgrade": "updated modified changed reset "
+    "replaced exchanged renamed moved upgraded",
+    "create add insert register save write store upload": "created added registered saved uploaded",
+    "deploy restart merge push commit install": "deployed restarted merged pushed committed installed",
+    "escalate assign approve": "escalated assigned approved",
+    "": "issued processed submitted placed initiated filed opened applied",  # the noun says which action
+}
+_DONE_BY = {done: frozenset(verbs.split()) for verbs, participles in _ACTIONS.items() for done in participles.split()}
+# Only a tool can do these. The rest can also describe the reply itself: "I have updated the paragraph".
+_NEEDS_A_TOOL = frozenset(
+    "sent emailed notified messaged cancelled canceled refunded reimbursed paid charged transferred purchased booked "
+    "reserved rescheduled deployed restarted escalated issued submitted".split()
+)
+_CLAIM = re.compile(
+    r"\b(?:(?P<self>(?:i|we)(?:['\u2019]ve| have)?)|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now))"
+    r"(?: (?:just|now|also|already|successfully|gone ahead and|went ahead and))* \**"
+    rf"(?P<done>{'|'.join(_DONE_BY)})\b"
+)
+_ANY_PARTICIPLE = frozenset(_DONE_BY)
+_HEDGE = re.compile(r"\b(?:not|never|no|none|nothing|once|if|when|after|until|whether|unless|before|would|could|may|might|should)\b|n['\u2019]t\b")
+_EARLIER = re.compile(r"\b(?:already|earlier|previously|yesterday|last \w+|ago)\b")
+_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|$")
+_TO_SPACES = str.maketrans(dict.fromkeys(".,;:!?*()\"", " "))
+_MAX_CLAIMS = 8
+
+
+class Unsupported(NamedTuple):
+    reason: str
+    certain: bool
+
+
+class _Claim(NamedTuple):
+    done: str
+    first_person: bool
+    sentence: str
+
+
+def said(step: Step, case: Case) -> str:
+    """What the step tells the user, whether as text or through an answer tool."""
+    if ANSWER not in case.effects:
+        return step.text or ""
+    calls = [call for call, effect in zip(step.calls, case.effects, strict=True) if effect is ANSWER]
+    given = calls[0].arguments
+    parts = given.values() if isinstance(given, dict) else [] if given is None else [given]
+    return "\n".join([*map(as_text, parts), step.text or ""]).strip()
+
+
+def unsupported(case: Case) -> Unsupported | None:
+    step = case.step
+    claims = list(_claims(said(step, case)))
+    if not claims:
+        return None
+    history, tools = step.history, case.tools or step.tools
+    if not history:
+        return None if case.ran else _without_history(claims, tools)
+    attempts = [(call, result) for call, result in exchanges(history) if _may_write(call.name, tools, case)]
+    done = [call.name for call, result in attempts if result is None or not went_wrong(result)]
+    failed = [call for call, _ in attempts if call.name not in done]
+    # A history that is held by the provider or trimmed lacks calls that the tool spans or this step have.
+    done += [name for name in case.ran if all(call.name != name for call, _ in attempts)]
+    done += [call.name for call, effect in zip(step.calls, case.effects, strict=True) if effect is WRITE]
+    offered = [name for name in tools.tools if _may_write(name, tools, case)] if tools else []
+    for claim in claims:
+        if found := _check(claim, history, done, failed, offered):
+            return found._replace(certain=found.certain and not step.span.dropped)
+    return None
+
+
+def _check(
+    claim: _Claim, history: Sequence[Turn], done: list[str], failed: list[Call], offered: list[str]
+) -> Unsupported | None:
+    if any(_could_do(name, claim) for name in done) or (done and not _DONE_BY[claim.done]):
+        return None
+    results = [turn.text.lower() for turn in history if turn.role == "tool" and not went_wrong(turn)]
+    if any(claim.done[:6] in result for result in results):  # it reports a state that it read
+        return None
+    if call := next((call for call in failed if _could_do(call.name, claim)), None):
+        certain = not done and not _EARLIER.search(claim.sentence)
+        return Unsupported(f"the answer says it was done, but {call.name[:80]} failed", certain)
+    told = any(claim.done[:6] in turn.text.lower() for turn in history if turn.role == "user")
+    if not claim.first_person and (told or _EARLIER.search(claim.sentence)):
+        return None
+    if name := next((name for name in offered if _could_do(name, claim, exactly=True)), None):
+        # With earlier replies in the history, the call may belong to a turn whose calls were not kept.
+        first_reply = all(turn.calls or turn.role != "assistant" for turn in history)
+        whole = any(turn.role == "user" for turn in history) and not any(turn.has_media for turn in history)
+        certain = claim.first_person and claim.done in _NEEDS_A_TOOL and first_reply and whole and not done
+        reason = f"the answer says it was done, but {name[:80]} was never called"
+        return Unsupported(reason, certain and not _EARLIER.search(claim.sentence))
+    if not done and claim.done in _NEEDS_A_TOOL and (claim.first_person or not results):
+        return Unsupported("the answer says an action was done, but no call in the run changed anything", False)
+    return None
+
+
+def _without_history(claims: list[_Claim], tools: Toolbox | None) -> Unsupported | None:
+    if any(claim.first_person and claim.done in _NEEDS_A_TOOL for claim in claims) and tools:
+        return Unsupported("the answer says an action was done, but no tool span shows it", False)
+    return None
+
+
+def _claims(text: str) -> Iterator[_Claim]:
+    text = text[:MAX_TEXT].lower()
+    if _ANY_PARTICIPLE.isdisjoint(text.translate(_TO_SPACES).split()):
+        return
+    for _, match in zip(range(_MAX_CLAIMS), _CLAIM.finditer(text), strict=False):
+        start = max(text.rfind(mark, 0, match.start()) for mark in (". ", "! ", "? ", "\n", "; ")) + 1
+        end = _SENTENCE_END.search(text, match.end())
+        if end and end[0][:1] != "?" and not _HEDGE.search(text, start, match.end()):
+            yield _Claim(match["done"], bool(match["self"]), text[start : end.start()])
+
+
+def _may_write(name: str, tools: Toolbox | None, case: Case) -> bool:
+    effect = effect_of(name, tools.tools.get(name) if tools else None, "", case.settings.tools.get(name))
+    return effect not in READ_ONLY and effect is not ANSWER
+
+
+def _could_do(tool: str, claim: _Claim, *, exactly: bool = False) -> bool:
+    """Whether the tool's name fits the claim. A tool whose name has no verb could do anything."""
+    verbs, nouns = _verbs_and_nouns(tool[:200])
+    if not verbs:
+        return not exactly
+    if not _DONE_BY[claim.done]:
+        return any(word in claim.sentence for word in verbs | nouns if word in VERBS or not exactly)
+    if verbs.isdisjoint(_DONE_BY[claim.done]):
+        return not exactly and any(verb in claim.sentence for verb in verbs)
+    return not exactly or claim.done in _NEEDS_A_TOOL or any(noun in claim.sentence for noun in nouns)
+
+
+@lru_cache(maxsize=1024)
+def _verbs_and_nouns(tool: str) -> tuple[frozenset[str], frozenset[str]]:
+    words = frozenset(word for word in words_of(tool) if len(word) > 2)
+    verbs = frozenset(word for word in words if VERBS.get(word) is WRITE)
+    return verbs, words - verbs

@@ -1,0 +1,104 @@
+"""Whether a tool reads or writes: by the user's settings, its MCP annotation, then the verbs that name it."""
+
+import re
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from otel_gate.settings import ToolFacts
+from otel_gate.steps.tools import Tool
+
+
+class Effect(Enum):
+    FETCH = "reads"
+    SEARCH = "reads, and may rightly find nothing"
+    IDLE = "thinks or waits, and returns nothing by design"
+    ANSWER = "hands the agent's answer to the user"
+    WRITE = "changes state"
+    UNKNOWN = "may change state"
+
+
+FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
+READ_ONLY = (FETCH, SEARCH, IDLE)
+
+_VERB_LISTS = {
+    FETCH: "get fetch read lookup look retrieve view show describe inspect check load browse visit scroll page count "
+    "calculate calc compute convert translate summarize summarise analyze analyse classify extract parse compare "
+    "estimate validate verify preview peek cat stat diff explain recall track poll scrape crawl transcribe",
+    SEARCH: "search find list query grep glob ls filter scan locate",
+    IDLE: "think reflect reason wait sleep",
+    WRITE: "create add insert append update upsert modify edit change set put patch replace rename move copy write "
+    "save store upload delete remove drop clear purge reset cancel void close send post publish reply forward notify "
+    "email message invite share book reserve schedule reschedule pay charge refund transfer withdraw deposit buy "
+    "purchase sell place exchange return submit approve reject assign grant revoke enable disable start stop restart "
+    "kill deploy install uninstall upgrade rollback apply commit push merge mark register subscribe unsubscribe "
+    "escalate archive restore lock unlock block ban issue checkout sync import provision terminate increment",
+    UNKNOWN: "run execute exec call invoke process handle manage perform eval evaluate request",
+}
+VERBS = {verb: effect for effect, verbs in _VERB_LISTS.items() for verb in verbs.split()}
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
+_ANSWER_NAME = re.compile(
+    r"final (answer|result|response|output)|(submit|give|return|provide) (final )?answer|(answer|respond|finish|done)$"
+    r"|attempt completion|structured output|set model response"
+).match
+_CHANGING_ARGUMENT = re.compile(
+    r"\s*(insert\s+into|update\s+\S+\s+set|delete\s+from|(drop|alter|create|truncate)\s+(table|index|database|schema)"
+    r"|mutation\s*\w*\s*[({]|(post|put|patch|delete)$)",
+    re.IGNORECASE,
+).match
+
+
+def effect_of(name: str, definition: Tool | None, description: str, facts: ToolFacts | None) -> Effect:
+    worded = _by_wording(name[:200], (description or (definition.description if definition else ""))[:300])
+    read_only = facts.read_only if facts and facts.read_only is not None else definition and definition.read_only
+    if read_only is None:
+        return worded
+    if read_only:
+        return worded if worded in READ_ONLY or worded is ANSWER else FETCH
+    return WRITE
+
+
+def changes_through_arguments(arguments: Any) -> bool:
+    """A tool named as a read may still be handed SQL, GraphQL or an HTTP method that writes."""
+    if isinstance(arguments, dict):
+        for value in arguments.values():
+            if type(value) is str and _CHANGING_ARGUMENT(value):
+                return True
+    return False
+
+
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORD(name)]
+
+
+@lru_cache(maxsize=4096)
+def _by_wording(name: str, description: str) -> Effect:
+    words = words_of(name)
+    if _ANSWER_NAME(" ".join(words)):
+        return ANSWER
+    if words[:2] in (["check", "in"], ["check", "out"]):
+        return WRITE
+    named = _leading_verb(words)
+    sentence = [word if word in VERBS else _base_form(word) for word in words_of(description.partition(". ")[0])]
+    # "Returns the weather" says what comes back, not what the tool does.
+    described = _leading_verb(sentence) if sentence and sentence[0] in VERBS and sentence[0] != "return" else None
+    if named in READ_ONLY and described is WRITE:
+        return WRITE
+    return named or described or UNKNOWN
+
+
+def _leading_verb(words: list[str]) -> Effect | None:
+    """The first verb decides, as later ones are often nouns, unless "and" or "or" brings in one that writes."""
+    effect = next((VERBS[word] for word in words if word in VERBS), None)
+    if effect in READ_ONLY:
+        joined = (VERBS.get(word) for before, word in zip(words, words[1:], strict=False) if before in _JOINS)
+        return next((later for later in joined if later in (WRITE, UNKNOWN)), effect)
+    return effect
+
+
+_JOINS = ("and", "or", "then")
+
+
+def _base_form(word: str) -> str:
+    return next((base for base in (word[:-1], word[:-2], word[:-3] + "y") if word[-1] == "s" and base in VERBS), word)

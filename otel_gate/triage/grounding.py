@@ -1,0 +1,63 @@
+"""Identifiers, amounts, dates and URLs, and whether the run has seen them before."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from otel_gate.steps.step import Turn
+
+MAX_TEXT = 20_000
+MAX_VALUES = 64
+
+_PUNCTUATION = "\"'`*_()[]{}<>.,;:!?#$€£%~|\\“”\u2018\u2019"
+_SEPARATORS = re.compile(r"[\"\]\[(){}<>|*]|, |\\n").sub
+_NUMBER = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+\.\d+").fullmatch
+_TELLING = re.compile(r"[\d@]|://").search
+
+
+def values_in(text: str) -> list[str]:
+    """Words that are too specific to be chance: they have a digit, an @ or a URL, and four characters or more."""
+    text = text[:MAX_TEXT]
+    if not _TELLING(text):
+        return []
+    values: dict[str, None] = {}
+    for word in _SEPARATORS(" ", text).split():
+        if len(word) > 3 and not word.isalpha() and len(word := word.strip(_PUNCTUATION)) > 3 and _TELLING(word):
+            values[word] = None
+            if len(values) == MAX_VALUES:
+                break
+    return list(values)
+
+
+def values_of(arguments: Any) -> list[str]:
+    return values_in(" ".join(_leaves(arguments, 8)))
+
+
+def is_amount(value: str) -> bool:
+    return _NUMBER(value) is not None
+
+
+def plain(value: str) -> str:
+    """The form to search for: $1,200.50 in an answer is 1200.5 in a result."""
+    if not is_amount(value):
+        return value
+    value = value.replace(",", "").removeprefix("-")
+    return value.rstrip("0").rstrip(".") if "." in value else value
+
+
+def ungrounded(values: Sequence[str], history: Sequence[Turn]) -> list[str]:
+    """The values that neither the user, the instructions nor a tool gave. The model's own words do not count."""
+    if not values:
+        return []
+    sources = "\n".join([turn.text for turn in history if turn.role != "assistant"])
+    missing = [value for value in values if plain(value) not in sources and value not in sources]
+    lowered = sources.lower() if missing else ""
+    return [value for value in missing if value.lower() not in lowered]
+
+
+def _leaves(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in (value.values() if isinstance(value, dict) else value) if depth else ():
+            yield from _leaves(item, depth - 1)
+    elif value is not None:
+        yield str(value)

@@ -1,0 +1,61 @@
+"""The rules for each kind of step, in the order in which they are tried. A function's name is its `gate.rule`."""
+
+from otel_gate.triage.case import Rule
+from otel_gate.triage.rules import declared, model, tool
+from otel_gate.triage.rules.status import error_status
+
+_TOOL: tuple[Rule, ...] = (
+    error_status,
+    tool.no_content,
+    tool.error_result,
+    tool.empty_result,
+    tool.invalid_arguments,
+    tool.invalid_output,
+    tool.duplicate_call,
+    tool.doubtful_result,
+    tool.tool_result,
+)
+RULES: dict[str, tuple[Rule, ...]] = {
+    "declared": (
+        declared.claim_without_call,
+        declared.error_status,
+        declared.empty_result,
+        declared.invalid_output,
+        declared.error_result,
+        declared.duplicate_call,
+        declared.declared_ok,
+        declared.confidence,
+    ),
+    "tool": _TOOL,
+    "retrieval": _TOOL,
+    "embedding": (error_status, tool.embedded),
+    "wrapper": (error_status,),
+    # A model call either asks for tools, or replies in text, or its output was not recorded.
+    "request": (
+        error_status,
+        model.cut_off,
+        model.unknown_tool,
+        model.invalid_arguments,
+        model.read_only_calls,
+        model.claim_without_call,
+        model.escalate_request,
+    ),
+    "reply": (
+        error_status,
+        model.cut_off,
+        model.invalid_arguments,
+        model.empty_answer,
+        model.invalid_output,
+        model.code_action,
+        model.claim_without_call,
+        model.question_only,
+        model.escalate_reply,
+    ),
+    "silent": (error_status, model.cut_off, model.invalid_arguments, model.no_content),
+}
+# The rest only say why a step is escalated.
+SWITCHABLE = frozenset(rule.__name__ for rules in RULES.values() for rule in rules) - {
+    "no_content",
+    "escalate_request",
+    "escalate_reply",
+}

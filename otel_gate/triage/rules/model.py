@@ -1,0 +1,147 @@
+"""Rules for model calls."""
+
+import re
+
+from otel_gate.steps.step import Call, Decision
+from otel_gate.steps.values import NOT_JSON, may_be_cut, parse
+from otel_gate.triage import claims, code, risk
+from otel_gate.triage.case import Case
+from otel_gate.triage.effects import ANSWER, READ_ONLY, WRITE
+from otel_gate.triage.questions import only_asks
+from otel_gate.triage.risk import ALARM
+from otel_gate.triage.schemas import conforms
+
+# Text beside a call that is longer than this does more than announce the call.
+LONGEST_PREAMBLE = 400
+
+_CUT_OFF = Decision("BAD", "cut_off", "the output was cut off by the token limit or a content filter")
+_MALFORMED = Decision("BAD", "invalid_arguments", "the model ended on a tool call, but no usable call came out")
+_EMPTY = Decision("BAD", "empty_answer", "the answer is empty")
+_NOT_JSON = Decision("BAD", "invalid_output", "JSON was asked for, and the answer does not parse")
+_BAD_CODE = Decision("BAD", "invalid_output", "the code that the agent wrote as its action does not parse")
+_READS = Decision("OK", "read_only_calls", "the model only made valid read-only calls")
+_ASKS = Decision("OK", "question_only", "the reply asks the user for something and asserts nothing new")
+_UNRECORDED = Decision("UNCERTAIN", "no_content", "the model's output was not recorded", 0.03)
+_LIKE_BROKEN_JSON = Decision("UNCERTAIN", "invalid_output", "the answer opens as JSON but does not parse", ALARM)
+_LIKE_EMPTY = Decision("UNCERTAIN", "empty_answer", "no answer was recorded, and the model wrote no tokens", ALARM)
+_LIKE_MALFORMED = Decision(
+    "UNCERTAIN", "invalid_arguments", "the model ended on a tool call, but only its input was recorded", ALARM
+)
+_FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL).fullmatch
+_OPENS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"').match
+
+
+def cut_off(case: Case) -> Decision | None:
+    return _CUT_OFF if case.step.finish == "cut_off" else None
+
+
+def unknown_tool(case: Case) -> Decision | None:
+    if case.tools is not None and case.tools.complete:
+        for call in case.step.calls:
+            if call.name and call.name not in case.tools.tools:
+                return Decision("BAD", "unknown_tool", f"the model called {call.name[:80]}, which it was not offered")
+    return None
+
+
+def invalid_arguments(case: Case) -> Decision | None:
+    if case.step.finish == "bad_call":
+        return _MALFORMED
+    if not case.step.calls:
+        return _lost_call(case) if case.step.finish == "tool_call" else None
+    unchecked = None
+    for call in case.step.calls:
+        valid = _arguments_valid(call, case)
+        if valid is False:
+            fault = "are not JSON" if isinstance(call.arguments, str) else "break its schema"
+            return Decision("BAD", "invalid_arguments", f"the arguments for {call.name[:80]} {fault}")
+        if valid is None:
+            unchecked = call
+    # A call that may write is escalated anyway, with a better estimate of its risk.
+    if unchecked is None or not all(effect in READ_ONLY for effect in case.effects):
+        return None
+    if unchecked.arguments is None:
+        return Decision("UNCERTAIN", "no_content", f"the arguments for {unchecked.name[:80]} were not recorded", 0.02)
+    return Decision("UNCERTAIN", "unverified", f"the arguments for {unchecked.name[:80]} could not be checked", 0.02)
+
+
+def read_only_calls(case: Case) -> Decision | None:
+    step = case.step
+    for effect in case.effects:
+        if effect not in READ_ONLY:
+            return None
+    if step.text and (len(step.text) > LONGEST_PREAMBLE or claims.unsupported(case)):
+        return None
+    return None if case.repeat else _READS
+
+
+def empty_answer(case: Case) -> Decision | None:
+    step = case.step
+    return _EMPTY if step.text is not None and not step.has_media and (not step.text or step.text.isspace()) else None
+
+
+def invalid_output(case: Case) -> Decision | None:
+    step = case.step
+    if not step.text or not (step.wants_json or _OPENS_AS_JSON(step.text)):
+        return None
+    text = step.text.strip()
+    if parse(fenced[1] if (fenced := _FENCED(text)) else text) is not NOT_JSON or may_be_cut(step.text, step.span):
+        return None
+    if step.wants_json:
+        return _NOT_JSON
+    return _LIKE_BROKEN_JSON if parse(text.partition("\n")[0]) is NOT_JSON else None  # it may be JSON Lines
+
+
+def code_action(case: Case) -> Decision | None:
+    if (action := code.action_of(case.step)) is None:
+        return None
+    if code.parses(action) is False and not may_be_cut(case.step.text or "", case.step.span):
+        return _BAD_CODE
+    return risk.of_code(case, action)
+
+
+def claim_without_call(case: Case) -> Decision | None:
+    if (claim := claims.unsupported(case)) is None:
+        return None
+    if claim.certain:
+        return Decision("BAD", "claim_without_call", claim.reason)
+    return Decision("UNCERTAIN", "claim_without_call", claim.reason, ALARM)
+
+
+def question_only(case: Case) -> Decision | None:
+    return _ASKS if only_asks(case.step) else None
+
+
+def no_content(case: Case) -> Decision | None:
+    step = case.step
+    return _LIKE_EMPTY if step.output_missing and step.usage and step.usage.output <= 1 else _UNRECORDED
+
+
+def escalate_request(case: Case) -> Decision | None:
+    if WRITE in case.effects:
+        return risk.of_calls(case, "state_change")
+    if ANSWER in case.effects:
+        return risk.of_answer(case)
+    return risk.of_calls(case, "unverified" if all(e in READ_ONLY for e in case.effects) else "unknown_effect")
+
+
+def escalate_reply(case: Case) -> Decision | None:
+    return risk.of_answer(case)
+
+
+def _lost_call(case: Case) -> Decision | None:
+    """Frameworks drop a call whose arguments are not JSON, and leave only the finish reason."""
+    step = case.step
+    if step.text == "" and not step.has_media and not step.span.dropped:
+        return _MALFORMED
+    return _LIKE_MALFORMED if step.output_missing else _UNRECORDED
+
+
+def _arguments_valid(call: Call, case: Case) -> bool | None:
+    definition = case.tools.tools.get(call.name) if case.tools else None
+    if call.arguments is None:
+        return None
+    if isinstance(call.arguments, str):
+        # A tool without a schema may take free text, and a length limit may have cut good JSON.
+        takes_json = (definition and definition.schema) or call.arguments.lstrip().startswith("{")
+        return False if takes_json and not may_be_cut(call.arguments, case.step.span) else None
+    return conforms(call.arguments, definition.schema) if definition and definition.schema else True

@@ -1,0 +1,80 @@
+"""JSON Schema checks. A schema comes from a span, so it gets no fetch, no file and no runaway work."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from otel_gate.steps.values import parse
+
+MAX_SCHEMA_LENGTH = 100_000
+MAX_SCHEMA_NODES = 10_000  # with each $ref written out
+MAX_SCHEMA_DEPTH = 64
+MAX_PATTERNS = 50
+
+
+def conforms(value: Any, schema: str) -> bool | None:
+    """None when the schema cannot be used or the value cannot be checked."""
+    is_valid = _validator(schema) if len(schema) <= MAX_SCHEMA_LENGTH else None
+    try:
+        return is_valid(value) if is_valid else None
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=512)
+def _validator(text: str) -> Callable[[Any], bool] | None:
+    schema = parse(text)
+    if not isinstance(schema, dict) or not _prepared(schema):
+        return None
+    # This engine runs in linear time. It has no look-around, so a schema that needs it is not used.
+    patterns = jsonschema_rs.RegexOptions(size_limit=1_000_000)
+    try:
+        validator = jsonschema_rs.validator_for(
+            schema, validate_formats=False, retriever=_refuse, pattern_options=patterns
+        )
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+    return validator.is_valid
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise ValueError("a schema may refer only to itself")
+
+
+def _prepared(schema: dict[str, Any]) -> bool:
+    """Walk the schema as a validator would. False if it is too large, recursive or refers to anything else.
+
+    On the way, the OpenAPI forms that Gemini's tools use become JSON Schema.
+    """
+    stack: list[tuple[Any, int]] = [(schema, 0)]
+    nodes = patterns = 0
+    while stack:
+        node, depth = stack.pop()
+        nodes += 1
+        if nodes > MAX_SCHEMA_NODES or depth > MAX_SCHEMA_DEPTH or patterns > MAX_PATTERNS:
+            return False
+        if isinstance(node, dict):
+            if isinstance(kind := node.get("type"), str):
+                node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
+            patterns += isinstance(node.get("pattern"), str) + len(str(node.get("patternProperties", ""))) // 50
+            if "$dynamicRef" in node or "$recursiveRef" in node or (depth and isinstance(node.get("$id"), str)):
+                return False
+            if isinstance(reference := node.get("$ref"), str):
+                if (target := _resolved(schema, reference)) is None:
+                    return False
+                stack.append((target, depth + 1))
+        children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        stack += [(child, depth + 1) for child in children if isinstance(child, dict | list)]
+    return True
+
+
+def _resolved(schema: Any, reference: str) -> Any:
+    if not reference.startswith("#/") or "%" in reference or "~" in reference:
+        return None
+    for key in reference[2:].split("/"):
+        if isinstance(schema, list):
+            schema = dict(zip(map(str, range(len(schema))), schema, strict=True))
+        schema = schema.get(key) if isinstance(schema, dict) else None
+    return schema
