@@ -50,7 +50,7 @@ class Judge:
         return cls(
             name or settings.judge,
             url=settings.judge_url if at_url else None,
-            key=getattr(settings, "judge_key", None) if at_url else None,
+            key=settings.judge_key if at_url else None,
             prices=settings.prices,
             price=settings.judge_price,
         )

@@ -106,7 +106,8 @@ class RemoteBackend(Backend, Generic[Client]):
 
     async def _keep_own_key_only(self, request: httpx2.Request) -> None:
         for header in set(request.headers) - _NEUTRAL_HEADERS:
-            del request.headers[header]
+            if not header.startswith("x-stainless-"):  # the SDKs' notes to themselves
+                del request.headers[header]
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
 
