@@ -1,0 +1,1 @@
+"""The gate as an OTLP server: `otel-gate serve`."""

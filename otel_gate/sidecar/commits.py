@@ -1,0 +1,67 @@
+"""Commits the jobs of concurrent requests to the queue together."""
+
+import asyncio
+import logging
+
+from otel_gate.cost.ledger import Ledger
+from otel_gate.queue import QueueError, open_queue
+from otel_gate.queue.base import Queue
+from otel_gate.queue.job import Charge, Job
+from otel_gate.settings import Settings
+from otel_gate.sidecar.protocol import Answer, Refusal
+
+log = logging.getLogger(__name__)
+
+
+class Commits:
+    """While one commit is being written, the requests that arrive share the next, and so its sync to disk."""
+
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._ledger = settings, ledger
+        self._writing = asyncio.Lock()
+        self._next: asyncio.Task[str | None] | None = None
+        self._jobs: list[Job] = []
+        self._charges: list[Charge] = []
+        self._queue: Queue | None = None
+        try:
+            self._queue = open_queue(settings)
+        except QueueError as error:
+            # Spans must flow even so; each commit tries again.
+            log.warning("the queue is not available yet: %s", error)
+
+    def add(self, jobs: list[Job], charges: list[Charge]) -> "asyncio.Task[str | None]":
+        """Start committing. Pass the result to `committed`."""
+        self._jobs += jobs
+        self._charges += charges
+        self._next = self._next or asyncio.create_task(self._write())
+        return self._next
+
+    @staticmethod
+    async def committed(commit: "asyncio.Task[str | None]") -> None:
+        if (failure := await asyncio.shield(commit)) is not None:
+            raise Refusal(Answer.RETRY, "queue", f"cannot write to the queue: {failure}")
+
+    def backlog(self) -> tuple[int, float] | None:
+        try:
+            return self._queue.backlog() if self._queue else None
+        except QueueError:
+            return None
+
+    def close(self) -> None:
+        if self._queue:
+            self._queue.close()
+
+    async def _write(self) -> str | None:
+        async with self._writing:
+            jobs, charges = self._jobs, self._charges
+            self._jobs, self._charges, self._next = [], [], None
+            try:
+                await asyncio.to_thread(self._put, jobs, charges)
+            except QueueError as error:
+                return str(error)
+            return None
+
+    def _put(self, jobs: list[Job], charges: list[Charge]) -> None:
+        self._queue = self._queue or open_queue(self._settings)
+        for reason, count in self._queue.put(jobs, charges).items():
+            self._ledger.add("gate.jobs.lost", count, reason)

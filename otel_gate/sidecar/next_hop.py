@@ -1,0 +1,197 @@
+"""Sends requests on over OTLP/HTTP or gRPC, and turns the next hop's answer into the gate's own.
+
+The gate never retries: the sender holds the batch until it is acknowledged.
+"""
+
+import base64
+import math
+import os
+import re
+import ssl
+import time
+import urllib.request
+from abc import ABC, abstractmethod
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import aiohttp
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+
+from otel_gate.errors import SettingsError
+from otel_gate.settings import Settings
+from otel_gate.sidecar.addresses import Address
+from otel_gate.sidecar.protocol import PROTOBUF, STATUS_DETAILS, TIMEOUT_SECONDS, TRACES, VIA, Answer, Refusal, Signal
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
+_MAX_RESPONSE_BYTES = 4 << 20
+_MAX_RETRY_AFTER = 3600
+_PERMANENT = (Answer.BAD_DATA, Answer.TOO_LARGE, Answer.NOT_SERVED)
+
+M = TypeVar("M", bound=Message)
+
+
+class NextHop(ABC):
+    def __init__(self, url: SplitResult, headers: dict[str, str]) -> None:
+        self.address = Address(url.hostname or "", url.port or _DEFAULT_PORTS[url.scheme])
+        self._name = f"{url.scheme}://{self.address}"
+        self._headers = headers
+
+    def __str__(self) -> str:
+        return self._name  # without the credentials, path or query, any of which may be secret
+
+    @abstractmethod
+    async def send(self, signal: Signal, body: bytes) -> Message:
+        """Give the next hop's response, partial success included. Raises Refusal."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def _refusal(self, signal: Signal, answer: Answer | None, cause: str, detail: str = "", wait: float = 0) -> Refusal:
+        """Only a rejection of the data itself is passed back as final.
+
+        A wrong key or path is the gate's fault, so the sender should keep its spans while that is put right.
+        A back end that takes no metrics or logs is normal.
+        """
+        if answer and (answer is not Answer.NOT_SERVED or signal is not TRACES):
+            return Refusal(answer, "rejected", f"the next hop {self} rejected them ({cause})", detail)
+        retry_after = math.ceil(min(max(wait, 0), _MAX_RETRY_AFTER))
+        return Refusal(Answer.RETRY, "next_hop", f"the next hop {self} failed ({cause})", retry_after=retry_after)
+
+
+class _OverHttp(NextHop):
+    def __init__(self, url: SplitResult, headers: dict[str, str], ca: str | None) -> None:
+        super().__init__(url, headers | {"content-type": PROTOBUF})
+        self._url = url._replace(
+            netloc=url.netloc.rpartition("@")[2], path=url.path.rstrip("/").removesuffix("/v1/traces")
+        )
+        direct = self.address.is_loopback or urllib.request.proxy_bypass(self.address.host)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca) if ca else True),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+        )
+        self._proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+
+    async def send(self, signal: Signal, body: bytes) -> Message:
+        url = self._url._replace(path=f"{self._url.path}/v1/{signal.name}").geturl()
+        try:
+            # A redirect would carry the headers to a host that the user did not name.
+            async with self._session.post(
+                url, data=aiohttp.BytesPayload(body), headers=self._headers, allow_redirects=False, proxy=self._proxy
+            ) as response:
+                reply = b""
+                while len(reply) < _MAX_RESPONSE_BYTES and (more := await response.content.readany()):
+                    reply += more
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._refusal(signal, None, _cause(error)) from None
+        if 200 <= response.status < 300:
+            if response.content_type == "text/html":
+                raise self._refusal(signal, None, "it answered with a web page, so it is not an OTLP endpoint")
+            return _parsed(signal.response, reply)
+        answer = next((answer for answer in _PERMANENT if answer.http_status == response.status), None)
+        wait = _seconds(response.headers.get("retry-after", ""))
+        raise self._refusal(signal, answer, f"HTTP {response.status}", _parsed(Status, reply).message, wait)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _OverGrpc(NextHop):
+    def __init__(self, url: SplitResult, headers: dict[str, str], ca: str | None) -> None:
+        super().__init__(url, headers)
+        options = [
+            # By default gRPC waits up to two minutes before it tries a next hop that was down.
+            ("grpc.max_reconnect_backoff_ms", 2000),
+            ("grpc.enable_http_proxy", int(not self.address.is_loopback)),
+        ]
+        if url.scheme == "grpcs":
+            credentials = grpc.ssl_channel_credentials(Path(ca).read_bytes() if ca else None)
+            self._channel = grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)
+        else:
+            self._channel = grpc.aio.insecure_channel(f"dns:///{self.address}", options)
+
+    async def send(self, signal: Signal, body: bytes) -> Message:
+        export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{signal.service}/Export")
+        try:
+            reply = await export(body, timeout=TIMEOUT_SECONDS, metadata=tuple(self._headers.items()))
+        except grpc.aio.AioRpcError as error:
+            details = (error.trailing_metadata() or grpc.aio.Metadata()).get(STATUS_DETAILS)
+            status, retry = _parsed(Status, details if isinstance(details, bytes) else b""), RetryInfo()
+            throttled = any(detail.Unpack(retry) for detail in status.details)
+            answer = next((answer for answer in _PERMANENT if answer.grpc_code == error.code() and not throttled), None)
+            wait = retry.retry_delay.seconds + retry.retry_delay.nanos / 1e9
+            cause = error.code().name + (", TLS" if re.search("(?i)ssl|tls|handshake", error.details() or "") else "")
+            raise self._refusal(signal, answer, cause, error.details() or "", wait) from None
+        return _parsed(signal.response, reply)
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+
+def open_next_hop(settings: Settings, via: str) -> NextHop | None:
+    if not settings.forward:
+        return None
+    try:
+        url = urlsplit(settings.forward)
+        valid = url.scheme in _DEFAULT_PORTS and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or (url.scheme.startswith("grpc") and url.path.strip("/")):
+        raise SettingsError("forward: write http(s)://HOST:PORT for OTLP/HTTP, or grpc(s)://HOST:PORT for gRPC")
+    headers = _headers(settings.forward_headers or "") | {VIA: via}
+    if url.username is not None:
+        credentials = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode())
+        headers.setdefault("authorization", f"Basic {credentials.decode()}")
+    if settings.forward_ca:
+        if not url.scheme.endswith("s"):
+            raise SettingsError("forward_ca needs a forward address that starts with https:// or grpcs://")
+        try:
+            ssl.create_default_context(cafile=settings.forward_ca)
+        except OSError as error:
+            raise SettingsError(f"forward_ca: cannot load {settings.forward_ca}: {error.strerror}") from None
+    return (_OverGrpc if url.scheme.startswith("grpc") else _OverHttp)(url, headers, settings.forward_ca)
+
+
+def _headers(text: str) -> dict[str, str]:
+    """The syntax of OTEL_EXPORTER_OTLP_HEADERS. The SDK's parser skips a bad entry, and may log its secret."""
+    headers = {}
+    for number, entry in enumerate(filter(str.strip, text.split(",")), 1):
+        name, equals, value = (unquote(part).strip() for part in entry.partition("="))
+        if not (equals and re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise SettingsError(f"forward_headers: entry {number} is not name=value in printable ASCII")
+        headers[name.lower()] = value
+    return headers
+
+
+def _parsed(kind: type[M], data: bytes) -> M:
+    """The status has said all that matters, so a body that is not what OTLP specifies counts as empty."""
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        return kind()
+
+
+def _seconds(retry_after: str) -> float:
+    try:
+        return (
+            float(retry_after)
+            if retry_after.isdigit()
+            else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _cause(error: Exception) -> str:
+    """aiohttp's own messages hold the whole URL."""
+    if isinstance(error, TimeoutError):
+        return f"no answer in {TIMEOUT_SECONDS} s"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return f"TLS: {getattr(error.__cause__, 'verify_message', 'the handshake failed')}"
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    return type(error).__name__

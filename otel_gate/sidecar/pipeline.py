@@ -1,0 +1,84 @@
+"""What happens to a request between its arrival and its answer, whichever transport brought it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from otel_gate.gate import Gate
+from otel_gate.sidecar.commits import Commits
+from otel_gate.sidecar.next_hop import NextHop
+from otel_gate.sidecar.protocol import METRICS, TRACES, Signal
+from otel_gate.sidecar.tagging import Tagged, tag
+
+_MAX_DELIVERED = 10_000
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Pipeline:
+    def __init__(self, gate: Gate, commits: Commits | None, next_hop: NextHop | None) -> None:
+        self._gate, self._commits, self._next_hop = gate, commits, next_hop
+        # One thread: requests are triaged in order, one is expanded in memory at a time, and probes are still answered.
+        self._thread = ThreadPoolExecutor(1, "triage")
+        self._delivered: dict[int, Message] = {}
+
+    async def run(self, work: Callable[..., T], *arguments: object) -> T:
+        """Do work that takes as long as the request is large."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    async def export(self, signal: Signal, body: bytes) -> Message:
+        """Take a protobuf request and give its response. Raises Refusal."""
+        if signal is not TRACES:
+            return await self._relay(signal, body)
+        tagged = await self.run(tag, self._gate, body, self._next_hop is not None)
+        commit = self._commits and (tagged.jobs or tagged.charges) and self._commits.add(tagged.jobs, tagged.charges)
+        try:
+            response = await self._deliver(tagged)
+        finally:
+            if commit:
+                await Commits.committed(commit)
+        self._delivered.pop(tagged.identity, None)
+        return response
+
+    async def _deliver(self, tagged: Tagged) -> Message:
+        """Spans go on even when the queue is down. The resends that a failed commit brings are not passed on again."""
+        if not (self._next_hop and tagged.payload):
+            return TRACES.response()
+        response = self._delivered.get(tagged.identity)
+        if response is None:
+            response = self._delivered[tagged.identity] = await self._next_hop.send(TRACES, tagged.payload)
+            if len(self._delivered) > _MAX_DELIVERED:
+                del self._delivered[next(iter(self._delivered))]
+        return response
+
+    async def _relay(self, signal: Signal, body: bytes) -> Message:
+        items = await self.run(_count_items, signal, body)
+        if not items:
+            return signal.response()
+        if self._next_hop:
+            return await self._next_hop.send(signal, body)
+        rejected = "rejected_data_points" if signal is METRICS else "rejected_log_records"
+        fields = {"partial_success": {rejected: items, "error_message": _nowhere_to_go(signal.name)}}
+        return signal.response(**fields)
+
+
+def _count_items(signal: Signal, body: bytes) -> int:
+    request = signal.parse(body)
+    if signal is METRICS:
+        metrics = (m for group in request.resource_metrics for scoped in group.scope_metrics for m in scoped.metrics)
+        # A kind of metric that is newer than this schema still counts.
+        return sum(len(getattr(m, kind).data_points) if (kind := m.WhichOneof("data")) else 1 for m in metrics)
+    return sum(len(scoped.log_records) for group in request.resource_logs for scoped in group.scope_logs)
+
+
+@cache
+def _nowhere_to_go(signal: str) -> str:
+    message = f"OTLP {signal} sent to the gate are discarded: it was started without --forward"
+    log.warning(message)
+    return message

@@ -1,0 +1,84 @@
+"""What OTLP's two transports share: the signals, and the ways of saying no."""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
+PROTOBUF = "application/x-protobuf"
+STATUS_DETAILS = "grpc-status-details-bin"
+VIA = "otel-gate-via"  # names the gate that forwarded a request, so that it knows one that comes back
+
+MAX_REQUEST_BYTES = 64 << 20
+TIMEOUT_SECONDS = 20  # for a request's body to arrive, and for the next hop to answer
+
+
+class Signal(NamedTuple):
+    name: str
+    service: str
+    request: type[Message]
+    response: type[Message]
+
+    def parse(self, body: bytes) -> Any:
+        try:
+            return self.request.FromString(body)
+        except DecodeError:
+            raise undecodable(f"not OTLP {self.name} in protobuf: cut short, corrupt or nested too deep") from None
+
+
+def _signal(name: str, module: Any) -> Signal:
+    (service,) = module.DESCRIPTOR.services_by_name.values()
+    export = service.methods_by_name["Export"]
+    return Signal(
+        name, service.full_name, getattr(module, export.input_type.name), getattr(module, export.output_type.name)
+    )
+
+
+SIGNALS = TRACES, METRICS, LOGS = _signal("traces", traces), _signal("metrics", metrics), _signal("logs", logs)
+
+
+class Answer(Enum):
+    """An HTTP status and the gRPC code of the same meaning. Senders retry RETRY and nothing else."""
+
+    RETRY = 503, grpc.StatusCode.UNAVAILABLE
+    BAD_DATA = 400, grpc.StatusCode.INVALID_ARGUMENT
+    UNAUTHENTICATED = 401, grpc.StatusCode.UNAUTHENTICATED
+    NOT_SERVED = 404, grpc.StatusCode.UNIMPLEMENTED
+    WRONG_METHOD = 405, grpc.StatusCode.UNIMPLEMENTED
+    TOO_LARGE = 413, grpc.StatusCode.RESOURCE_EXHAUSTED
+    WRONG_ENCODING = 415, grpc.StatusCode.INVALID_ARGUMENT
+
+    def __init__(self, http_status: int, grpc_code: grpc.StatusCode) -> None:
+        self.http_status, self.grpc_code = http_status, grpc_code
+
+
+class Refusal(Exception):
+    """A request that is not acknowledged.
+
+    `reason` is a metric label and `message` may be logged; `detail` may quote spans, so only the sender gets it.
+    """
+
+    def __init__(self, answer: Answer, reason: str, message: str, detail: str = "", retry_after: int = 0) -> None:
+        super().__init__(message)
+        self.answer, self.reason, self.detail, self.retry_after = answer, reason, detail, retry_after
+
+    def status(self) -> Status:
+        message = f"{self}: {self.detail[:300]}" if self.detail else str(self)
+        status = Status(code=self.answer.grpc_code.value[0], message=message)
+        if self.retry_after:
+            status.details.add().Pack(RetryInfo(retry_delay={"seconds": self.retry_after}))
+        return status
+
+
+def too_large() -> Refusal:
+    return Refusal(Answer.TOO_LARGE, "too_large", f"the request is over {MAX_REQUEST_BYTES >> 20} MiB uncompressed")
+
+
+def undecodable(detail: object) -> Refusal:
+    return Refusal(Answer.BAD_DATA, "undecodable", "the request cannot be decoded", str(detail))

@@ -1,0 +1,113 @@
+"""Starts the sidecar's parts, and stops them in the order that loses nothing."""
+
+import asyncio
+import gc
+import logging
+import signal
+import ssl
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import grpc
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+from otel_gate.cost.export import otlp_metric_reader
+from otel_gate.cost.metrics import publish
+from otel_gate.errors import SettingsError
+from otel_gate.gate import Gate
+from otel_gate.settings import Settings
+from otel_gate.sidecar.addresses import listen_address
+from otel_gate.sidecar.admission import Admission
+from otel_gate.sidecar.commits import Commits
+from otel_gate.sidecar.grpc_server import GrpcServer
+from otel_gate.sidecar.http_server import HttpServer
+from otel_gate.sidecar.next_hop import open_next_hop
+from otel_gate.sidecar.pipeline import Pipeline
+from otel_gate.sidecar.protocol import TIMEOUT_SECONDS
+
+_WORKER_STOP_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT. Raises SettingsError before anything is served."""
+    grpc_address, http_address = listen_address(settings.grpc, "grpc"), listen_address(settings.http, "http")
+    http_tls, grpc_tls = _tls(settings)
+    if settings.token is not None and not settings.token.strip():
+        raise SettingsError("token: it is empty, which would let anyone in; leave it out to mean that")
+    if settings.judge and settings.queue is None:
+        raise SettingsError("judge: it takes its jobs from the queue, so it cannot run with queue none")
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    async with AsyncExitStack() as parts:
+        gate = Gate(settings)
+        commits = Commits(settings, gate.ledger) if settings.queue is not None else None
+        if commits:
+            parts.callback(commits.close)
+        provider = _meter_provider()
+        meter = publish(gate.ledger, settings.budget, provider, backlog=lambda: commits.backlog() if commits else None)
+        refused = meter.create_counter("gate.requests.refused", "{request}", "OTLP requests not acknowledged.")
+        admission = Admission(
+            settings.token, lambda reason: refused.add(1, {"reason": reason, "gate.process": gate.ledger.process})
+        )
+        worker = None
+        if settings.judge:
+            from otel_gate.judge.worker import BackgroundWorker
+
+            worker = BackgroundWorker(settings, gate.ledger, meter)
+        if next_hop := open_next_hop(settings, admission.id):
+            parts.push_async_callback(next_hop.close)
+            if next_hop.address.reaches(grpc_address) or next_hop.address.reaches(http_address):
+                raise SettingsError(f"forward: {next_hop} is this gate's own address; name the next hop")
+
+        pipeline = Pipeline(gate, commits, next_hop)
+        http_server, grpc_server = HttpServer(admission, pipeline), GrpcServer(admission, pipeline)
+        parts.push_async_callback(http_server.stop)
+        http_address = await http_server.start(http_address, http_tls)
+        parts.push_async_callback(grpc_server.stop)
+        grpc_address = await grpc_server.start(grpc_address, grpc_tls)
+        if worker:
+            worker.start()
+        if not (settings.token or (grpc_address.is_loopback and http_address.is_loopback)):
+            log.warning("no token is set: whoever can reach this address can add jobs and cost")
+        secure = "s" if http_tls else ""
+        onward = f"forwarding to {next_hop}" if next_hop else "not forwarding"
+        log.info("listening on grpc%s://%s and http%s://%s, %s", secure, grpc_address, secure, http_address, onward)
+        # A batch makes many short-lived objects and no cycles; what start-up made need not be scanned again.
+        gc.freeze()
+        gc.set_threshold(20_000)
+
+        await stop.wait()
+        stopping = [admission.drain(TIMEOUT_SECONDS)]
+        if worker:
+            stopping.append(asyncio.to_thread(worker.stop, _WORKER_STOP_SECONDS))
+        await asyncio.gather(*stopping)
+        await asyncio.to_thread(provider.shutdown)  # pushes the last metrics
+
+
+def _meter_provider() -> MeterProvider:
+    push = otlp_metric_reader()
+    resource = Resource.create({"service.name": "otel-gate"}).merge(OTELResourceDetector().detect())
+    return MeterProvider([PrometheusMetricReader(), *([push] if push else [])], resource, shutdown_on_exit=False)
+
+
+def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, grpc.ServerCredentials | None]:
+    certificate, key = settings.tls_cert, settings.tls_key
+    if not certificate and not key:
+        return None, None
+    if not certificate or not key:
+        raise SettingsError("tls_cert and tls_key are needed together")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        pair = Path(key).read_bytes(), Path(certificate).read_bytes()
+        context.load_cert_chain(certificate, key, password="")  # or an encrypted key would prompt
+    except ssl.SSLError:
+        raise SettingsError("tls_cert and tls_key must be a PEM certificate and its unencrypted key") from None
+    except OSError as error:
+        raise SettingsError(f"cannot read {error.filename}: {error.strerror}") from None
+    return context, grpc.ssl_server_credentials([pair])

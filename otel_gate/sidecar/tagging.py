@@ -1,0 +1,70 @@
+"""Runs one trace request through the gate."""
+
+import logging
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from otel_gate.gate import Gate
+from otel_gate.otlp import protobuf
+from otel_gate.queue.job import Charge, Job
+from otel_gate.sidecar.protocol import TRACES
+from otel_gate.steps.span import closing_order
+
+log = logging.getLogger(__name__)
+
+
+class Tagged(NamedTuple):
+    payload: bytes  # the request with its verdicts; empty when it has no spans or is not to be forwarded
+    identity: int  # the same for a resend
+    jobs: list[Job]
+    charges: list[Charge]
+
+
+def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
+    """Raises Refusal when the body cannot be decoded. Call it from one thread at a time."""
+    request = TRACES.parse(body)
+    spans, messages = [], {}
+    for span, message in protobuf.spans_of(request):
+        if protobuf.has_ids(span):
+            spans.append(span)
+            messages[id(span)] = message
+        else:
+            _warn_of_bad_ids()
+    gate.new_batch()
+    steps = []
+    for span in closing_order(spans):
+        step = gate.triage(span)
+        if step is not None and "gate.verdict" not in span.attributes:
+            steps.append(step)
+            if forwarding:
+                message = messages[id(span)]
+                if "gate.rule" in span.attributes or "gate.risk" in span.attributes:
+                    _remove_stray_tags(message)
+                message.MergeFromString(_encoded(*step.decision.tags().items()))
+    jobs, charges = gate.account(steps)
+    payload = request.SerializeToString() if forwarding and request.resource_spans else b""
+    identity = hash((len(body), *[(span.trace_id, span.span_id) for span in spans])) if spans else hash(body)
+    return Tagged(payload, identity, jobs, charges)
+
+
+@lru_cache(maxsize=4096)
+def _encoded(*tags: tuple[str, Any]) -> bytes:
+    """A span that holds only these attributes: merging it appends them in one call."""
+    span = trace_pb2.Span()
+    for key, value in tags:
+        span.attributes.add(key=key, value={"string_value" if isinstance(value, str) else "double_value": value})
+    return span.SerializeToString()
+
+
+def _remove_stray_tags(message: trace_pb2.Span) -> None:
+    """A span's attribute keys must be unique."""
+    for index in reversed(range(len(message.attributes))):
+        if message.attributes[index].key in ("gate.rule", "gate.risk"):
+            del message.attributes[index]
+
+
+@cache
+def _warn_of_bad_ids() -> None:
+    log.warning("spans without a trace id of 16 bytes and a span id of 8 are passed on without a verdict")

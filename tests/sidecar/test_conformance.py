@@ -1,0 +1,175 @@
+"""What the OTLP specification asks of a server."""
+
+import gzip
+import json
+import zlib
+
+import grpc
+import pytest
+from google.rpc.status_pb2 import Status
+from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from otel_gate.sidecar.protocol import LOGS, MAX_REQUEST_BYTES, METRICS, PROTOBUF, TRACES
+from tests.otlp.samples import fill, otlp_json, otlp_protobuf
+from tests.sidecar.harness import JSON, answer, batch, sidecar, spans_in, tags, tool_call, verdicts
+
+EXPORTERS = {
+    "grpc": lambda gate: over_grpc.OTLPSpanExporter(f"http://{gate.grpc}"),
+    "grpc-gzip": lambda gate: over_grpc.OTLPSpanExporter(f"http://{gate.grpc}", compression=grpc.Compression.Gzip),
+    "http": lambda gate: over_http.OTLPSpanExporter(f"http://{gate.http}/v1/traces"),
+    "http-gzip": lambda gate: over_http.OTLPSpanExporter(f"http://{gate.http}/v1/traces", compression=Compression.Gzip),
+}
+POINTS = METRICS.request(
+    resource_metrics=[{"scope_metrics": [{"metrics": [{"name": "m", "sum": {"data_points": [{"as_int": 1}] * 2}}]}]}]
+)
+RECORDS = LOGS.request(resource_logs=[{"scope_logs": [{"log_records": [{"body": {"string_value": "hi"}}] * 3}]}])
+
+
+def sdk_spans():
+    provider, finished = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(finished))
+    for attributes in (tool_call(), tool_call('{"error": "no such order"}'), answer(), {"http.route": "/"}):
+        provider.get_tracer("test").start_span("step", attributes=attributes).end()
+    return finished.get_finished_spans()
+
+
+def nested(depth):
+    value = '{"arrayValue": {"values": [' * depth + "]}}" * depth
+    return json.dumps(otlp_json(attributes=[{"key": "deep", "value": "HERE"}])).replace('"HERE"', value)
+
+
+@pytest.mark.parametrize("onward", ["gate", "gate_to_grpc"])
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_an_official_exporters_spans_are_tagged_forwarded_and_queued(exporter, onward, hop, request):
+    gate, spans = request.getfixturevalue(onward), sdk_spans()
+    before = gate.queued()
+    assert EXPORTERS[exporter](gate).export(spans) is SpanExportResult.SUCCESS
+    assert verdicts(hop.spans) == ["OK", "BAD", "UNCERTAIN", None]
+    assert [len(tags(span)) for span in hop.spans] == [2, 2, 3, 0]
+    assert gate.queued() == [*before, f"{spans[2].context.span_id:016x}"]
+
+
+@pytest.mark.parametrize("exporter", ["grpc", "http"])
+def test_an_official_exporter_resends_what_the_next_hop_could_not_take(exporter, gate, hop):
+    hop.answers.append({"status": 500})
+    assert EXPORTERS[exporter](gate).export(sdk_spans()) is SpanExportResult.SUCCESS
+    assert (len(hop.arrivals), len(hop.spans)) == (2, 4)
+
+
+@pytest.mark.parametrize("encoding", ["protobuf", "grpc", "json"])
+def test_a_forwarded_request_differs_only_by_the_gates_attributes(encoding, gate, hop):
+    sent, document = otlp_protobuf(), otlp_json()
+    for key, value in tool_call().items():
+        fill(spans_in(sent)[0].attributes.add(key=key).value, value)
+        pair = {"key": key, "value": {"stringValue": value}}
+        document["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["attributes"].append(pair)
+    if encoding == "json":
+        gate.post(json.dumps(document), JSON)
+    else:
+        spans_in(sent)[0].MergeFromString(b"\xf8\x07\x01")  # a field from a later version of OTLP
+        (gate.call if encoding == "grpc" else gate.post)(sent)
+    (forwarded,) = hop.requests
+    (span,) = spans_in(forwarded)
+    assert [pair.key for pair in span.attributes[-2:]] == ["gate.verdict", "gate.rule"]
+    del span.attributes[-2:]
+    assert forwarded.SerializeToString() == sent.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("sent_as", "body", "reply"),
+    [(PROTOBUF, b"", b""), ("application/json", b"{}", b"{}"), ("application/json; charset=utf-8", b"", b"{}")],
+)
+@pytest.mark.parametrize("signal", ["traces", "metrics", "logs"])
+def test_an_empty_request_succeeds_in_its_own_content_type(signal, sent_as, body, reply, gate, hop):
+    response = gate.post(body, {"Content-Type": sent_as}, f"/v1/{signal}")
+    assert (response.status, response.headers["Content-Type"], response.body) == (200, sent_as.split(";")[0], reply)
+    assert not hop.arrivals
+
+
+def test_an_empty_grpc_request_succeeds(gate):
+    assert gate.call(b"") == TRACES.response()
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status"),
+    [
+        pytest.param(b"\n\xff\xff", {}, 400, id="not protobuf"),
+        pytest.param(b'{"resourceSpans": [', JSON, 400, id="not JSON"),
+        pytest.param(b"[]", JSON, 400, id="not an object"),
+        pytest.param(b'{"a": "\xff"}', JSON, 400, id="not UTF-8"),
+        pytest.param(json.dumps(otlp_json(traceId="abc")), JSON, 400, id="bad id"),
+        pytest.param(nested(60), JSON, 400, id="deeper than protobuf allows"),
+        pytest.param(nested(100_000), JSON, 400, id="deeper than the stack"),
+        pytest.param(b"plain", {"Content-Encoding": "gzip"}, 400, id="not gzip"),
+        pytest.param(gzip.compress(b"{}")[:-4], JSON | {"Content-Encoding": "gzip"}, 400, id="cut gzip"),
+        pytest.param(zlib.compress(b""), {"Content-Encoding": "br"}, 415, id="other compression"),
+        pytest.param(b"", {"Content-Type": "text/plain"}, 415, id="other content type"),
+        pytest.param(b"", {"Content-Length": str(MAX_REQUEST_BYTES + 1)}, 413, id="announced as too large"),
+    ],
+)
+def test_a_bad_request_gets_its_status_and_a_status_message(body, headers, status, gate, hop):
+    response = gate.post(body, headers)
+    assert response.status == status
+    if JSON.items() <= headers.items():
+        assert json.loads(response.body)["message"]
+    else:
+        assert Status.FromString(response.body).message
+    assert not hop.arrivals
+    assert "Traceback" not in gate.log
+
+
+def test_other_paths_and_methods_are_refused(gate):
+    assert gate.post(b"", path="/v1/spans").status == 404
+    response = gate.get("/v1/traces")
+    assert (response.status, response.headers["Allow"]) == (405, "POST")
+
+
+def test_undecodable_and_over_nested_grpc_requests_are_invalid(gate):
+    deep = batch({})
+    value = spans_in(deep)[0].attributes.add(key="deep").value
+    for _ in range(60):
+        value = value.array_value.values.add()
+    for body in (b"\n\xff\xff", deep):
+        with pytest.raises(grpc.RpcError) as caught:
+            gate.call(body)
+        assert caught.value.code() is grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_the_size_limit_holds_however_the_request_is_packed(gate):
+    body = bytes(MAX_REQUEST_BYTES + 1)
+    assert gate.post(gzip.compress(body, 1), {"Content-Encoding": "gzip"}).status == 413
+    assert gate.post(iter([body])).status == 413  # chunked, so of no announced length
+    for compression in (grpc.Compression.NoCompression, grpc.Compression.Gzip):
+        with pytest.raises(grpc.RpcError) as caught:
+            gate.call(body, compression=compression)
+        assert caught.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_request_above_grpcs_default_limit_is_taken(gate, hop):
+    gate.call(batch({"blob": "x" * (8 << 20)}))
+    assert len(hop.spans) == 1
+
+
+@pytest.mark.parametrize("onward", ["gate", "gate_to_grpc"])
+@pytest.mark.parametrize(("signal", "sent"), [(METRICS, POINTS), (LOGS, RECORDS)], ids=["metrics", "logs"])
+def test_metrics_and_logs_are_relayed_unchanged(signal, sent, onward, hop, request):
+    gate = request.getfixturevalue(onward)
+    assert gate.post(sent, path=f"/v1/{signal.name}").status == 200
+    gate.call(sent, signal)
+    assert [(signal.name in each.path, each.body) for each in hop.accepted] == [(True, sent.SerializeToString())] * 2
+
+
+def test_without_a_next_hop_spans_are_queued_and_other_signals_reported_as_rejected(tmp_path):
+    with sidecar(tmp_path) as gate:
+        assert gate.call(batch(answer())) == TRACES.response()
+        assert len(gate.queued()) == 1
+        for _ in range(2):
+            assert gate.call(POINTS, METRICS).partial_success.rejected_data_points == 2
+        logs = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}] * 3}]}]})
+        assert json.loads(gate.post(logs, JSON, "/v1/logs").body)["partialSuccess"]["rejectedLogRecords"] == "3"
+        assert gate.log.count("metrics sent to the gate are discarded") == gate.log.count("listening on") == 1

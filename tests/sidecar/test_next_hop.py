@@ -1,0 +1,112 @@
+"""How each answer of the next hop reaches the sender."""
+
+import base64
+import time
+from email.utils import formatdate
+
+import grpc
+import pytest
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+
+from otel_gate.sidecar.protocol import STATUS_DETAILS, TRACES, VIA
+from tests.integration.programs import free_port
+from tests.sidecar.harness import answer, batch, refused_start, sidecar
+
+Code = grpc.StatusCode
+ONE_LOG = b"\n\x04\x12\x02\x12\x00"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [(202, 200), (400, 400), (413, 413), *((status, 503) for status in (307, 401, 403, 404, 429, 500, 502, 503, 504))],
+)
+def test_only_an_http_rejection_of_the_data_itself_is_final(theirs, ours, gate, hop):
+    hop.answers.append({"status": theirs, "headers": {"Location": hop.urls["http"] + "/elsewhere"}})
+    assert gate.post(batch(answer())).status == ours
+    assert len(hop.arrivals) == 1
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (Code.INVALID_ARGUMENT, 400),
+        (Code.RESOURCE_EXHAUSTED, 413),
+        *((code, 503) for code in (Code.UNAVAILABLE, Code.ABORTED, Code.UNAUTHENTICATED, Code.UNIMPLEMENTED)),
+    ],
+)
+def test_only_a_grpc_rejection_of_the_data_itself_is_final(theirs, ours, gate_to_grpc, hop):
+    hop.answers.append({"code": theirs})
+    assert gate_to_grpc.post(batch(answer())).status == ours
+
+
+def test_a_web_page_is_not_taken_for_acceptance(gate, hop):
+    hop.answers.append({"headers": {"Content-Type": "text/html"}, "body": b"<h1>Sign in</h1>"})
+    assert gate.post(batch(answer())).status == 503
+
+
+def test_a_next_hop_that_takes_no_logs_does_not_make_the_sender_retry(gate, gate_to_grpc, hop):
+    hop.answers += [{"status": 404}, {"code": Code.UNIMPLEMENTED}]
+    assert [each.post(ONE_LOG, path="/v1/logs").status for each in (gate, gate_to_grpc)] == [404, 404]
+
+
+def test_a_rejections_text_reaches_the_sender_and_not_the_log(gate, hop):
+    hop.answers.append({"status": 400, "body": Status(message="bad value: secret detail")})
+    assert "secret detail" in Status.FromString(gate.post(batch(answer())).body).message
+    assert "HTTP 400" in gate.log
+    assert "secret detail" not in gate.log
+
+
+def test_partial_success_is_passed_back(gate, gate_to_grpc, hop):
+    partial = TRACES.response(partial_success={"rejected_spans": 1, "error_message": "too old"})
+    hop.answers += [{"body": partial}] * 2
+    assert gate.call(batch(answer())) == gate_to_grpc.call(batch(answer())) == partial
+
+
+def test_retry_after_becomes_retry_info(gate, hop):
+    hop.answers.append({"status": 429, "headers": {"Retry-After": "7"}})
+    with pytest.raises(grpc.RpcError) as caught:
+        gate.call(batch(answer()))
+    retry = RetryInfo()
+    assert Status.FromString(dict(caught.value.trailing_metadata())[STATUS_DETAILS]).details[0].Unpack(retry)
+    assert (caught.value.code(), retry.retry_delay.seconds) == (Code.UNAVAILABLE, 7)
+
+
+def test_retry_after_may_be_a_date_and_is_capped(gate, hop):
+    hop.answers.append({"status": 503, "headers": {"Retry-After": formatdate(time.time() + 86400, usegmt=True)}})
+    assert gate.post(batch(answer())).headers["Retry-After"] == "3600"
+
+
+def test_retry_info_makes_exhaustion_retryable_and_becomes_retry_after(gate_to_grpc, hop):
+    details = Status(code=8)
+    details.details.add().Pack(RetryInfo(retry_delay={"seconds": 2, "nanos": 1}))
+    hop.answers.append({"code": Code.RESOURCE_EXHAUSTED, "details": details})
+    response = gate_to_grpc.post(batch(answer()))
+    assert (response.status, response.headers["Retry-After"]) == (503, "3")
+
+
+def test_the_urls_path_and_credentials_are_used_and_never_logged(hop, tmp_path):
+    url = hop.urls["http"].replace("//", "//me:p%40ss@") + "/otlp/v1/traces?key=hush"
+    with sidecar(tmp_path, "--forward", url, "--forward-headers", "X-Team=a%20b, x-key=k=1") as gate:
+        hop.answers.append({"status": 401})
+        gate.post(batch(answer()), {"Authorization": "Bearer senders-own"})
+        gate.post(ONE_LOG, path="/v1/logs")
+    assert [each.path for each in hop.arrivals] == ["/otlp/v1/traces?key=hush", "/otlp/v1/logs?key=hush"]
+    expected = {"authorization": "Basic " + base64.b64encode(b"me:p@ss").decode(), "x-team": "a b", "x-key": "k=1"}
+    assert expected.items() <= hop.arrivals[0].headers.items()
+    assert "HTTP 401" in gate.log
+    assert not any(secret in gate.log for secret in ("hush", "p%40ss", "p@ss"))
+
+
+def test_a_request_that_comes_back_round_is_refused(gate, hop):
+    gate.post(batch(answer()))
+    (first,) = hop.arrivals
+    assert gate.post(first.body, {VIA: first.headers[VIA]}).status == 503
+    assert len(hop.arrivals) == 1
+    assert "leads back to this gate" in gate.log
+
+
+def test_forwarding_to_its_own_address_is_refused_at_start(tmp_path):
+    port = free_port()
+    said = refused_start(tmp_path, "--http", f"127.0.0.1:{port}", "--forward", f"http://localhost:{port}")
+    assert "this gate's own address" in said

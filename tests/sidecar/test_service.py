@@ -1,0 +1,125 @@
+"""Starting, metering, overload and stopping."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
+from otel_gate.sidecar.protocol import METRICS
+from tests.integration.programs import eventually, free_port
+from tests.sidecar.harness import answer, batch, ids, refused_start, sidecar, tool_call, verdicts
+
+
+def arrived(hop, count):
+    def check():
+        assert len(hop.arrivals) >= count
+
+    eventually(check)
+
+
+def pushed(hop):
+    """{name: metric} of the last push."""
+    (group,) = METRICS.parse([each for each in hop.accepted if "metrics" in each.path][-1].body).resource_metrics
+    return {metric.name: metric for scoped in group.scope_metrics for metric in scoped.metrics}
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--http", "4318"], "http: write HOST:PORT"),
+        (["--forward", "me:hush@127.0.0.1:1"], "forward: write http(s)://"),
+        (["--forward", "http://127.0.0.1:1", "--forward-headers", "a=b,Bearer hush"], "entry 2 is not name=value"),
+        (["--forward", "https://127.0.0.1:1", "--forward-ca", "absent.pem"], "forward_ca: cannot load absent.pem"),
+        (["--tls-cert", "cert.pem"], "needed together"),
+        (["--tls-cert", __file__, "--tls-key", __file__], "must be a PEM certificate"),
+        (["--token", ""], "token: it is empty"),
+        (["--judge", "auto"], "cannot run with queue none"),
+    ],
+)
+def test_a_wrong_setting_is_refused_at_start_by_name(flags, said, tmp_path):
+    message = refused_start(tmp_path, *flags)
+    assert said in message
+    assert "hush" not in message
+
+
+@pytest.mark.parametrize("port", ["http", "grpc"])
+def test_a_port_that_another_gate_holds_is_refused(port, gate, tmp_path):
+    assert f"choose another with --{port}" in refused_start(tmp_path, f"--{port}", getattr(gate, port))
+
+
+def test_metrics_show_verdicts_cost_share_and_the_queue(tmp_path):
+    with sidecar(tmp_path, "--judge-price", "0.05", "--budget", "0.3") as gate:
+        gate.post(batch(tool_call(), answer(), answer()))
+        gate.post(b"\xff")
+        assert gate.metric("gate_steps_total", gate_verdict="UNCERTAIN", service="shop") == 2
+        assert gate.metric("gate_production_cost_total") == pytest.approx(0.5)
+        assert gate.metric("gate_judge_cost_total", basis="ungated") == pytest.approx(0.15)
+        assert gate.metric("gate_judge_cost_share", basis="projected") == pytest.approx(0.2)
+        assert gate.metric("gate_judge_budget") == 0.3
+        assert gate.metric("gate_queue_depth") == 2
+        assert gate.metric("gate_requests_refused_total", reason="undecodable") == 1
+
+
+def test_with_no_queue_it_tags_and_meters_and_writes_nothing(hop, tmp_path):
+    with sidecar(tmp_path, "--queue", "none", "--forward", hop.urls["http"]) as gate:
+        assert gate.post(batch(answer())).status == 200
+        assert (verdicts(hop.spans), gate.metric("gate_steps_total")) == (["UNCERTAIN"], 1)
+    assert list(tmp_path.iterdir()) == [gate.process.log]
+
+
+def test_jobs_shed_by_a_full_queue_are_counted(tmp_path):
+    with sidecar(tmp_path, env={"OTEL_GATE_QUEUE_LIMIT": 2}) as gate:
+        assert gate.post(batch(*[answer()] * 5)).status == 200
+        assert (len(gate.queued()), gate.metric("gate_jobs_lost_total")) == (2, 3)
+
+
+@pytest.mark.parametrize("target", ["the next hop", "the gate itself"])
+def test_the_last_metrics_are_pushed_on_sigterm(target, hop, tmp_path):
+    own = f"127.0.0.1:{free_port()}"
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": hop.urls["http"] if target == "the next hop" else f"http://{own}"}
+    with sidecar(tmp_path, "--http", own, "--forward", hop.urls["http"], env=variables) as gate:
+        gate.post(batch(answer(), answer()))
+    (point,) = pushed(hop)["gate.steps"].sum.data_points
+    assert (point.as_int or point.as_double, gate.process.returncode) == (2, 0)
+
+
+def test_overload_is_refused_as_retryable_and_ends_with_its_cause(gate, hop):
+    request = batch({"blob": "x" * (MAX_BYTES_IN_FLIGHT // 5)}).SerializeToString()
+    hop.open.clear()
+    with ThreadPoolExecutor(4) as senders:
+        held = [senders.submit(gate.post, request) for _ in range(4)]
+        arrived(hop, 4)
+        try:
+            response = gate.post(request)
+            assert (response.status, response.headers["Retry-After"]) == (503, "1")
+            with pytest.raises(grpc.RpcError) as caught:
+                gate.call(request)
+            assert caught.value.code() is grpc.StatusCode.UNAVAILABLE
+            assert gate.get("/healthz").status == 200
+        finally:
+            hop.open.set()
+    assert [each.result().status for each in held] == [200] * 4
+    assert gate.post(request).status == 200
+
+
+def test_sigterm_finishes_the_requests_in_flight_and_turns_new_ones_away(hop, tmp_path):
+    over_http, over_grpc = batch(answer()), batch(answer())
+    with sidecar(tmp_path, "--forward", hop.urls["http"]) as gate, ThreadPoolExecutor(2) as senders:
+        hop.open.clear()
+        posted, called = senders.submit(gate.post, over_http), senders.submit(gate.call, over_grpc)
+        arrived(hop, 2)
+        gate.process.terminate()
+
+        def stopping():
+            assert gate.get("/healthz").status == 503
+
+        try:
+            eventually(stopping)
+            assert gate.post(batch(answer())).status == 503
+        finally:
+            hop.open.set()
+        assert posted.result().status == 200
+        assert not called.result().HasField("partial_success")
+        assert gate.process.wait(60) == 0
+        assert sorted(gate.queued()) == sorted(ids(over_http) + ids(over_grpc))
