@@ -1,5 +1,6 @@
 """Attaching to the global tracer provider: by `install()`, or with no code under `opentelemetry-instrument`."""
 
+import logging
 import threading
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -27,7 +28,7 @@ def install(**options: Any) -> GateSpanProcessor:
         if not hasattr(provider, "add_span_processor"):
             raise SettingsError(f"the global tracer provider, a {type(provider).__name__}, takes no span processors")
         sdk: Any = provider
-        if sdk not in _installed:
+        if sdk not in _installed or (options and _installed[sdk] is GateSpanProcessor.automatic):
             options["meter_provider"] = options.get("meter_provider") or _own_meter_provider(sdk)
             _installed[sdk] = GateSpanProcessor(**options)
             sdk.add_span_processor(_installed[sdk])
@@ -50,7 +51,14 @@ class GateInstrumentor:
     """Loaded by `opentelemetry-instrument`. OTEL_PYTHON_DISABLED_INSTRUMENTATIONS=otel_gate leaves it out."""
 
     def instrument(self, **_: Any) -> None:
-        install()
+        # Creating a provider here would keep the service from setting its own.
+        if isinstance(trace.get_tracer_provider(), TracerProvider):
+            GateSpanProcessor.automatic = install()
+        else:
+            logging.getLogger("otel_gate").warning(
+                "not attached, as no tracer provider is set up yet: install opentelemetry-distro, "
+                "or call otel_gate.install() after setting yours"
+            )
 
     def instrumentation_dependencies(self) -> tuple[str, ...]:
         return ()

@@ -54,7 +54,7 @@ class Gate:
             step = read_step(span)
             return step and self._once(step, self._triage.decide)
         except Exception as error:
-            return Step(span, "wrapper", decision=rule_error(error, "reading the span"))
+            return Step(span, "wrapper", decision=rule_error(error, "reading the span"), billed=True)
 
     def triage_record(self, record: Record) -> Step | None:
         """A span id alone may be a line number that another file uses too, so only both ids identify a record."""
@@ -89,8 +89,14 @@ class Gate:
                 step.judge_cost = usd = self._settings.judge_price or 0
                 counts["gate.judge.cost", span.service, "ungated"] += usd
                 counts["gate.judge.cost", span.service, "projected"] += usd * (decision.verdict == "UNCERTAIN")
-            elif (job := self._project(step, counts)) and queues:
-                jobs.append(job)
+                continue
+            try:
+                if (job := self._project(step, counts)) and queues:
+                    jobs.append(job)
+            except Exception as error:  # most likely the user's mask function, and unmasked text must not be stored
+                counts["gate.jobs.lost", "no_evidence"] += decision.verdict == "UNCERTAIN"
+                counts["gate.unpriced.calls", span.service, "unknown", "judge"] += 1
+                self.say_once(f"a job was dropped because preparing its evidence raised {type(error).__name__}")
         for (counter, *labels), amount in tally.items():
             self.ledger.add(counter, amount, *labels)
         return jobs, charges
@@ -102,7 +108,7 @@ class Gate:
         if key in self._seen:
             return _as_before(step, self._seen[key])
         decided = decide(step)
-        self._seen.put(key, decided and (decided.decision, decided.billed, decided.twin))
+        self._seen.put(key, (decided.decision, decided.billed, decided.twin) if decided else None)
         return decided
 
     def _production_cost(self, step: Step, counts: defaultdict[tuple[str, ...], float]) -> float | None:
@@ -123,7 +129,7 @@ class Gate:
             self._latest_agent = step
         agent = context.model if context and context.model and step.kind != "model" else self._latest_agent
         uncertain = decision.verdict == "UNCERTAIN"
-        job = self._job(step, context, counts) if uncertain or self._is_audited(step) else None
+        job = self._job(step, context) if uncertain or self._is_audited(step) else None
         if span.trace_id and not step.resent:
             self._contexts.remember(step)
         size = 0
@@ -138,14 +144,8 @@ class Gate:
             counts["gate.judge.cost", span.service, "projected"] += usd * uncertain
         return job
 
-    def _job(self, step: Step, context: Context | None, counts: defaultdict[tuple[str, ...], float]) -> Job | None:
-        span, decision = step.span, step.decision
-        try:
-            evidence = self._evidence.of(step, context)
-        except Exception as error:  # most likely the user's mask function, and unmasked text must not be stored
-            counts["gate.jobs.lost", "no_evidence"] += 1
-            self.say_once(f"a job was dropped because preparing its evidence raised {type(error).__name__}")
-            return None
+    def _job(self, step: Step, context: Context | None) -> Job:
+        span, decision, evidence = step.span, step.decision, self._evidence.of(step, context)
         verdict, rule, reason, risk = decision.verdict, decision.rule, decision.reason, decision.risk
         return Job(span.trace_id, span.span_id, span.service, verdict, rule, reason, risk, evidence, step.response_id)
 

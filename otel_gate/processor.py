@@ -4,7 +4,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import SpanProcessor
@@ -35,6 +35,9 @@ class GateSpanProcessor(SpanProcessor):
     A wrong one raises SettingsError here. Nothing that happens afterwards reaches the application.
     """
 
+    # The one that `opentelemetry-instrument` added. It gives way to one that the service's own code makes.
+    automatic: ClassVar["GateSpanProcessor | None"] = None
+
     def __init__(
         self,
         *,
@@ -47,12 +50,22 @@ class GateSpanProcessor(SpanProcessor):
         **settings: Any,
     ) -> None:
         self._exporter: Any = queue if hasattr(queue, "export") else None
-        named = {"judge_price": judge_price, "judge_model": judge_model, "budget": budget, "rules": rules}
+        named: dict[str, Any] = {
+            "judge_price": judge_price,
+            "judge_model": judge_model,
+            "budget": budget,
+            "rules": rules,
+        }
         named["queue"] = None if self._exporter is not None else queue
-        self._settings = load_settings(**settings, **{key: value for key, value in named.items() if value is not _UNSET})
+        self._settings = load_settings(
+            **settings, **{key: value for key, value in named.items() if value is not _UNSET}
+        )
         if self._settings.judge and self._settings.queue is None:
             raise SettingsError("judge needs a queue: an SQLite file or a redis:// URL")
         self._gate = Gate(self._settings, expect_resends=False)
+        if automatic := GateSpanProcessor.automatic:
+            GateSpanProcessor.automatic = None
+            automatic.shutdown()
         self._worker: Any = None
         self._start_writer()
         self._meter = publish(
@@ -76,7 +89,7 @@ class GateSpanProcessor(SpanProcessor):
         try:
             bounded = span._attributes
             attributes = bounded._dict
-            if _is_plain(attributes):
+            if _is_plain(attributes) or self._writer.stopped:
                 return
             ids, parent, status, events, scope = (
                 span._context, span._parent, span._status, span._events, span._instrumentation_scope

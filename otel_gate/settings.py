@@ -102,6 +102,9 @@ def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) 
     if str(values.get("queue")).lower() == "none" and "queue" in values:
         values["queue"] = None
     settings = Settings(**values)
+    scheme, is_url, _ = (settings.queue or "").partition("://")
+    if settings.queue == "" or (is_url and scheme not in ("redis", "rediss")):
+        raise SettingsError("queue must be a file's path, a redis:// or rediss:// URL, or none")
     if settings.fail_threshold > settings.pass_threshold:
         raise SettingsError("fail_threshold must not be above pass_threshold")
     return settings

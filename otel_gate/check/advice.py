@@ -28,7 +28,11 @@ class Advice(Struct):
 
 # Why steps escalate, what to change, and whether the saving is only a ceiling.
 _Change = tuple[str, str, bool]
-_CHEAPER_JUDGE = ("are priced at the agent's own model", f"judge with a decision model: --judge-model {DECISION_MODEL}", False)
+_CHEAPER_JUDGE = (
+    "are priced at the agent's own model",
+    f"judge with a decision model: --judge-model {DECISION_MODEL}",
+    False,
+)
 _DECLARE_OK = ("escalate because their output has no ok field", 'where code can tell, add "ok": true or false', True)
 
 

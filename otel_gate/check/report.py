@@ -57,7 +57,9 @@ def report_of(gate: Gate, budget: float, prod_cost: float | None, repeated: int,
     judge, ungated = (ledger.total("gate.judge.cost", basis=basis) for basis in ("projected", "ungated"))
     remedies = []
     if not production:
-        cause = f"no price or usage for {_calls(unpriced['production'])}" if "production" in unpriced else "none recorded"
+        cause = (
+            f"no price or usage for {_calls(unpriced['production'])}" if "production" in unpriced else "none recorded"
+        )
         remedies.append(f"production cost is unknown ({cause}): pass --prod-cost USD, or add prices to otel-gate.toml")
     if not judge and "judge" in unpriced:
         remedies.append("judge cost is unknown: pass --judge-price USD or --judge-model MODEL")

@@ -105,6 +105,8 @@ def _find(model: str, provider: str, moment: datetime) -> Any:
         prefixed = [model.split(separator, 1) for separator in ":/" if separator in model]
         candidates += [(name, host) for host, name in prefixed] or [(model, None)]
         candidates.append((model.removeprefix("models/"), None))
+        if provider == "strands-agents":  # whose default host is Bedrock
+            candidates.append((model, "aws"))
     for name, host in candidates:
         if host != "":
             try:
@@ -112,6 +114,6 @@ def _find(model: str, provider: str, moment: datetime) -> Any:
                 return genai_prices.calc_price(
                     usage, name, provider_id=host, genai_request_timestamp=moment
                 ).model_price
-            except LookupError:
+            except (LookupError, ValueError):
                 continue
     return None

@@ -14,7 +14,9 @@ class Projection:
         self._price, self._model, self._prices = settings.judge_price, settings.judge_model, prices
         self.needs_evidence = self._price is None
         if self.needs_evidence and self._model and prices.cost(Usage(), self._model) is None:
-            raise SettingsError(f"judge_model: no price is known for {self._model}; set judge_price or add it to prices")
+            raise SettingsError(
+                f"judge_model: no price is known for {self._model}; set judge_price or add it to prices"
+            )
 
     @property
     def assumption(self) -> str:

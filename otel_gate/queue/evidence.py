@@ -95,7 +95,9 @@ class Evidence:
             return own
         key = (agent.span.service, agent.model)
         if key not in self._preambles and len(self._preambles) < 1000 and (history := agent.history):
-            self._preambles[key] = min(sum(len(turn.text) for turn in history if turn.role == "system"), MAX_INSTRUCTIONS)
+            self._preambles[key] = min(
+                sum(len(turn.text) for turn in history if turn.role == "system"), MAX_INSTRUCTIONS
+            )
         return own + self._preambles.get(key, 0)
 
     def _step(self, step: Step) -> dict[str, Any]:
@@ -198,5 +200,8 @@ def _pieced_together(step: Step, context: Context | None) -> Sequence[Turn]:
         name = tool.tool or (as_text(facts.claimed_tool or "") if facts else "") or tool.span.name
         result = as_text(facts.output) if facts and facts.output is not ... else tool.result
         failed = tool.error is not None
-        turns += [Turn("assistant", calls=[Call(name, tool.arguments)]), Turn("tool", result or "[not recorded]", failed=failed)]
+        turns += [
+            Turn("assistant", calls=[Call(name, tool.arguments)]),
+            Turn("tool", result or "[not recorded]", failed=failed),
+        ]
     return turns

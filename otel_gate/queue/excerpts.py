@@ -41,7 +41,9 @@ def _pruned(value: Any, values: Sequence[str], depth: int) -> Any:
     texts = [as_text(item) for _, item in items]
     cites = [any(cited in text for cited in values) for text in texts]
     is_record = isinstance(value, dict) and len(items) <= 20
-    is_subject = is_record and any(c and not isinstance(item, dict | list) for c, (_, item) in zip(cites, items, strict=True))
+    is_subject = is_record and any(
+        c and not isinstance(item, dict | list) for c, (_, item) in zip(cites, items, strict=True)
+    )
     kept = {}
     for (key, item), text, cited in zip(items, texts, cites, strict=True):
         if cited or (is_record and str(key) in values):

@@ -8,7 +8,7 @@ from otel_gate.settings import Settings, load_function
 
 MASK = "[masked]"
 
-_NAMES = "api[_ -]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|passw(?:or)?d|passphrase|token|authorization|cookie"
+_NAMES = "(?:api|access|private|secret)[_ -]?key|secret|passw(?:or)?d|passphrase|token|authorization|cookie"
 # Each pattern follows the lower-case hints, one of which the text must hold. Most text holds none, and looking
 # for them is many times quicker than the patterns. Group 1, if there is one, is kept.
 _SECRETS = [
@@ -16,16 +16,36 @@ _SECRETS = [
     (("sk-", "k_live_", "k_test_"), r"(?:(?<![A-Za-z0-9])|(?<=\\n))(?:sk-|[sr]k_live_|[sr]k_test_)[\w-]{16,}"),
     (("akia", "asia", "aiza"), r"(?:A[KS]IA[0-9A-Z]{16}(?![0-9A-Z])|AIza[\w-]{30,})"),
     (
-        ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "pat_", "pat-", "xox", "hf_", "gsk_", "xai-", "nvapi-", "npm_", "whsec_"),
+        (
+            "ghp_",
+            "gho_",
+            "ghs_",
+            "ghu_",
+            "ghr_",
+            "pat_",
+            "pat-",
+            "xox",
+            "hf_",
+            "gsk_",
+            "xai-",
+            "nvapi-",
+            "npm_",
+            "whsec_",
+        ),
         r"(?:gh[posur]_|github_pat_|glpat-|xox[a-z]-|xai-|nvapi-|whsec_)[\w-]{16,}|(?:hf_|gsk_|npm_)[A-Za-z0-9]{30,}",
     ),
     (("eyj",), r"(?:(?<![\w-])|(?<=\\n))eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
-    (("bearer ", "basic "), r"(?i)(bearer |authorization[\\\"']{0,4}[:=] ?[\\\"']{0,4}basic )(?=[a-z]{0,30}[^a-z\s]|\w{20})[\w.~+/=-]{12,}"),
+    (
+        ("bearer ", "basic "),
+        r"(?i)(bearer |authorization[\\\"']{0,4}[:=] ?[\\\"']{0,4}basic )"
+        r"(?=[a-z]{0,30}[^a-z\s]|\w{20})[\w.~+/=-]{12,}",
+    ),
     (("://",), r"(://[^\s:/@\"]{0,100}:)[^\s/@\"]{1,200}(?=@)"),
     (
         ("key", "secret", "passw", "passphrase", "token", "authorization", "cookie"),
         rf"(?i)((?:{_NAMES})[\\\"']{{0,4}} ?[:=] ?[\\\"']{{1,4}})(?!\[masked)[^\"'\\\n]{{4,}}"
-        rf"|((?:{_NAMES}) ?[:=] ?|password is )(?!\[masked|bearer |basic )(?=[a-z]{{0,30}}[^a-z\s.,;]|\w{{16}})[^\s\"'\\,;&]{{6,}}",
+        rf"|((?:{_NAMES}) ?[:=] ?|password is )(?!\[masked|bearer |basic )"
+        rf"(?=[a-z]{{0,30}}[^a-z\s.,;]|\w{{16}})[^\s\"'\\,;&]{{6,}}",
     ),
 ]
 _COMPILED = [(hints, re.compile(pattern)) for hints, pattern in _SECRETS]

@@ -3,13 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from opentelemetry import context
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import Status
 
+from otel_gate.errors import SettingsError
 from otel_gate.queue import open_queue
 from otel_gate.queue.job import Charge, Job
 from otel_gate.settings import Settings
@@ -36,9 +37,12 @@ class Sink(Protocol):
 
 
 class QueueSink:
-    """Opens the queue when there is first something to store."""
+    """Opens the queue on first use, off the thread that starts the service."""
 
     def __init__(self, settings: Settings) -> None:
+        self._is_file = "://" not in str(settings.queue)
+        if not self._is_file and not find_spec("redis"):
+            raise SettingsError("queue: a Redis queue needs otel-gate's redis extra")
         self._settings = settings
         self._queue: Queue | None = None
         self._backlog: tuple[int, float] | None = None
@@ -48,28 +52,32 @@ class QueueSink:
         return [(job.risk, job) for job in jobs]
 
     def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
-        queue = self._queue = self._queue or self._blocking(lambda: open_queue(self._settings))
         self._ask_at = 0
-        return self._blocking(lambda: queue.put(items, charges))
+        return self._blocking(lambda: self._opened().put(items, charges))
 
     def backlog(self) -> tuple[int, float] | None:
-        if self._queue and time.monotonic() >= self._ask_at:
-            self._backlog, self._ask_at = self._blocking(self._queue.backlog), time.monotonic() + BACKLOG_SECONDS
+        if time.monotonic() >= self._ask_at:
+            self._backlog = self._blocking(lambda: self._opened().backlog())
+            self._ask_at = time.monotonic() + BACKLOG_SECONDS
         return self._backlog
 
     def close(self) -> None:
         if self._queue:
             self._blocking(self._queue.close)
 
+    def _opened(self) -> "Queue":
+        self._queue = self._queue or open_queue(self._settings)
+        return self._queue
+
     def _blocking(self, call: Callable[[], T]) -> T:
         """Under gevent our thread is a greenlet, and SQLite waiting for a lock would stall every request."""
         monkey = sys.modules.get("gevent.monkey")
-        if monkey and monkey.is_module_patched("threading") and "://" not in str(self._settings.queue):
-            result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
-            if error:
-                raise error
-            return result  # type: ignore[no-any-return]
-        return call()
+        if not (self._is_file and monkey and monkey.is_module_patched("threading")):
+            return call()
+        result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
 
 
 def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
@@ -90,13 +98,12 @@ class ExporterSink:
         return [(step.decision.risk, step.source) for step in steps if step.source is not None and not step.twin]
 
     def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
-        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        if not items:
+            return {}
         try:
             exported = self._exporter.export([self._masked_copy(span) for span in items])
         except Exception:
             exported = SpanExportResult.FAILURE
-        finally:
-            context.detach(token)
         # An exporter does its own retrying, so its failure is final.
         return {"export_failed": len(items)} if exported is SpanExportResult.FAILURE else {}
 

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from opentelemetry import context
+
 from otel_gate.errors import GateError
 from otel_gate.gate import Gate
 from otel_gate.queue.job import Charge
@@ -91,10 +93,12 @@ class Writer:
         if not delivered and (lost := len(self._jobs) + self._in_flight + len(self._pending)):
             self._gate.ledger.add("gate.jobs.lost", lost, "shutdown")
             logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
-        if delivered and self._sink:
+        if self._sink and not self._in_flight:
             self._sink.close()
 
     def _repeat(self, task: Callable[[], None], wait: Callable[[float], object]) -> None:
+        # Our own Redis and HTTP calls must not become spans in the host's traces.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while not self.stopped:
             try:
                 wait(INTERVAL_SECONDS)
@@ -135,10 +139,10 @@ class Writer:
                 self._in_flight = 0
             for reason, count in lost.items():
                 self._gate.ledger.add("gate.jobs.lost", count, reason)
-            if self._problem:
-                self._problem = ""
-                logger.warning("the judge queue is working again")
         self.backlog = sink.backlog()
+        if self._problem:
+            self._problem = ""
+            logger.warning("the judge queue is working again")
 
     def _hold(self, jobs: list[tuple[float, Any]], charges: list[Charge]) -> None:
         with self._holding:

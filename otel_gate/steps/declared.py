@@ -15,7 +15,7 @@ def add_facts(span: Span, step: Step | None) -> Step:
     """Add a span's declared facts to what its dialect said, if it has one."""
     attributes = span.attributes
     if step is None or step.kind == "wrapper":
-        step = Step(span, "declared", error_of(span))
+        step = Step(span, "declared", error_of(span), stands_in=step is not None)
     if (cost := as_amount(attributes.get("gate.cost"))) is not None:
         step.cost = cost
     named = {key.removeprefix("gate."): attributes[key] for key in FACTS if key in attributes and key != "gate.cost"}
@@ -27,7 +27,9 @@ def add_facts(span: Span, step: Step | None) -> Step:
 def record_step(record: Record) -> Step:
     trace_id, span_id = record.trace_id, record.span_id
     span = Span("" if trace_id is None else str(trace_id), "" if span_id is None else str(span_id))
-    return Step(span, "declared", cost=None if record.cost is None else as_amount(record.cost), facts=_tidied(record, span))
+    return Step(
+        span, "declared", cost=None if record.cost is None else as_amount(record.cost), facts=_tidied(record, span)
+    )
 
 
 def _tidied(facts: Record, span: Span) -> Record:

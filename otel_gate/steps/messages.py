@@ -91,7 +91,7 @@ def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
     role = _ROLES.get(role, role) if isinstance(role, str) else "assistant"
     turn = Turn(role)
     if isinstance(parts, list | tuple):
-        turn = _add_parts(turns, turn, parts)
+        _add_parts(turns, turn, parts)
         if turns and turns[-1].role == "tool" and parts and not (turn.text or turn.calls or role == "assistant"):
             return  # the message only held results
     elif parts is not None:
@@ -113,8 +113,10 @@ def _add_chat_fields(turn: Turn, message: Mapping[str, Any]) -> None:
         turn.has_media = True
 
 
-def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]) -> Turn:
-    """Fill `turn` from `parts`. Each result becomes a turn of its own; returns the turn that is still open."""
+def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]) -> None:
+    """Fill `turn` from `parts`. Each result becomes a turn of its own."""
+    texts: list[str] = []
+    calls: list[Call] = []
     for part in parts:
         if not isinstance(part, dict):
             part = {"text": part}
@@ -123,24 +125,21 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             kind = next((key for key, value in part.items() if value is not None), "")
             if kind in _KEYED and isinstance(part[kind], dict):
                 kind, part = _KEYED[kind], part[kind]
-        if kind in _TEXT:
-            text = part.get("content") or part.get("text") or ""
-            if not ("content" in part or "text" in part):
-                turn.has_media = True  # the text was left out
-            elif not part.get("thought"):
-                turn.text = f"{turn.text}\n{text}" if turn.text else as_text(text)
+        if kind in _TEXT and ("content" in part or "text" in part):
+            if (text := part.get("content") or part.get("text")) and not part.get("thought"):
+                texts.append(text if type(text) is str else as_text(text))
         elif kind in _CALL:
-            turn.calls = [*turn.calls, call_of(part)] if len(turn.calls) < 1000 else turn.calls
+            calls.append(call_of(part))
         elif kind in _RESULT:
-            if turn.calls:
-                turns.append(turn)
-                turn = Turn(turn.role)
+            if calls:
+                turns.append(Turn(turn.role, "\n".join(texts), calls))
+                texts, calls = [], []
             text, failed = unwrap_result(first(part, ("response", "result", "output", "content")))
             failed = failed or part.get("status") == "error" or part.get("is_error") is True
             turns.append(Turn("tool", text or "", (), as_name(first(part, _CALL_ID)), failed))
         elif kind not in _SILENT:
             turn.has_media = True
-    return turn
+    turn.text, turn.calls = "\n".join(texts), calls
 
 
 def call_of(call: Mapping[str, Any]) -> Call:

@@ -7,13 +7,15 @@ from typing import Any
 from otel_gate.steps.genai import set_result
 from otel_gate.steps.messages import call_of, finish_of, set_output, turns_of
 from otel_gate.steps.span import Span
-from otel_gate.steps.step import Step, Turn
+from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox, own_definition, toolbox
 from otel_gate.steps.usage import cost_of, error_of, usage_of
 from otel_gate.steps.values import as_name, as_text, first, parse, parse_or_keep
 
 _HIDDEN = "__REDACTED__"
 _JSON_FORMAT = re.compile(r'"(?:response_format|format)":\s*\{\s*"(?:type":\s*"json|name"|json_schema"|schema")').search
+# ReAct-style agents such as smolagents hand results back as user messages.
+_OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(Observation|Error):\n").match
 _ROLES = {"model": "assistant", "developer": "system", "tool-call": "assistant", "tool-response": "tool"}
 
 
@@ -32,7 +34,9 @@ def read(span: Span) -> Step | None:
         result = _shown(first(span.attributes, (*documents, "reranker.output_documents.0.document.content")))
         query = _shown(span.attributes.get("input.value"))
         return Step(span, "retrieval", error_of(span), tool=span.name, arguments=query, result=result)
-    return Step(span, "wrapper", error_of(span))
+    # smolagents gives a step whose tool call failed the status OK, and this event.
+    recovered = span.events and any(event.name == "agent.step_recovery" for event in span.events)
+    return Step(span, "wrapper", "" if recovered else error_of(span))
 
 
 def _metered(step: Step) -> Step:
@@ -97,17 +101,18 @@ def _tool_step(span: Span) -> Step:
 
 
 def _history(span: Span) -> list[Turn] | None:
-    if not span.dropped:
-        return _flattened(span.attributes, "llm.input_messages") or _task(span)
-    match parse(span.attributes.get("input.value")):
+    if not span.dropped and (turns := _flattened(span.attributes, "llm.input_messages")):
+        return turns
+    given = _shown(span.attributes.get("input.value"))
+    match parse(given):
         case {"messages": [list(messages)]} | {"messages": list(messages)} | list(messages):
             return turns_of(messages)
-    return None
+    return _task(span) if given and given[0] not in "{[" else None
 
 
 def _task(span: Span) -> list[Turn] | None:
     task = _shown(span.attributes.get("input.value"))
-    return [Turn("user", task, has_media=True)] if task else None  # marked, as it is not a whole history
+    return [Turn("user", task)] if task else None
 
 
 def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
@@ -127,12 +132,15 @@ def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
         if turn.text.startswith(_HIDDEN):
             return None
         if turn.role == "assistant":
-            turn.calls = calls = []
+            calls: list[Call] = []
+            turn.calls = calls
             while name := get(f"{(call := f'{at}.tool_calls.{len(calls)}.tool_call')}.function.name"):
                 arguments = _shown(get(f"{call}.function.arguments"))
                 calls.append(call_of({"name": name, "arguments": arguments, "call_id": get(f"{call}.id")}))
         elif call_id := get(f"{at}.tool_call_id"):
             turn.role, turn.call_id = "tool", as_name(call_id)
+        elif turns and turn.role == "user" and (observed := _OBSERVATION(turn.text)):
+            turn.role, turn.text, turn.failed = "tool", turn.text[observed.end() :], observed[1] == "Error"
         turns.append(turn)
     return turns
 

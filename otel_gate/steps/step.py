@@ -70,6 +70,7 @@ class Step(Struct, gc=False):
     calls: Sequence[Call] = ()
     has_media: bool = False
     wants_json: bool = False
+    stands_in: bool = False  # an agent's span, whose messages leave out what happened in between
     output_missing: bool = False  # there is none, although this instrumentation was recording it
 
     # A tool call or retrieval

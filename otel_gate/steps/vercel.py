@@ -61,7 +61,7 @@ def _history(span: Span) -> list[Turn] | None:
         return turns_of(span.attributes["ai.prompt.messages"])
     match parse(span.attributes.get("ai.prompt")):
         case {"prompt": str(task), **rest}:
-            return with_instructions(rest.get("system"), [Turn("user", task, has_media=True)])
+            return with_instructions(rest.get("system"), [Turn("user", task)])
     return None
 
 

@@ -31,20 +31,24 @@ _ACTIONS = {
 }
 _DONE_BY = {done: frozenset(verbs.split()) for verbs, participles in _ACTIONS.items() for done in participles.split()}
 # Only a tool can do these. The rest can also describe the reply itself: "I have updated the paragraph".
-_NEEDS_A_TOOL = frozenset(
+_ACTIONS_OUTSIDE = (
     "sent emailed notified messaged cancelled canceled refunded reimbursed paid charged transferred purchased booked "
-    "reserved rescheduled deployed restarted escalated issued submitted".split()
+    "reserved rescheduled deployed restarted escalated issued submitted"
 )
+_NEEDS_A_TOOL = frozenset(_ACTIONS_OUTSIDE.split())
 _CLAIM = re.compile(
-    r"\b(?:(?P<self>(?:i|we)(?:['\u2019]ve| have)?)|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now))"
+    r"\b(?:(?P<self>(?:i|we)(?:['\u2019]ve| have)?)"
+    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now))"
     r"(?: (?:just|now|also|already|successfully|gone ahead and|went ahead and))* \**"
     rf"(?P<done>{'|'.join(_DONE_BY)})\b"
 )
 _ANY_PARTICIPLE = frozenset(_DONE_BY)
-_HEDGE = re.compile(r"\b(?:not|never|no|none|nothing|once|if|when|after|until|whether|unless|before|would|could|may|might|should)\b|n['\u2019]t\b")
+_HEDGE = re.compile(
+    r"\b(?:not|never|no|none|nothing|once|if|when|after|until|whether|unless|before|would|could|may|might|should)\b|n['\u2019]t\b"
+)
 _EARLIER = re.compile(r"\b(?:already|earlier|previously|yesterday|last \w+|ago)\b")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|$")
-_TO_SPACES = str.maketrans(dict.fromkeys(".,;:!?*()\"", " "))
+_TO_SPACES = str.maketrans(dict.fromkeys('.,;:!?*()"', " "))
 _MAX_CLAIMS = 8
 
 
@@ -72,7 +76,7 @@ def said(step: Step, case: Case) -> str:
 def unsupported(case: Case) -> Unsupported | None:
     step = case.step
     claims = list(_claims(said(step, case)))
-    if not claims:
+    if not claims or step.stands_in:
         return None
     history, tools = step.history, case.tools or step.tools
     if not history:

@@ -3,6 +3,7 @@
 import re
 from enum import Enum
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from otel_gate.settings import ToolFacts
@@ -92,7 +93,7 @@ def _leading_verb(words: list[str]) -> Effect | None:
     """The first verb decides, as later ones are often nouns, unless "and" or "or" brings in one that writes."""
     effect = next((VERBS[word] for word in words if word in VERBS), None)
     if effect in READ_ONLY:
-        joined = (VERBS.get(word) for before, word in zip(words, words[1:], strict=False) if before in _JOINS)
+        joined = (VERBS.get(word) for before, word in pairwise(words) if before in _JOINS)
         return next((later for later in joined if later in (WRITE, UNKNOWN)), effect)
     return effect
 

@@ -9,9 +9,10 @@ from otel_gate.steps.step import Turn
 MAX_TEXT = 20_000
 MAX_VALUES = 64
 
-_PUNCTUATION = "\"'`*_()[]{}<>.,;:!?#$€£%~|\\“”\u2018\u2019"
+_PUNCTUATION = "\"'`*_()[]{}<>.,;:!?#$€£%°~+-|\\“”\u2018\u2019"
 _SEPARATORS = re.compile(r"[\"\]\[(){}<>|*]|, |\\n").sub
 _NUMBER = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+\.\d+").fullmatch
+_MEASURE = re.compile(r"\d[\d.]*-?[a-z][a-z-]*").fullmatch  # "28-inch", "10th"
 _TELLING = re.compile(r"[\d@]|://").search
 
 
@@ -23,6 +24,8 @@ def values_in(text: str) -> list[str]:
     values: dict[str, None] = {}
     for word in _SEPARATORS(" ", text).split():
         if len(word) > 3 and not word.isalpha() and len(word := word.strip(_PUNCTUATION)) > 3 and _TELLING(word):
+            if _MEASURE(word):
+                continue
             values[word] = None
             if len(values) == MAX_VALUES:
                 break

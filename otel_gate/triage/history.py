@@ -1,6 +1,6 @@
 """Questions that several rules ask of a model's message history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from otel_gate.steps.step import Call, Turn
 from otel_gate.triage.results import EMPTY_BODY, FAILED, outcome_of
@@ -26,13 +26,12 @@ def went_wrong(result: Turn) -> bool:
     return result.failed or outcome_of(result.text) in (FAILED, EMPTY_BODY)
 
 
-def since_last_reply(history: Sequence[Turn]) -> Iterator[Turn]:
-    """The turns that the model has not yet acted on, newest first."""
+def fresh_results(history: Sequence[Turn]) -> list[Turn]:
+    """The results that the model has not yet acted on."""
+    results = []
     for turn in reversed(history):
         if turn.role == "assistant":
-            return
-        yield turn
-
-
-def last_text(history: Sequence[Turn], role: str) -> str:
-    return next((turn.text for turn in reversed(history) if turn.role == role and turn.text), "")
+            break
+        if turn.role == "tool":
+            results.append(turn)
+    return results

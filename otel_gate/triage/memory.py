@@ -1,6 +1,7 @@
 """Bounded memory of each run: enough to tell a repeated call, and never any content."""
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import Struct
 
 from otel_gate.settings import Settings
 from otel_gate.steps.span import Span
-from otel_gate.steps.step import Call, Step
+from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox
 from otel_gate.steps.values import may_be_cut
 from otel_gate.triage.case import Case, Repeat
@@ -33,14 +34,21 @@ MAX_NOTES = 64  # of each kind, in one run
 _canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
+class Asked(Enum):
+    """What the model could see when it asked for a call."""
+
+    AFRESH = 1  # a new call, or one after a write or a new message from the user
+    AGAIN = 2  # the same call, with nothing changed since
+    UNAWARE = 3  # the run has made the call, but not in this model's history
+
+
 class Run(Struct, gc=False):
     changes: int = 0  # goes up whenever something may have changed
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     tools: Toolbox | None = None
     ran: tuple[str, ...] = ()
     queries: tuple[frozenset[int], ...] = ()
-    # By call id and by tool name: whether the model that asked for the call could see that it was a repeat.
-    requests: dict[str, bool] = {}
+    requests: dict[str, Asked] = {}  # by call id and by tool name
 
     # Kept by nesting.py
     below: dict[str, int] = {}
@@ -97,8 +105,8 @@ class Memory:
                 continue
             self._requested.put(key, True)
             if len(step.calls) <= MAX_NOTES:
-                run.requests[call.id] = False
-                run.requests.setdefault(call.name, False)
+                run.requests[call.id] = Asked.AFRESH
+                run.requests.setdefault(call.name, Asked.AFRESH)
             if effect is SEARCH and _is_rewording(call, run):
                 case.repeat = Repeat.SIMILAR
         return case
@@ -113,9 +121,9 @@ class Memory:
 
         key = _key(span, step.tool, step.arguments)
         before = self._made.get(key)
-        seen_as_repeat = run.requests.pop(step.tool, None)
+        asked = run.requests.pop(step.tool, None)
         if step.call_id:
-            seen_as_repeat = run.requests.pop(step.call_id, seen_as_repeat)
+            asked = run.requests.pop(step.call_id, asked)
         digest = hash(result) if worked else None
         if before is not None and before.run is not run:
             before = None
@@ -126,15 +134,17 @@ class Memory:
             step.twin = before.span_id != span.span_id
             return case
         elif worked and before.result == digest and before.changes == run.changes:
-            if outcome is not PENDING and effect is not IDLE and seen_as_repeat is not False:
-                case.repeat = self._certainty(step, before, seen_as_repeat)
+            if outcome is not PENDING and effect is not IDLE and asked is not Asked.AFRESH:
+                case.repeat = self._certainty(step, before, asked)
         elif before.result != digest:
             run.changes += 1
         if effect not in READ_ONLY:
             run.changes += 1
             if step.error is None and (worked or result is None) and step.tool not in run.ran:
                 run.ran = (*run.ran[-MAX_NOTES:], step.tool[:200])
-        made = _Made(run, digest, run.changes, self.batch, span.span_id, span.parent_id, span.scope, span.start, span.end)
+        made = _Made(
+            run, digest, run.changes, self.batch, span.span_id, span.parent_id, span.scope, span.start, span.end
+        )
         if evicted := self._made.put(key, made):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
         return case
@@ -169,26 +179,35 @@ class Memory:
         return effect
 
     def _note_repeat(self, step: Step, call: Call, run: Run) -> None:
-        """The model's own history is whole and in order, whatever has happened to other spans."""
-        if (history := step.history) is None or len(step.calls) > MAX_NOTES:
-            return
-        repeats = sum(_same(call, other) for other in step.calls) > 1
-        for turn in () if repeats else reversed(history):
-            repeats = any(_same(call, earlier) for earlier in turn.calls)
-            changing = (self._effect(earlier, run.tools) not in READ_ONLY for earlier in turn.calls)
-            if repeats or turn.role == "user" or any(changing):
-                break
-        run.requests[call.id] = repeats
-        run.requests[call.name] = repeats or run.requests.get(call.name, False)
+        if len(step.calls) <= MAX_NOTES and (history := step.history) is not None:
+            twice_at_once = sum(_same(call, other) for other in step.calls) > 1
+            run.requests[call.id] = asked = Asked.AGAIN if twice_at_once else self._as_seen_in(history, call, run)
+            if run.requests.get(call.name) is not Asked.AGAIN:
+                run.requests[call.name] = asked
 
-    def _certainty(self, step: Step, before: _Made, seen_as_repeat: bool | None) -> Repeat | None:
+    def _as_seen_in(self, history: Sequence[Turn], call: Call, run: Run) -> Asked:
+        """The model's own history is whole and in order, whatever has happened to other spans."""
+        heard_user = False
+        for turn in reversed(history):
+            if heard_user and turn.role == "assistant":
+                return Asked.AFRESH
+            if any(_same(call, earlier) for earlier in turn.calls):
+                return Asked.AGAIN
+            if any(self._effect(earlier, run.tools) not in READ_ONLY for earlier in turn.calls):
+                return Asked.AFRESH
+            heard_user |= turn.role == "user"
+        return Asked.UNAWARE
+
+    def _certainty(self, step: Step, before: _Made, asked: Asked | None) -> Repeat | None:
+        if asked is Asked.UNAWARE and before.parent_id != step.span.parent_id:
+            return None  # another agent in the same trace
         if step.arguments is None or may_be_cut(step.result or "", step.span):
             return Repeat.UNKNOWN
         if isinstance(step.arguments, str) and may_be_cut(step.arguments, step.span):
             return Repeat.UNKNOWN
         if step.span.end < before.start:  # this is the first of the two, arriving second
             return Repeat.LIKELY
-        return Repeat.PROVEN if seen_as_repeat or before.batch == self.batch else Repeat.LIKELY
+        return Repeat.PROVEN if asked is Asked.AGAIN or before.batch == self.batch else Repeat.LIKELY
 
 
 def _key(span: Span, tool: str, arguments: Any) -> int:

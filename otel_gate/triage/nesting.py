@@ -13,7 +13,14 @@ MAX_CALLS = 20_000
 # What the spans below a span have already reported.
 _USAGE, _ANSWER, _MODEL_CALL = 1, 2, 4
 # Frameworks raise these to pause a run or hand it over.
-_CONTROL_FLOW = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "CallDeferred", "ApprovalRequired", "GeneratorExit")
+_CONTROL_FLOW = (
+    "GraphInterrupt",
+    "NodeInterrupt",
+    "ParentCommand",
+    "CallDeferred",
+    "ApprovalRequired",
+    "GeneratorExit",
+)
 
 
 class _Reported(Struct, gc=False):
@@ -48,10 +55,14 @@ class Nesting:
             placed = self._model_call(step, run, below)
             carried = below | _MODEL_CALL
         else:
-            step.billed = step.cost is not None or (step.usage is not None and not below & _USAGE)
+            # A cost on an agent's span is a total, even one that the user declared.
+            is_total = step.stands_in or step.cost is None
+            step.billed = _has_cost(step) and not (is_total and below & _USAGE)
             carried = below & ~_MODEL_CALL
         if placed is not None:
-            carried |= _USAGE * (placed.billed and placed.kind == "model") | _ANSWER * (placed.text is not None)
+            carried |= _USAGE * (placed.billed and placed.kind in ("model", "declared")) | _ANSWER * (
+                placed.text is not None
+            )
         if carried and span.parent_id:
             if len(run.below) >= MAX_NOTES:
                 run.below = {}
@@ -66,7 +77,7 @@ class Nesting:
             if whole.billed:
                 run.prepaid = (span.start, span.end)
             if whole.billed or (whole.text and not below & _ANSWER):
-                whole.error = step.error
+                whole.error, whole.stands_in = step.error, True
                 return whole
         return step if new_error else None
 
@@ -74,7 +85,9 @@ class Nesting:
         span = step.span
         if below & _MODEL_CALL:  # a framework's span around the client library's span for the same call
             step.billed = not below & _USAGE and _has_cost(step)
-            if (step.text is not None and not below & _ANSWER) or (step.error is not None and run.failure_at < span.start):
+            if (step.text is not None and not below & _ANSWER) or (
+                step.error is not None and run.failure_at < span.start
+            ):
                 return step
             step.twin = True
             return step if step.billed else None
@@ -96,7 +109,9 @@ class Nesting:
         if step.response_id:
             other = self._by_response.get(step.response_id)
             # Some local servers reuse ids, so the id alone is not proof.
-            if other is not None and (other.scope != this.scope or (other.start <= this.end and this.start <= other.end)):
+            if other is not None and (
+                other.scope != this.scope or (other.start <= this.end and this.start <= other.end)
+            ):
                 paid, other.billed = other.billed, other.billed or this.billed
                 return other.has_output or not this.has_output, paid
             self._by_response.put(step.response_id, this)

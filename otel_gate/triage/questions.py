@@ -5,27 +5,46 @@ import re
 from otel_gate.steps.step import Step
 from otel_gate.steps.values import may_be_cut
 from otel_gate.triage import grounding
-from otel_gate.triage.history import since_last_reply, went_wrong
+from otel_gate.triage.history import fresh_results
+from otel_gate.triage.results import DATA, outcome_of
 
 LONGEST_QUESTION = 600
 
-_SENTENCES = re.compile(r"(?<=[.!?:])\s+|\n+").split
+_SENTENCES = re.compile(r"(?<=[^\d][.!?])\s+|(?<=\d\d[.!?])\s+|\s*\n\s*").split  # "1. " opens a list item
+# Each sentence must be a question, a request or a courtesy from its first word, after a lead-in such as these.
+_LEAD_IN = (
+    r"(?:(?:of course|for example|\w+)[,!] )?(?:(?:to|before|in order to|once|first|for|if|just to)\b[^,]*, )*"
+    r"(?:and |or |so )?"
+)
+_QUESTION = re.compile(
+    rf"{_LEAD_IN}(?:wh(?:at|ich|ere|en|o|ose|y)|how|is|are|was|were|do|does|did|can|could|would|will|may|shall|should"
+    r"|have|has|anything)\b.*\?$"
+).match
 _REQUEST = re.compile(
-    r"\b(?:please|kindly)\s+(?:\w+ )?(?:provide|confirm|share|tell|specify|give|send|enter|verify|clarify|choose|select)"
-    r"|\b(?:could|can|would) you\b|\byou (?:can|may|could) (?:also |either )?(?:provide|share|give|tell)\b"
-    r"|\bi(?:'ll| will|'d| would)? (?:first |also |just )?need (?:your|the|a few|some|more)\b"
-).search
-_COURTESY = re.compile(
-    r"^(?:\w+[,!] )?(?:(?:to|before|in order to|once|first|for)\b[^,]*, )*(?:first, )?"
-    r"(?:(?:hi|hello|sure|okay|ok|great|certainly|of course|absolutely|understood|got it|no problem|no worries"
-    r"|you're welcome|you are welcome)\W*$|thank|(?:i'm |i am )?(?:so |very )?sorry (?:to hear|for|about)|i apologi[sz]e for"
-    r"|i understand\b|let me know|let's|please let me know|if you\b|feel free"
-    r"|i(?:'d|'ll|'m| would| will| am| can)? (?:be |certainly |definitely |gladly )?(?:happy|glad|help|assist|look|check)"
-    r"|(?:i|we)(?:'ll| will)? (?:first |just |also )?(?:need|have) to\b|this (?:will|helps)\b)"
-).search
+    rf"{_LEAD_IN}(?:(?:please|kindly|(?:could|can|would) you|you (?:can|may|could)) (?:\w+ )?"
+    r"(?:provide|confirm|share|tell|specify|give|send|enter|verify|clarify|choose|select)"
+    r"|i(?:'ll| will|'d| would)? (?:first |also |just )?need (?:your|the|a few|some|more))\b"
+).match
+_OPENINGS = (
+    r"(?:hi|hello|sure|okay|ok|great|certainly|of course|absolutely|understood|got it|no problem|no worries)\W*$",
+    r"thank(?:s| you)(?: for [^,]*|, \w+(?: \w+)?)?\W*$",
+    r"(?:i'm |i am )?(?:so |very )?sorry (?:to hear|for)|i apologi[sz]e for|i understand\b",
+    r"(?:please )?let(?: me|'s)\b|feel free|this (?:will (?:help|allow|let)|helps)\b",
+    r"if you[^,]*, (?:i can|we can|you can|please|just)\b",
+    r"i(?:'d|'ll|'m| would| will| am| can)? (?:be |certainly |definitely |gladly |here to )?"
+    r"(?:happy|glad|help|assist|look|check)",
+    r"(?:i|we)(?:'ll| will)? (?:first |just |also )?(?:need|have) to\b",
+)
+_COURTESY = re.compile(rf"{_LEAD_IN}(?:{'|'.join(_OPENINGS)})").match
+# Says only that the lookup just made worked, which its result shows.
+_ACKNOWLEDGES = re.compile(
+    r"i(?:'ve| have)? (?:now |successfully )?(?:found|located|retrieved|verified|authenticated)"
+    r" your \w+(?: details)?\W$"
+).match
 # These words turn a courtesy or a question into a finding, a refusal or a report.
 _ASSERTS = re.compile(
-    r"\b(?:but|however|unfortunately|because|since|cannot|can't|couldn't|unable|not possible|only|already|been|found)\b"
+    r"\b(?:(?:but|however)(?!,? (?:first|before|i need|i'll need))|unfortunately|because|since|cannot|can't|couldn't"
+    r"|unable|not possible|only|already|been)\b"
 ).search
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)])(?:\s|$)").match
 
@@ -35,18 +54,17 @@ def only_asks(step: Step) -> bool:
     if not text or len(text) > LONGEST_QUESTION or step.has_media or step.wants_json or step.span.dropped:
         return False
     lowered = text.lower().replace("\u2019", "'")
-    if ("?" not in text and "please" not in lowered) or _ASSERTS(lowered):
+    if ("?" not in text and "please" not in lowered) or _ASSERTS(lowered) or not (history := step.history):
         return False
+    results = fresh_results(history)
+    # A question that follows a failed or empty call may be hiding it.
+    if any(turn.failed or outcome_of(turn.text) is not DATA for turn in results):
+        return False
+    looked_up = bool(results) and not any(turn.text == "[]" or "false" in turn.text.lower() for turn in results)
     asked = False
     for sentence in filter(None, _SENTENCES(lowered.strip())):
-        if sentence.endswith("?") or _REQUEST(sentence):
+        if _QUESTION(sentence) or _REQUEST(sentence):
             asked = True
-        elif not (_COURTESY(sentence) or (asked and (_LIST_ITEM(sentence) or len(sentence) < 12))):
+        elif not (_COURTESY(sentence) or (asked and _LIST_ITEM(sentence)) or (looked_up and _ACKNOWLEDGES(sentence))):
             return False
-    history = step.history
-    if not asked or not history or may_be_cut(text, step.span):
-        return False
-    # A question that follows a failed call may be hiding the failure.
-    if any(turn.role == "tool" and went_wrong(turn) for turn in since_last_reply(history)):
-        return False
-    return not grounding.ungrounded(grounding.values_in(text), history)
+    return asked and not may_be_cut(text, step.span) and not grounding.ungrounded(grounding.values_in(text), history)

@@ -51,7 +51,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
         model.question_only,
         model.escalate_reply,
     ),
-    "silent": (error_status, model.cut_off, model.invalid_arguments, model.no_content),
+    "silent": (error_status, model.cut_off, model.invalid_arguments, model.empty_answer, model.no_content),
 }
 # The rest only say why a step is escalated.
 SWITCHABLE = frozenset(rule.__name__ for rules in RULES.values() for rule in rules) - {

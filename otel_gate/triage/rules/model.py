@@ -71,12 +71,14 @@ def read_only_calls(case: Case) -> Decision | None:
             return None
     if step.text and (len(step.text) > LONGEST_PREAMBLE or claims.unsupported(case)):
         return None
-    return None if case.repeat else _READS
+    return None if case.repeat or step.has_media else _READS
 
 
 def empty_answer(case: Case) -> Decision | None:
     step = case.step
-    return _EMPTY if step.text is not None and not step.has_media and (not step.text or step.text.isspace()) else None
+    if step.text is None:
+        return _LIKE_EMPTY if step.output_missing and step.usage and step.usage.output <= 1 else None
+    return _EMPTY if not step.has_media and (not step.text or step.text.isspace()) else None
 
 
 def invalid_output(case: Case) -> Decision | None:
@@ -112,16 +114,11 @@ def question_only(case: Case) -> Decision | None:
 
 
 def no_content(case: Case) -> Decision | None:
-    step = case.step
-    return _LIKE_EMPTY if step.output_missing and step.usage and step.usage.output <= 1 else _UNRECORDED
+    return _UNRECORDED
 
 
 def escalate_request(case: Case) -> Decision | None:
-    if WRITE in case.effects:
-        return risk.of_calls(case, "state_change")
-    if ANSWER in case.effects:
-        return risk.of_answer(case)
-    return risk.of_calls(case, "unverified" if all(e in READ_ONLY for e in case.effects) else "unknown_effect")
+    return risk.of_answer(case) if ANSWER in case.effects and WRITE not in case.effects else risk.of_calls(case)
 
 
 def escalate_reply(case: Case) -> Decision | None:
