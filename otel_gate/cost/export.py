@@ -1,20 +1,31 @@
-"""OTLP metric export from the standard `OTEL_*` variables."""
+"""OTLP export from the standard `OTEL_*` variables."""
 
 import os
 
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
 
 
-def otlp_metric_reader() -> MetricReader | None:
-    """A periodic OTLP reader, or None when the environment asks for none."""
-    exporters = [
-        name.strip() for name in os.environ.get("OTEL_METRICS_EXPORTER", "").lower().split(",") if name.strip()
-    ]
-    wanted = "otlp" in exporters if exporters else bool(_variable("ENDPOINT"))
+def otlp_protocol(signal: str) -> str | None:
+    """How to export "METRICS" or "LOGS": "grpc", "http", or None when the environment asks for no export."""
+
+    def variable(name: str) -> str:
+        own, shared = (os.environ.get(f"OTEL_EXPORTER_OTLP_{key}", "").strip() for key in (f"{signal}_{name}", name))
+        return own or shared
+
+    exporters = os.environ.get(f"OTEL_{signal}_EXPORTER", "").lower().replace(",", " ").split()
+    wanted = "otlp" in exporters if exporters else bool(variable("ENDPOINT"))
     if not wanted or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return None
     # The specification's default protocol is HTTP and Python's is gRPC, so with none named the port tells.
-    protocol = _variable("PROTOCOL") or ("grpc" if _variable("ENDPOINT").rstrip("/").endswith(":4317") else "http")
+    over_grpc = (
+        variable("PROTOCOL") == "grpc" if variable("PROTOCOL") else variable("ENDPOINT").rstrip("/").endswith(":4317")
+    )
+    return "grpc" if over_grpc else "http"
+
+
+def otlp_metric_reader() -> MetricReader | None:
+    if (protocol := otlp_protocol("METRICS")) is None:
+        return None
     exporter: MetricExporter
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
@@ -25,9 +36,3 @@ def otlp_metric_reader() -> MetricReader | None:
 
         exporter = over_http.OTLPMetricExporter()
     return PeriodicExportingMetricReader(exporter)
-
-
-def _variable(name: str) -> str:
-    return (
-        os.environ.get(f"OTEL_EXPORTER_OTLP_METRICS_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
-    ).strip()

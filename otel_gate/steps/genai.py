@@ -153,7 +153,7 @@ def _recorded(span: Span, key: str) -> Any:
 
 
 def _event(span: Span, name: str) -> Mapping[str, Any]:
-    for event in reversed(span.events):
+    for event in span.events[::-1]:
         if event.name == name:
             return event.attributes
     return {}

@@ -30,6 +30,7 @@ MAX_RUNS = 20_000
 MAX_CALLS = 100_000
 MAX_FORGOTTEN_RUNS = 100_000
 MAX_NOTES = 64  # of each kind, in one run
+NO_ROOM_NANOSECONDS = 2_000_000
 
 _canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -45,6 +46,7 @@ class Asked(Enum):
 class Run(Struct, gc=False):
     changes: int = 0  # goes up whenever something may have changed
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
+    model_time: int = 0  # nanoseconds spent in model calls
     tools: Toolbox | None = None
     ran: tuple[str, ...] = ()
     queries: tuple[frozenset[int], ...] = ()
@@ -65,6 +67,7 @@ class _Made(Struct, gc=False):
     result: int | None
     changes: int
     batch: int
+    model_time: int
     span_id: str
     parent_id: str
     scope: str
@@ -92,6 +95,7 @@ class Memory:
         return run
 
     def model_case(self, step: Step, run: Run) -> Case:
+        run.model_time += 0 if step.twin else step.span.end - step.span.start
         if not step.calls:
             return Case(step, self._settings, ran=run.ran)
         run.tools = tools = step.tools
@@ -142,9 +146,8 @@ class Memory:
             run.changes += 1
             if step.error is None and (worked or result is None) and step.tool not in run.ran:
                 run.ran = (*run.ran[-MAX_NOTES:], step.tool[:200])
-        made = _Made(
-            run, digest, run.changes, self.batch, span.span_id, span.parent_id, span.scope, span.start, span.end
-        )
+        place = (span.span_id, span.parent_id, span.scope, span.start, span.end)
+        made = _Made(run, digest, run.changes, self.batch, run.model_time, *place)
         if evicted := self._made.put(key, made):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
         return case
@@ -207,7 +210,12 @@ class Memory:
             return Repeat.UNKNOWN
         if step.span.end < before.start:  # this is the first of the two, arriving second
             return Repeat.LIKELY
-        return Repeat.PROVEN if asked is Asked.AGAIN or before.batch == self.batch else Repeat.LIKELY
+        if asked is Asked.AGAIN or before.batch == self.batch:
+            return Repeat.PROVEN
+        # With no history to go by, the clock can show that model calls left no room for a span that is missing.
+        in_model = before.run.model_time - before.model_time
+        unexplained = step.span.start - before.end - in_model
+        return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
 def _key(span: Span, tool: str, arguments: Any) -> int:

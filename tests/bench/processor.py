@@ -58,9 +58,7 @@ def costs(runs, folder, spans_a_round=SPANS_A_ROUND):
 
 
 def row(name, on_thread, in_all, encoding):
-    print(
-        f"| {name} | {encoding:.1f} | {on_thread:.1f} | {on_thread / encoding:.2f} | {in_all:.1f} | {in_all / encoding:.2f} |"
-    )
+    print(f"| {name} | {encoding:.1f} |", *(f"{cost:.1f} | {cost / encoding:.2f} |" for cost in (on_thread, in_all)))
 
 
 def other_spans():
@@ -73,9 +71,7 @@ def other_spans():
     tracers = [TracerProvider().get_tracer("web"), gated.get_tracer("web")]
     rounds = [[cpu(lambda tracer=tracer: start_and_end(tracer)) / 5000 * 1e6 for tracer in tracers] for _ in range(25)]
     without, within = map(min, zip(*rounds, strict=True))
-    print(
-        f"\nA span that is not a step: {without:.1f} µs with no processor, {within:.1f} with it ({within / without - 1:+.1%})"
-    )
+    print(f"\nA span that is not a step: {without:.1f} µs alone, {within:.1f} gated ({within / without - 1:+.1%})")
 
 
 def growing_run(steps):
