@@ -1,5 +1,6 @@
 """The JSON that Jaeger's UI and query API download."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -56,9 +57,7 @@ _decoder = msgspec.json.Decoder(_Download)
 
 
 def recognises(document: Mapping[str, Raw]) -> bool:
-    return document.keys() >= {"spans", "processes"} or b'"traceID"' in bytes(
-        memoryview(document.get("data", b""))[:200]
-    )
+    return document.keys() >= {"spans", "processes"} or bool(re.search(b'"spanID"', document.get("data", b"")))
 
 
 def read(block: bytes | bytearray) -> Iterable[list[Span]]:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from otel_gate.sidecar.protocol import METRICS, Answer, Refusal, Signal
+from otel_gate.sidecar.protocol import TRACES, Answer, Refusal, Signal
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
 _REQUEST_OVERHEAD = 128 << 10  # so that small requests are bounded too: 1,024 at once
@@ -50,8 +50,8 @@ class Admission:
             if via == self.id:
                 raise Refusal(Answer.RETRY, "loop", "the forward address leads back to this gate")
             self.authenticate(authorization)
-            # The gate's own last metrics may be addressed to this very port.
-            if self.draining and signal is not METRICS:
+            # The gate's own last metrics and evaluation events may be addressed to this very port.
+            if self.draining and signal is TRACES:
                 raise Refusal(Answer.RETRY, "stopping", "the gate is stopping")
             claim(_REQUEST_OVERHEAD)
             yield claim
@@ -68,7 +68,7 @@ class Admission:
             self._held -= claimed
 
     async def drain(self, seconds: float) -> None:
-        """Admit no more, and wait for the requests in flight."""
+        """Admit no more spans, and wait for the requests in flight."""
         self.draining = True
         deadline = time.monotonic() + seconds
         while self._held and time.monotonic() < deadline:

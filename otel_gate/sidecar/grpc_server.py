@@ -18,12 +18,14 @@ from otel_gate.sidecar.protocol import (
     Answer,
     Refusal,
     Signal,
+    incomplete,
     too_large,
 )
 
 _CONCURRENT_READS = 4  # gRPC tells a message's size only once all of it is in memory
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.http2.bdp_probe", 0),  # or each call that waits its turn would be buffered by the megabyte
     ("grpc.so_reuseport", 0),  # or a second gate on the port would silently take half of each run
 ]
 
@@ -81,10 +83,10 @@ class GrpcServer:
             async with asyncio.timeout(TIMEOUT_SECONDS), self._reading:
                 body: object = await context.read()
         except (TimeoutError, grpc.aio.BaseError, asyncio.InvalidStateError):
-            body = None
+            raise incomplete() from None
         if not isinstance(body, bytes):
-            # gRPC has already given its own answer to a message that is over the limit.
-            raise Refusal(Answer.RETRY, "incomplete", "a gRPC message did not arrive in full, or was too large")
+            # gRPC has ended the call itself, and does not say which of the two it was.
+            raise Refusal(Answer.TOO_LARGE, "incomplete", "a gRPC message was too large, or its sender gave up")
         if len(body) > MAX_REQUEST_BYTES:
             raise too_large()
         return body

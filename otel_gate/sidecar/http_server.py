@@ -29,6 +29,7 @@ from otel_gate.sidecar.protocol import (
     Answer,
     Refusal,
     Signal,
+    incomplete,
     too_large,
     undecodable,
 )
@@ -118,7 +119,7 @@ async def _read(request: web.Request, claim: Callable[[int], None]) -> bytes:
                 claim(len(chunk))
                 chunks.append(chunk)
     except (OSError, web.RequestPayloadError, HttpProcessingError):
-        raise Refusal(Answer.RETRY, "incomplete", "the request's body did not arrive in full") from None
+        raise incomplete() from None
     return b"".join(chunks)
 
 

@@ -80,5 +80,9 @@ def too_large() -> Refusal:
     return Refusal(Answer.TOO_LARGE, "too_large", f"the request is over {MAX_REQUEST_BYTES >> 20} MiB uncompressed")
 
 
+def incomplete() -> Refusal:
+    return Refusal(Answer.RETRY, "incomplete", "the request's body did not arrive in full")
+
+
 def undecodable(detail: object) -> Refusal:
     return Refusal(Answer.BAD_DATA, "undecodable", "the request cannot be decoded", str(detail))

@@ -114,7 +114,7 @@ def test_half_an_emoji_is_replaced_and_a_whole_one_kept():
 
 @pytest.mark.parametrize("document", [jaeger(), jaeger()["data"][0]], ids=["download", "one trace"])
 def test_jaeger_tags_and_logs_become_the_status_and_events(document):
-    assert read(json.dumps(document, indent=4)) == [replace(EXPECTED, attributes={"count": 7})]
+    assert read(json.dumps(document, indent=4, sort_keys=True)) == [replace(EXPECTED, attributes={"count": 7})]
 
 
 @pytest.mark.parametrize(

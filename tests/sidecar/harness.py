@@ -151,6 +151,9 @@ def next_hop(certificate=None, http_port=0, grpc_port=0):
     class Server(ThreadingHTTPServer):
         request_queue_size = 128
 
+        def handle_error(self, *_):
+            """Tests hang up on it on purpose."""
+
     def handler(signal):
         def export(body, context):
             answer = hop.receive(signal.service, context.invocation_metadata(), body)

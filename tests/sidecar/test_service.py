@@ -1,13 +1,16 @@
 """Starting, metering, overload and stopping."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
+from otel_gate.sidecar.addresses import listen_address
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
-from otel_gate.sidecar.protocol import METRICS
+from otel_gate.sidecar.protocol import LOGS, METRICS
 from tests.integration.programs import eventually, free_port
+from tests.judge.fakes import FakeApi
 from tests.sidecar.harness import answer, batch, ids, refused_start, sidecar, tool_call, verdicts
 
 
@@ -82,6 +85,38 @@ def test_the_last_metrics_are_pushed_on_sigterm(target, hop, tmp_path):
         gate.post(batch(answer(), answer()))
     (point,) = pushed(hop)["gate.steps"].sum.data_points
     assert (point.as_int or point.as_double, gate.process.returncode) == (2, 0)
+
+
+def test_with_a_judge_jobs_are_judged_and_their_events_reach_the_next_hop(hop, tmp_path):
+    own, request = f"127.0.0.1:{free_port()}", batch(tool_call(), answer())
+    flags = ["--http", own, "--forward", hop.urls["http"], "--judge", "openai:gpt-4o-mini"]
+    # The events are addressed to the gate itself, and none is due to be sent before it stops.
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{own}", "OTEL_BLRP_SCHEDULE_DELAY": 600_000}
+    with FakeApi() as api, sidecar(tmp_path, *flags, env=api.environment() | variables) as gate:
+        gate.post(request)
+
+        def judged():
+            assert gate.metric("gate_judge_outcomes_total") == 1
+
+        eventually(judged)
+        assert gate.metric("gate_judge_cost_total", basis="actual") > 0
+    (logs,) = [LOGS.parse(each.body) for each in hop.accepted if "logs" in each.path]
+    assert [record.span_id.hex() for record in logs.resource_logs[0].scope_logs[0].log_records] == ids(request)[1:]
+
+
+def test_a_sender_that_hangs_up_mid_request_is_counted_and_harms_nothing(gate):
+    before = gate.metric("gate_requests_refused_total", reason="incomplete")
+    with socket.create_connection(listen_address(gate.http, "")) as raw:
+        head = "POST /v1/traces HTTP/1.1\r\nHost: gate\r\nContent-Type: application/json\r\nContent-Length: 99\r\n"
+        raw.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+        assert b" 100 " in raw.recv(100)
+        raw.sendall(b"{}")
+
+    def counted():
+        assert gate.metric("gate_requests_refused_total", reason="incomplete") == before + 1
+
+    eventually(counted)
+    assert gate.post(batch(answer())).status == 200
 
 
 def test_overload_is_refused_as_retryable_and_ends_with_its_cause(gate, hop):

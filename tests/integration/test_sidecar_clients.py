@@ -1,0 +1,77 @@
+"""The sidecar with programs that are not written in Python."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from urllib.request import urlopen
+
+import grpc
+import pytest
+
+from tests.integration.programs import collector, environment, eventually, free_port
+from tests.sidecar.harness import answer, batch, next_hop, sidecar, tool_call, verdicts
+
+TOOLS = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache" / "otel-gate-tools")
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_the_javascript_exporters_json_is_tagged_and_forwarded_whole_after_a_retry(compression, tmp_path):
+    steps = [tool_call(), tool_call('{"error": "no such order"}'), answer()]
+    with next_hop() as hop, sidecar(tmp_path, "--forward", hop.urls["grpc"], "--token", "key") as gate:
+        hop.answers.append({"code": grpc.StatusCode.UNAVAILABLE})
+        variables = environment(
+            NODE_PATH=TOOLS / "js-exporter" / "node_modules",
+            OTEL_EXPORTER_OTLP_ENDPOINT=f"http://{gate.http}",
+            OTEL_EXPORTER_OTLP_COMPRESSION=compression,
+            OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20key",
+        )
+        command = ["node", Path(__file__).parent / "js" / "export.cjs", json.dumps(steps)]
+        sent = json.loads(subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE).stdout)
+        assert gate.queued() == sent["ids"][2:]
+    *children, run = hop.spans
+    assert (len(hop.arrivals), verdicts(hop.spans)) == (2, ["OK", "BAD", "UNCERTAIN", None])
+    assert [span.span_id.hex() for span in hop.spans] == [*sent["ids"], sent["spanId"]]
+    assert {(span.trace_id.hex(), span.parent_span_id, span.links[0].span_id) for span in children} == {
+        (sent["traceId"], run.span_id, run.span_id)
+    }
+    values = {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in run.attributes}
+    assert [item.string_value for item in values.pop("list").values] == ["a", "b"]
+    assert values == {"count": 7, "ratio": 0.5, "flag": False, "cut": "smile \ufffd"}
+    assert (run.events[0].name, run.status.code) == ("done", 1)
+
+
+def series(text):
+    """The gate's own samples, without the labels that say where they were scraped."""
+    elsewhere = re.compile(r"otel_scope_|job=|instance=")
+    samples = re.findall(r"(?m)^(gate_\w+)(?:\{(.*)\})? ", text)
+    return {
+        (name, frozenset(label for label in labels.split(",") if not elsewhere.match(label)))
+        for name, labels in samples
+    }
+
+
+def test_scraped_metrics_have_the_names_and_labels_that_the_collector_gives_pushed_ones(tmp_path):
+    otlp, scrape = free_port(), free_port()
+    config = {
+        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": f"127.0.0.1:{otlp}"}}}},
+        "exporters": {"prometheus": {"endpoint": f"127.0.0.1:{scrape}"}},
+        "service": {"pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["prometheus"]}}},
+    }
+    variables = {
+        "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"http://127.0.0.1:{otlp}",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+        "OTEL_METRIC_EXPORT_INTERVAL": 300,
+    }
+    with collector(tmp_path, config, ports=[otlp, scrape]), sidecar(tmp_path, env=variables) as gate:
+        gate.post(batch(tool_call(), answer()))
+        gate.post(b"\xff")
+        ours = series(gate.get("/metrics").body.decode())
+        assert {"gate_steps_total", "gate_judge_cost_total", "gate_queue_age_seconds"} <= {name for name, _ in ours}
+
+        def alike():
+            with urlopen(f"http://127.0.0.1:{scrape}/metrics") as response:
+                assert series(response.read().decode()) == ours
+
+        eventually(alike, 20)
