@@ -18,8 +18,9 @@ from otel_gate.steps.declared import record_step
 from otel_gate.steps.span import JUDGE_TRACE_PREFIX, Record, Span
 from otel_gate.steps.step import Decision, Step
 from otel_gate.steps.values import as_text
-from otel_gate.triage import Triage, rule_error
+from otel_gate.triage import Triage
 from otel_gate.triage.recent import Recent
+from otel_gate.triage.rules.own import rule_error
 
 MAX_REMEMBERED_SPANS = 200_000
 
@@ -44,7 +45,7 @@ class Gate:
 
     def new_batch(self) -> None:
         """Spans may be missing between those that came before and those that come next."""
-        self._triage.memory.batch += 1
+        self._triage.repeats.batch += 1
 
     def triage(self, span: Span) -> Step | None:
         """The span's step with its decision, or None when it is not a step. Never raises."""

@@ -116,9 +116,13 @@ def load_function(reference: Any, setting: str) -> Any:
         return reference
     import pkgutil
     import runpy
+    from importlib.util import find_spec
 
     source, _, name = str(reference).rpartition(":")
     try:
+        # A console script does not have the working folder on its path, as `python app.py` does.
+        if not source.endswith(".py") and (beside := Path(source.replace(".", "/") + ".py")).is_file():
+            source = source if find_spec(source.partition(".")[0]) else str(beside)
         function = runpy.run_path(source)[name] if source.endswith(".py") else pkgutil.resolve_name(reference)
     except Exception as error:
         raise SettingsError(

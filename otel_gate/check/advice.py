@@ -10,7 +10,7 @@ from otel_gate.cost.projection import Projection
 from otel_gate.settings import Settings
 from otel_gate.steps.capture import remedy
 from otel_gate.steps.step import Step
-from otel_gate.triage.effects import READ_ONLY, UNKNOWN, effect_of
+from otel_gate.triage.effects import READ_ONLY, UNKNOWN, effect_of_call
 from otel_gate.triage.results import NOTHING, outcome_of
 from otel_gate.triage.rules.model import LONGEST_PREAMBLE
 
@@ -29,11 +29,11 @@ class Advice(Struct):
 # Why steps escalate, what to change, and whether the saving is only a ceiling.
 _Change = tuple[str, str, bool]
 _CHEAPER_JUDGE = (
-    "are priced at the agent's own model",
+    "priced at the agent's own model",
     f"judge with a decision model: --judge-model {DECISION_MODEL}",
     False,
 )
-_DECLARE_OK = ("escalate because their output has no ok field", 'where code can tell, add "ok": true or false', True)
+_DECLARE_OK = ("escalated because their output has no ok field", 'where code can tell, add "ok": true or false', True)
 
 
 class Advisor:
@@ -71,24 +71,22 @@ class Advisor:
         if step.kind == "declared":
             return _DECLARE_OK if rule == "unverified" else None
         if rule == "no_content":
-            return "escalate because their content is not recorded", remedy(step.span), True
+            return "escalated because their content is not recorded", remedy(step.span), True
         if rule == "doubtful_result" and outcome_of(step.result or "") is NOTHING:
             setting = f"{_table(step.tool)}.may_be_empty = true"
-            return f"escalate because {step.tool[:80]} returned nothing", f"if that is normal, set {setting}", False
+            return f"escalated because {step.tool[:80]} returned nothing", f"if that is normal, set {setting}", False
         if rule == "unknown_effect" and (tool := self._only_unknown_tool(step)):
             setting = f"{_table(tool)}.read_only = true"
-            return f"escalate because {tool[:80]} may change state", f"if it only reads, set {setting}", False
+            return f"escalated because {tool[:80]} may change state", f"if it only reads, set {setting}", False
         return None
 
     def _only_unknown_tool(self, step: Step) -> str | None:
         """The one tool that keeps this step from being settled as read-only."""
         if len(step.text or "") > LONGEST_PREAMBLE or not all(isinstance(call.arguments, dict) for call in step.calls):
             return None
-        offered = step.tools.tools if step.tools else {}
-        names = {call.name for call in step.calls}
-        effects = {name: effect_of(name, offered.get(name), "", self._settings.tools.get(name)) for name in names}
-        blocking = [name for name, effect in effects.items() if effect not in READ_ONLY]
-        return blocking[0] if len(blocking) == 1 and effects[blocking[0]] is UNKNOWN else None
+        effects = {(call.name, effect_of_call(call, step.tools, self._settings)) for call in step.calls}
+        blocking = [(name, effect) for name, effect in effects if effect not in READ_ONLY]
+        return blocking[0][0] if len(blocking) == 1 and blocking[0][1] is UNKNOWN else None
 
 
 def _table(tool: str) -> str:

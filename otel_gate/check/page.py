@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from otel_gate.check.report import Report, percent, usd
+from otel_gate.check.report import Report, counted, percent, usd
 from otel_gate.steps.step import Decision, Step
 from otel_gate.steps.values import as_text
 
@@ -44,7 +44,7 @@ class Page:
 
     def render(self, report: Report) -> bytes:
         pages = jinja2.Environment(loader=jinja2.PackageLoader("otel_gate", "check"), autoescape=True, trim_blocks=True)
-        pages.filters.update(usd=usd, percent=percent)
+        pages.filters.update(counted=counted, usd=usd, percent=percent)
         page = pages.get_template("page.html").render(report=report, rows=sorted(self._rows, reverse=True))
         return page.encode(errors="replace")
 

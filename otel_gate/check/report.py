@@ -64,7 +64,7 @@ def report_of(gate: Gate, budget: float, prod_cost: float | None, repeated: int,
     if not judge and "judge" in unpriced:
         remedies.append("judge cost is unknown: pass --judge-price USD or --judge-model MODEL")
     if remedies:
-        raise GateError(f"found {ok + bad + uncertain:,} steps, but " + "; and ".join(remedies))
+        raise GateError(f"found {counted(ok + bad + uncertain, 'step')}, but " + "; and ".join(remedies))
     share = round(judge / production, 10)  # so that a sum of floats at the budget is not over it
     return Report(
         steps=ok + bad + uncertain,
@@ -108,8 +108,12 @@ def as_text(report: Report) -> str:
     ]
     if report.advice:
         lines += ["", "What would save most:"]
-        lines += [f"- {each.steps:,} steps {each.text}\n  {report.saving(each)}." for each in report.advice]
+        lines += [f"- {counted(each.steps, 'step')} {each.text}\n  {report.saving(each)}." for each in report.advice]
     return "\n".join(lines)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def usd(amount: float) -> str:
@@ -132,4 +136,4 @@ def _by(ledger: Ledger, counter: str, label: str, where: str, equals: str) -> di
 
 
 def _calls(models: dict[str, int]) -> str:
-    return f"{sum(models.values()):,} calls ({', '.join(list(models)[:5])})"
+    return f"{counted(sum(models.values()), 'call')} ({', '.join(list(models)[:5])})"

@@ -1,29 +1,28 @@
 """Rules, bounded run memory and risk. Pure: no I/O, clock or randomness."""
 
-from collections.abc import Callable
-from typing import Any
-
 from otel_gate.errors import SettingsError
-from otel_gate.settings import Settings, did_you_mean, load_function
-from otel_gate.steps.step import UNDECIDED, Decision, Step
+from otel_gate.settings import Settings, did_you_mean
+from otel_gate.steps.span import Record
+from otel_gate.steps.step import UNDECIDED, Call, Decision, Step
 from otel_gate.steps.values import as_text
 from otel_gate.triage.case import Case
-from otel_gate.triage.memory import Memory
+from otel_gate.triage.effects import SEARCH, effect_of_call
+from otel_gate.triage.memory import Run, Runs
 from otel_gate.triage.nesting import Nesting, note_verdict
+from otel_gate.triage.repeats import Repeats
+from otel_gate.triage.results import outcome_of
 from otel_gate.triage.rules import RULES, SWITCHABLE
+from otel_gate.triage.rules.declared import call_failed
+from otel_gate.triage.rules.own import own_rule, rule_error
 from otel_gate.triage.schemas import conforms
-
-
-def rule_error(error: BaseException, where: str = "a rule") -> Decision:
-    return Decision("UNCERTAIN", "rule_error", f"{where} raised {type(error).__name__}", 0.05)
 
 
 class Triage:
     def __init__(self, settings: Settings) -> None:
         _check(settings)
-        self.memory = Memory(settings)
-        self._nesting = Nesting()
-        self._own_rules = [_own_rule(load_function(rule, "rules")) for rule in settings.rules]
+        self.repeats = Repeats()
+        self._settings, self._runs, self._nesting = settings, Runs(), Nesting()
+        self._own_rules = [own_rule(rule) for rule in settings.rules]
         self._rules = {
             kind: tuple(rule for rule in rules if rule.__name__ not in settings.rules_off)
             for kind, rules in RULES.items()
@@ -31,27 +30,19 @@ class Triage:
 
     def decide(self, step: Step) -> Step | None:
         """Return the step with its decision, or None when it is a wrapper that adds nothing."""
-        run = self.memory.run_of(step.span.trace_id)
+        run = self._runs.of(step.span.trace_id)
         if (placed := self._nesting.place(step, run)) is None:
             return None
-        step, kind = placed, placed.kind
+        step = placed
         try:
-            decision = UNDECIDED
-            if kind == "model":
-                shape = "request" if step.calls else "silent" if step.text is None else "reply"
-                decision = self._first(shape, self.memory.model_case(step, run))
-            elif kind == "tool" or kind == "retrieval":
-                decision = self._first(kind, self.memory.tool_case(step, run))
-            elif kind != "declared":
-                decision = self._first(kind, self.memory.declared_case(step))
+            step.decision = self._derived(step, run)
             if step.facts is not None:
-                declared = self._first("declared", self.memory.declared_case(step))
+                declared = self._declared(step, step.facts)
                 # Proof of a fault stands, whichever side has it. Otherwise a declared output has the last word.
-                if decision.verdict != "BAD" and (declared is not UNDECIDED or step.facts.output is not ...):
-                    decision = declared
-            step.decision = decision
+                if step.decision.verdict != "BAD" and (declared is not UNDECIDED or step.facts.output is not ...):
+                    step.decision = declared
         except Exception as error:
-            step.decision = rule_error(error)
+            step.decision = rule_error(error, "a rule")
         if self._own_rules:
             self._apply_own_rules(step)
         note_verdict(step, run)
@@ -60,10 +51,35 @@ class Triage:
     def decide_record(self, step: Step) -> Step:
         """A flat record has no spans around it."""
         step.billed = step.cost is not None
-        step.decision = self._first("declared", self.memory.declared_case(step))
+        step.decision = self._declared(step, step.facts or Record())
         if self._own_rules:
             self._apply_own_rules(step)
         return step
+
+    def _derived(self, step: Step, run: Run) -> Decision:
+        kind, settings = step.kind, self._settings
+        if kind == "model":
+            run.model_time += 0 if step.twin else step.span.end - step.span.start
+            if not step.calls:
+                return self._first("silent" if step.text is None else "reply", Case(step, settings, ran=run.ran))
+            run.tools = tools = step.tools
+            case = Case(step, settings, tools, [effect_of_call(c, tools, settings) for c in step.calls], ran=run.ran)
+            case.repeat = self.repeats.of_request(case, run)
+            return self._first("request", case)
+        if kind == "tool" or kind == "retrieval":
+            call = Call(step.tool, step.arguments)
+            effect = effect_of_call(call, run.tools, settings, step.description) if kind == "tool" else SEARCH
+            outcome = None if step.result is None else outcome_of(step.result, step.arguments)
+            case = Case(step, settings, run.tools, (effect,), outcome)
+            case.repeat = self.repeats.of_tool(case, run)
+            return self._first("tool", case)
+        return UNDECIDED if kind == "declared" else self._first(kind, Case(step, settings))
+
+    def _declared(self, step: Step, facts: Record) -> Decision:
+        case = Case(step, self._settings, facts=facts)
+        if facts.args_hash is not None and facts.args_hash != "":
+            case.repeat = self.repeats.of_declared(step, facts, failed=call_failed(case))
+        return self._first("declared", case)
 
     def _first(self, kind: str, case: Case) -> Decision:
         for rule in self._rules[kind]:
@@ -76,27 +92,6 @@ class Triage:
             if (decision := rule(step)) is not None:
                 step.decision = decision
                 return
-
-
-def _own_rule(function: Callable[[Step], Any]) -> Callable[[Step], Decision | None]:
-    name = getattr(function, "__name__", type(function).__name__).strip("<>")
-
-    def rule(step: Step) -> Decision | None:
-        try:
-            match function(step):
-                case None:
-                    return None
-                case "OK" | "BAD" as verdict:
-                    return Decision(verdict, name, f"your rule {name} decided")
-                case "UNCERTAIN":
-                    return Decision("UNCERTAIN", name, f"your rule {name} decided", step.decision.risk or 0.5)
-                case other:
-                    reason = f"your rule {name} returned a {type(other).__name__} that is not a verdict"
-                    return Decision("UNCERTAIN", "rule_error", reason, 0.05)
-        except Exception as error:
-            return rule_error(error, f"your rule {name}")
-
-    return rule
 
 
 def _check(settings: Settings) -> None:

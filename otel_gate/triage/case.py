@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,6 +28,7 @@ class Case(Struct, gc=False):
     outcome: Outcome | None = None
     repeat: Repeat | None = None
     ran: Sequence[str] = ()  # tools that may have changed state earlier in the run, from their own spans
+    facts: Any = None  # for the rules on declared facts, the step's Record
 
 
 Rule = Callable[[Case], Decision | None]

@@ -9,7 +9,7 @@ from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox
 from otel_gate.steps.values import as_text
 from otel_gate.triage.case import Case
-from otel_gate.triage.effects import ANSWER, READ_ONLY, VERBS, WRITE, effect_of, words_of
+from otel_gate.triage.effects import ANSWER, READ_ONLY, VERBS, WRITE, effect_of_call, words_of
 from otel_gate.triage.grounding import MAX_TEXT
 from otel_gate.triage.history import exchanges, went_wrong
 
@@ -138,7 +138,7 @@ def _claims(text: str) -> Iterator[_Claim]:
 
 
 def _may_write(name: str, tools: Toolbox | None, case: Case) -> bool:
-    effect = effect_of(name, tools.tools.get(name) if tools else None, "", case.settings.tools.get(name))
+    effect = effect_of_call(Call(name), tools, case.settings)
     return effect not in READ_ONLY and effect is not ANSWER
 
 

@@ -4,10 +4,10 @@ import re
 from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
-from otel_gate.settings import ToolFacts
-from otel_gate.steps.tools import Tool
+from otel_gate.settings import Settings
+from otel_gate.steps.step import Call
+from otel_gate.steps.tools import Toolbox
 
 
 class Effect(Enum):
@@ -50,23 +50,22 @@ _CHANGING_ARGUMENT = re.compile(
 ).match
 
 
-def effect_of(name: str, definition: Tool | None, description: str, facts: ToolFacts | None) -> Effect:
-    worded = _by_wording(name[:200], (description or (definition.description if definition else ""))[:300])
-    read_only = facts.read_only if facts and facts.read_only is not None else definition and definition.read_only
-    if read_only is None:
-        return worded
-    if read_only:
-        return worded if worded in READ_ONLY or worded is ANSWER else FETCH
-    return WRITE
-
-
-def changes_through_arguments(arguments: Any) -> bool:
-    """A tool named as a read may still be handed SQL, GraphQL or an HTTP method that writes."""
-    if isinstance(arguments, dict):
-        for value in arguments.values():
+def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, description: str = "") -> Effect:
+    definition = tools.tools.get(call.name) if tools else None
+    facts = settings.tools.get(call.name)
+    effect = _by_wording(call.name[:200], (description or (definition.description if definition else ""))[:300])
+    vouched = facts.read_only if facts else None
+    read_only = definition.read_only if definition and vouched is None else vouched
+    if read_only is False:
+        return WRITE
+    if read_only and effect in (WRITE, UNKNOWN):
+        effect = FETCH
+    # A tool named as a read may still be handed SQL, GraphQL or an HTTP method that writes.
+    if effect in READ_ONLY and not vouched and isinstance(call.arguments, dict):
+        for value in call.arguments.values():
             if type(value) is str and _CHANGING_ARGUMENT(value):
-                return True
-    return False
+                return UNKNOWN
+    return effect
 
 
 def words_of(name: str) -> list[str]:

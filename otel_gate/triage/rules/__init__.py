@@ -4,17 +4,6 @@ from otel_gate.triage.case import Rule
 from otel_gate.triage.rules import declared, model, tool
 from otel_gate.triage.rules.status import error_status
 
-_TOOL: tuple[Rule, ...] = (
-    error_status,
-    tool.no_content,
-    tool.error_result,
-    tool.empty_result,
-    tool.invalid_arguments,
-    tool.invalid_output,
-    tool.duplicate_call,
-    tool.doubtful_result,
-    tool.tool_result,
-)
 RULES: dict[str, tuple[Rule, ...]] = {
     "declared": (
         declared.claim_without_call,
@@ -26,8 +15,17 @@ RULES: dict[str, tuple[Rule, ...]] = {
         declared.declared_ok,
         declared.confidence,
     ),
-    "tool": _TOOL,
-    "retrieval": _TOOL,
+    "tool": (
+        error_status,
+        tool.no_content,
+        tool.error_result,
+        tool.empty_result,
+        tool.invalid_arguments,
+        tool.invalid_output,
+        tool.duplicate_call,
+        tool.doubtful_result,
+        tool.tool_result,
+    ),
     "embedding": (error_status, tool.embedded),
     "wrapper": (error_status,),
     # A model call either asks for tools, or replies in text, or its output was not recorded.

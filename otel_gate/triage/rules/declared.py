@@ -15,24 +15,23 @@ _NOT_OK = Decision("BAD", "error_result", "the output says ok: false")
 _DUPLICATE = Decision("BAD", "duplicate_call", "the same tool was already called with the same argument hash")
 _OK = Decision("OK", "declared_ok", "the output says ok: true")
 _CONFIDENT = Decision("OK", "confidence", "the output's confidence is over trust_confidence")
-_NO_FACTS = Record()
 
 
 def claim_without_call(case: Case) -> Decision | None:
-    facts = case.step.facts or _NO_FACTS
+    facts = case.facts
     if facts.claimed_tool and facts.called_tools is not None and facts.claimed_tool not in facts.called_tools:
         return _NOT_CALLED
     return None
 
 
 def error_status(case: Case) -> Decision | None:
-    status = (case.step.facts or _NO_FACTS).status
+    status = case.facts.status
     failed = status >= 400 if isinstance(status, int | float) else isinstance(status, str) and status in FAILURE_WORDS
     return ERROR_STATUS if failed or case.step.error is not None else None
 
 
 def empty_result(case: Case) -> Decision | None:
-    facts = case.step.facts or _NO_FACTS
+    facts = case.facts
     if not _is_empty(facts):
         return None
     status = facts.status
@@ -44,7 +43,7 @@ def empty_result(case: Case) -> Decision | None:
 
 
 def invalid_output(case: Case) -> Decision | None:
-    facts = case.step.facts or _NO_FACTS
+    facts = case.facts
     if facts.output is ... or facts.output is None:
         return None
     if not isinstance(facts.output, dict):
@@ -67,23 +66,23 @@ def declared_ok(case: Case) -> Decision | None:
 
 
 def confidence(case: Case) -> Decision | None:
-    threshold, output = case.settings.trust_confidence, (case.step.facts or _NO_FACTS).output
+    threshold, output = case.settings.trust_confidence, case.facts.output
     if threshold is None or not isinstance(output, dict):
         return None
     reported = as_amount(output.get("confidence"))
     return _CONFIDENT if reported is not None and threshold <= reported <= 1 else None
 
 
-def declared_failure(case: Case) -> bool:
+def call_failed(case: Case) -> bool:
     """Whether the call failed, so that making it again is a retry and not a duplicate."""
-    facts = case.step.facts or _NO_FACTS
+    facts = case.facts
     if _says_ok(case) is False or error_status(case) or claim_without_call(case):
         return True
     return not facts.output and empty_result(case) is _EMPTY
 
 
 def _says_ok(case: Case) -> bool | None:
-    output = (case.step.facts or _NO_FACTS).output
+    output = case.facts.output
     return truth_of(output.get("ok")) if isinstance(output, dict) else None
 
 

@@ -1,0 +1,125 @@
+"""Behaviour that needs a process of its own: the global provider, auto-instrumentation, exit and fork."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+
+from tests.processor.service import jobs_in
+
+PRELUDE = """
+import multiprocessing, os, sys
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+import otel_gate
+
+def step(_=None):
+    with trace.get_tracer("service").start_as_current_span("step"):
+        otel_gate.declare(output={"draft": "Hello"}, cost=2)
+"""
+INSTRUMENT = [str(Path(sys.executable).with_name("opentelemetry-instrument"))]
+NO_EXPORT = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(code, launcher=(), **variables):
+        (tmp_path / "app.py").write_text(PRELUDE + textwrap.dedent(code))
+        environment = os.environ | {"OTEL_GATE_QUEUE": "queue.db"} | variables
+        done = subprocess.run(
+            [*launcher, sys.executable, "app.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+def test_install_attaches_once_drains_at_exit_and_exports_metrics_by_the_standard_variables(run, tmp_path):
+    received = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(
+                ExportMetricsServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            )
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Collector) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        code = "assert otel_gate.install(judge_price=1) is otel_gate.install()\nstep()"
+        run(code, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+    metrics = {metric.name: metric for metric in received[-1].resource_metrics[0].scope_metrics[0].metrics}
+    assert metrics["gate.judge.cost_share"].gauge.data_points[0].as_double == 0.5
+    assert len(jobs_in(tmp_path / "queue.db")) == 1
+
+
+def test_opentelemetry_instrument_needs_no_code_change(run, tmp_path):
+    run("step()", INSTRUMENT, **NO_EXPORT)
+    assert len(jobs_in(tmp_path / "queue.db")) == 1
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "otel_gate.install(queue='own.db')",
+        "trace.get_tracer_provider().add_span_processor(otel_gate.GateSpanProcessor(queue='own.db'))",
+    ],
+)
+def test_the_services_own_gate_replaces_the_automatic_one(code, run, tmp_path):
+    run(f"{code}\nstep()", INSTRUMENT, **NO_EXPORT)
+    assert (len(jobs_in(tmp_path / "own.db")), len(jobs_in(tmp_path / "queue.db"))) == (1, 0)
+
+
+def test_the_automatic_gate_never_takes_the_global_provider_from_the_service(run):
+    done = run("""
+        from otel_gate.autoinstall import GateInstrumentor
+        GateInstrumentor().instrument()
+        trace.set_tracer_provider(own := TracerProvider())
+        assert trace.get_tracer_provider() is own
+    """)
+    assert "not attached" in done.stderr
+
+
+def test_after_a_fork_parent_and_children_each_deliver_their_own_jobs(run, tmp_path):
+    run("""
+        gate = otel_gate.install()
+        step(); gate.force_flush(); step()
+        children = []
+        for _ in range(3):
+            if not (pid := os.fork()):
+                step()
+                gate.force_flush()
+                os._exit(gate._gate.ledger.total("gate.steps") != 1)
+            children.append(pid)
+        assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+    """)
+    assert len(jobs_in(tmp_path / "queue.db")) == 5
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_multiprocessing_children_drain_though_they_skip_atexit(method, run, tmp_path):
+    run(f"""
+        otel_gate.install()
+        if __name__ == "__main__":
+            pool = multiprocessing.get_context("{method}").Pool(2)
+            pool.map(step, range(20))
+            pool.close()
+            pool.join()
+    """)
+    assert len(jobs_in(tmp_path / "queue.db")) == 20
+
+
+def test_the_processor_imports_none_of_the_heavy_libraries(run):
+    done = run("otel_gate.GateSpanProcessor\nprint(*sys.modules)")
+    heavy = {"aiohttp", "genai_prices", "google.protobuf", "grpc", "jinja2", "openai", "redis", "rich", "typer"}
+    assert heavy.isdisjoint(done.stdout.split())
