@@ -48,8 +48,8 @@ class Queue(ABC):
     def backlog(self) -> tuple[int, float]:
         """How many jobs wait, and the age of the oldest in seconds."""
         states = self.snapshot().states
-        counts, ages = zip(states[State.QUEUED], states[State.OVER_BUDGET], strict=True)
-        return sum(counts), max(ages)
+        (queued, queued_age), (dear, dear_age) = states[State.QUEUED], states[State.OVER_BUDGET]
+        return queued + dear, max(queued_age, dear_age)
 
     def entries(self, state: State | None = None, containing: str = "") -> Iterator[Entry]:
         """Stream the jobs in order of arrival: all, or those in `state` whose key holds `containing`."""

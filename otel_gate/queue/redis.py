@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -126,7 +126,7 @@ class RedisQueue(Queue):
 
     def _warn_of_unsafe_server(self) -> None:
         with suppress(redis.ResponseError):  # an ACL may forbid INFO
-            info = cast(dict[str, Any], self._client.info())
+            info = self._client.info()
             if info.get("aof_enabled") == 0:
                 log.warning("the queue %s can lose jobs and spending if Redis restarts: set appendonly yes", self.name)
             if info.get("maxmemory") and str(info.get("maxmemory_policy")).startswith("allkeys"):

@@ -129,7 +129,7 @@ class SqliteQueue(Queue):
                     _release(db, each.key, each.problem)
                 else:
                     db.execute(
-                        "UPDATE jobs SET state = 'done', result = ?, digest = CASE WHEN ? THEN digest END WHERE key = ?",
+                        "UPDATE jobs SET state = 'done', result = ?, digest = iif(?, digest, NULL) WHERE key = ?",
                         (encode(each.result), each.result.error is None, each.key),
                     )
             self._record(db, time.time(), spent=spent)

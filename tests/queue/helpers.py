@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import time
@@ -53,3 +54,8 @@ def wait_for(condition, seconds=60):
 
 def run(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+
+
+def number_in(request):
+    """Which job a request to the judge is about."""
+    return int(re.search(r"step-(\d+)-end", request.text)[1])

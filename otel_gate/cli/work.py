@@ -1,0 +1,85 @@
+"""`otel-gate work`: judge queued steps."""
+
+import logging
+import signal
+from typing import Annotated
+
+import typer
+
+from otel_gate.cli.common import BudgetOption, ConfigOption, JudgePriceOption, QueueOption, settings_from
+
+GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
+
+log = logging.getLogger(__name__)
+
+
+def work(
+    judge: Annotated[str | None, typer.Option(metavar="NAME", help="auto, jev or provider:model.")] = None,
+    queue: QueueOption = None,
+    budget: BudgetOption = None,
+    once: Annotated[bool, typer.Option("--once", help="Judge what the budget allows, then exit.")] = False,
+    explain: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Have this model explain failed and needs-review steps.")
+    ] = None,
+    escalate: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Pass unsure calibrated answers to this stronger judge.")
+    ] = None,
+    questions: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own questions, as JSON. [default: a short rubric]")
+    ] = None,
+    concurrency: Annotated[int | None, typer.Option(metavar="N", help="Calls at a time. [default: 8]")] = None,
+    judge_price: JudgePriceOption = None,
+    judge_url: Annotated[str | None, typer.Option(metavar="URL", help="The judge's server.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Judge queued steps, riskiest first, within the budget."""
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+    from otel_gate.cost.export import otlp_metric_reader
+    from otel_gate.cost.ledger import Ledger
+    from otel_gate.cost.metrics import publish
+    from otel_gate.judge.worker.loop import Worker
+    from otel_gate.judge.worker.telemetry import Telemetry
+    from otel_gate.queue import QueueError, open_queue
+
+    settings = settings_from(
+        config,
+        judge=judge,
+        queue=queue,
+        budget=budget,
+        explain=explain,
+        escalate=escalate,
+        questions=questions,
+        concurrency=concurrency,
+        judge_price=judge_price,
+        judge_url=judge_url,
+    )
+    resource = Resource.create({"service.name": "otel-gate"}).merge(OTELResourceDetector().detect())
+    reader = otlp_metric_reader()
+    provider = MeterProvider([reader] if reader else [], resource)  # exports once more at exit
+    opened = None
+
+    def backlog() -> tuple[int, float] | None:
+        try:
+            return opened.backlog() if opened else None
+        except QueueError:
+            return None
+
+    ledger = Ledger()
+    meter = publish(ledger, settings.budget, provider, backlog=backlog)
+    worker = Worker(settings, Telemetry(ledger, meter, resource))
+    opened = open_queue(settings, create=not once)
+
+    graces = iter([GRACE_SECONDS])  # a second signal stops at once
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: worker.stop(next(graces, 0)))
+    log.info(
+        "judging %s with %s, within %g%% of production cost", opened.name, worker.panel.name, settings.budget * 100
+    )
+    worker.run(opened, once)
+
+    outcomes = ", ".join(f"{worker.outcomes[name]} {name}" for name in ("pass", "fail", "needs-review"))
+    left = backlog()
+    waiting = f" Still waiting: {left[0]}." if left else ""
+    print(f"Judged {worker.outcomes.total()} for ${worker.spent:,.6f}: {outcomes}.{waiting}")

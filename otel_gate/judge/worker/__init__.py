@@ -1,0 +1,27 @@
+"""The judge's worker. See docs/worker.md."""
+
+import threading
+
+from opentelemetry.metrics import Meter
+
+from otel_gate.cost.ledger import Ledger
+from otel_gate.judge.worker.loop import Worker
+from otel_gate.judge.worker.telemetry import Telemetry
+from otel_gate.settings import Settings
+
+
+class BackgroundWorker:
+    """A worker on a thread of its own. Making one checks the judge and its price, and sends nothing."""
+
+    def __init__(self, settings: Settings, ledger: Ledger, meter: Meter) -> None:
+        self._worker = Worker(settings, Telemetry(ledger, meter))
+        self._thread = threading.Thread(target=self._worker.run, name="otel-gate-worker", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout_seconds: float) -> None:
+        """Let calls under way finish for most of the timeout. Jobs without a result go back to the queue."""
+        self._worker.stop(0.7 * timeout_seconds)
+        if self._thread.is_alive():
+            self._thread.join(timeout_seconds)

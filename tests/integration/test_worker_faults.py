@@ -1,0 +1,167 @@
+"""Real worker processes, on both back ends, against a judge on loopback whose every request costs $1."""
+
+import os
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+
+from otel_gate.queue import open_queue
+from otel_gate.queue.base import MAX_FAILURES
+from otel_gate.settings import Settings
+from tests.integration.redis_server import RedisServer
+from tests.judge.fakes import FakeApi, Hang, Pick, Text
+from tests.queue.helpers import COMMAND, charge, job, key, number_in, run, states, wait_for
+
+
+@pytest.fixture
+def server(tmp_path):
+    with RedisServer(tmp_path, password="hunter2") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def location(request, tmp_path):
+    return request.getfixturevalue("server").url if request.param == "redis" else str(tmp_path / "queue.db")
+
+
+@pytest.fixture
+def queue(location):
+    with open_queue(Settings(queue=location)) as queue:
+        yield queue
+
+
+@pytest.fixture
+def api():
+    with FakeApi(after(0.02)) as api:
+        yield api
+
+
+@pytest.fixture
+def start(api, location):
+    workers = []
+
+    def start(*options, lease_seconds=120, **popen):
+        command = [*COMMAND, "work", "--queue", location, "--judge", "jev:house", "--judge-price", "1", *options]
+        environment = os.environ | api.environment() | {"OTEL_GATE_LEASE_SECONDS": str(lease_seconds)}
+        workers.append(subprocess.Popen(command, env=environment, **popen))
+        return workers[-1]
+
+    yield start
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+
+
+def after(seconds, reply=lambda request: Pick()):
+    return lambda request: time.sleep(seconds) or reply(request)
+
+
+def count(queue, state):
+    return queue.snapshot().states[state][0]
+
+
+def finish(workers):
+    assert [worker.wait(90) for worker in workers] == [0] * len(workers)
+
+
+def test_four_workers_and_a_restart_stay_under_a_tight_budget_and_judge_the_riskiest(api, queue, start):
+    queue.put([job(number, number * 37 % 300 / 300) for number in range(300)], [charge(0, 200)])
+    cap, over_the_cap = 50, []
+
+    def reply(request):
+        balance = queue.balance(3600)
+        if max(len(api.requests), balance.spent + balance.reserved) > cap:
+            over_the_cap.append(balance)
+        return Text("") if number_in(request) % 5 == 0 else Pick()  # a malformed reply is asked for again
+
+    api.decide = after(0.1, reply)
+    first = [start("--concurrency", "2") for _ in range(4)]
+    wait_for(lambda: queue.balance(3600).spent >= 48)
+    for worker in first:
+        worker.terminate()
+    for worker in first:
+        worker.wait(60)
+
+    cap = 150
+    queue.put([], [charge(0, 200), charge(1, 400)])
+    finish([start("--concurrency", "2", "--once") for _ in range(4)])
+
+    assert not over_the_cap
+    assert 148 <= len(api.requests) == queue.balance(3600).spent <= 150
+    by_risk = [entry.state for entry in sorted(queue.entries(), key=lambda entry: -entry.job.risk)]
+    judged = len({number_in(request) for request in api.requests})
+    assert by_risk == ["done"] * judged + ["queued"] * (300 - judged)
+
+
+def test_four_workers_judge_identical_evidence_once(api, queue, start):
+    api.decide = after(0.5)
+    workers = [start("--concurrency", "2") for _ in range(4)]
+    wait_for(lambda: queue.snapshot().worker)
+    queue.put([job(number, evidence=job(number // 20).evidence) for number in range(200)], [charge(0, 1000)])
+    wait_for(lambda: count(queue, "done") == 200)
+    assert sorted(number_in(request) for request in api.requests) == list(range(10))
+    assert [worker.poll() for worker in workers] == [None] * 4
+
+
+def test_workers_killed_mid_call_leave_one_result_a_job_and_their_reservations_spent(api, queue, start):
+    queue.put([job(number) for number in range(60)], [charge(0, 1000)])
+    abandoned = 0
+    for _ in range(3):
+        api.script += [Pick()] * 5 + [Hang()] * 4
+        worker = start("--concurrency", "4", lease_seconds=1)
+        wait_for(lambda: not api.script)
+        worker.kill()
+        worker.wait()
+        abandoned += 4
+    start(lease_seconds=5)
+    wait_for(lambda: count(queue, "done") == 60)
+
+    assert (states(queue), queue.snapshot().counts) == ({"done": 60}, {"outcome/pass": 60})
+    lapsed = sum(entry.failures for entry in queue.entries())
+    assert lapsed >= abandoned
+    assert 60 + abandoned <= len(api.requests) <= queue.balance(3600).spent == 60 + 3 * lapsed <= 250
+
+
+def test_killing_workers_cannot_buy_calls_past_the_cap(api, queue, start):
+    queue.put([job(number) for number in range(10)], [charge(0, 24)])
+    api.decide = lambda request: Hang()
+    worker = start(lease_seconds=1)
+    wait_for(lambda: len(api.requests) == 2)
+    worker.kill()
+    start()
+    wait_for(lambda: count(queue, "leased") == 0)
+    assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (2, 6, {"queued": 10})
+
+
+def test_a_job_whose_workers_keep_dying_is_set_aside_and_queue_retry_brings_it_back(api, queue, start, location):
+    queue.put([job(1)], [charge(0, 1000)])
+    for _ in range(MAX_FAILURES):
+        api.script.append(Hang())
+        worker = start(lease_seconds=0.3)
+        wait_for(lambda: not api.script)
+        worker.kill()
+    start()
+    wait_for(lambda: count(queue, "set-aside") == 1)
+    assert "its worker stopped answering" in run("queue", "show", key(1), "--queue", location).stdout
+    assert run("queue", "retry", "--queue", location).stdout == "Jobs queued again: 1\n"
+    wait_for(lambda: count(queue, "done") == 1)
+
+
+@pytest.mark.parametrize("location", ["redis"], indirect=True)
+def test_a_worker_rides_out_a_redis_restart_and_judges_no_job_twice(api, queue, start, server, tmp_path):
+    queue.put([job(number) for number in range(200)], [charge(0, 2000)])
+    log = tmp_path / "worker.log"
+    with log.open("w") as stderr:
+        start("--concurrency", "2", lease_seconds=8, stderr=stderr)
+    wait_for(lambda: len(api.requests) > 20)
+    server.kill()
+    wait_for(lambda: "unreachable" in log.read_text())
+    time.sleep(1)
+    server.start()
+    wait_for(lambda: count(queue, "done") == 200)
+    assert Counter(map(number_in, api.requests)) == Counter(range(200))
+    assert queue.snapshot().counts == {"outcome/pass": 200}
+    assert log.read_text().count("unreachable") == 1
+    assert "hunter2" not in log.read_text()

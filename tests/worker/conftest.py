@@ -1,0 +1,53 @@
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+
+from otel_gate.cost.ledger import Ledger
+from otel_gate.judge.worker import outage
+from otel_gate.judge.worker.loop import Worker
+from otel_gate.judge.worker.telemetry import Telemetry
+from otel_gate.queue import open_queue
+from otel_gate.settings import load_settings
+from tests.judge.fakes import FakeApi
+from tests.queue.helpers import charge
+
+
+@pytest.fixture
+def api(monkeypatch):
+    monkeypatch.setattr(outage, "FIRST_PAUSE", 0.01)
+    with FakeApi() as api:
+        for name, value in api.environment().items():
+            monkeypatch.setenv(name, value)
+        yield api
+
+
+@pytest.fixture
+def queue(tmp_path):
+    """Production has cost $1000, so the default budget allows $250."""
+    with open_queue(load_settings(queue=tmp_path / "queue.db")) as queue:
+        queue.put([], [charge(0, 1000)])
+        yield queue
+
+
+@pytest.fixture
+def ledger():
+    return Ledger()
+
+
+@pytest.fixture
+def settings(api, queue):
+    """Each request to any judge costs $1."""
+    return lambda **options: load_settings(
+        **{"queue": queue.name, "judge": "jev:house", "judge_price": 1, "prices": {}} | options
+    )
+
+
+@pytest.fixture
+def work(settings, ledger):
+    """Runs a worker once."""
+
+    def work(**options):
+        worker = Worker(settings(**options), Telemetry(ledger, MeterProvider().get_meter("test")))
+        worker.run(once=True)
+        return worker
+
+    return work

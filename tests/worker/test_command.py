@@ -1,0 +1,94 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+
+from tests.judge.fakes import EXPLANATION, Failure, Pick
+from tests.queue.helpers import COMMAND, TRACE, job, number_in, run, states, wait_for
+
+
+@pytest.fixture
+def otlp():
+    """An OTLP/HTTP endpoint that keeps the last body sent to each path."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.bodies[self.path] = self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.bodies = {}
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def attributes(holder):
+    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in holder.attributes}
+
+
+def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(api, queue, otlp):
+    queue.put([job(1, response_id="chatcmpl-7"), job(2)], [])
+    api.decide = lambda request: Pick(0.1, option=1) if number_in(request) == 1 else Failure(422)
+    environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{otlp.server_port}"}
+    options = ["--judge", "jev:house", "--explain", "openai:house", "--judge-price", 1, "--concurrency", 1]
+    done = run("work", "--once", "--queue", queue.name, *options, env=environment)
+    assert done.stdout == "Judged 2 for $2.000000: 0 pass, 1 fail, 1 needs-review. Still waiting: 0.\n", done.stderr
+
+    logs = ExportLogsServiceRequest.FromString(otlp.bodies["/v1/logs"])
+    failed, errored = logs.resource_logs[0].scope_logs[0].log_records
+    assert (failed.event_name, failed.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE)
+    assert failed.span_id.hex() == job(1).span_id
+    assert {
+        "gen_ai.evaluation.name": "step_soundness",
+        "gen_ai.evaluation.score.label": "fail",
+        "gen_ai.evaluation.score.value": 0.1,
+        "gen_ai.evaluation.explanation": EXPLANATION,
+        "gen_ai.response.id": "chatcmpl-7",
+        "gate.judge.answer.fault": "unsupported",
+    }.items() <= attributes(failed).items()
+    assert attributes(errored)["error.type"] == "invalid_request"
+
+    exported = ExportMetricsServiceRequest.FromString(otlp.bodies["/v1/metrics"])
+    metrics = {metric.name: metric for metric in exported.resource_metrics[0].scope_metrics[0].metrics}
+    [cost] = metrics["gate.judge.cost"].sum.data_points
+    assert (attributes(cost)["basis"], cost.as_double) == ("actual", 2)
+    outcomes = metrics["gate.judge.outcomes"].sum.data_points
+    assert {attributes(point)["outcome"] for point in outcomes} == {"fail", "needs-review"}
+    [duration] = metrics["gate.judge.duration"].histogram.data_points
+    assert (duration.count, attributes(duration)["service"]) == (2, "shop")
+
+    shown = json.loads(run("queue", "show", job(1).span_id, "--queue", queue.name, "--format", "json").stdout)
+    assert shown["result"]["explanation"] == EXPLANATION
+
+
+def test_a_key_in_the_environment_is_not_consent(api, queue):
+    queue.put([job(1)], [])
+    done = run("work", "--once", "--queue", queue.name)
+    assert (done.returncode, api.requests) == (2, [])
+    assert "no judge is named" in done.stderr
+
+
+def test_sigterm_lets_the_call_under_way_finish_and_returns_the_rest(api, queue):
+    def decide(request):
+        api.stopping.wait(1)
+        return Pick()
+
+    api.decide = decide
+    queue.put([job(number) for number in range(20)], [])
+    worker = subprocess.Popen([*COMMAND, "work", "--judge", "jev", "--concurrency", "1", "--queue", queue.name])
+    try:
+        wait_for(lambda: api.requests)
+        worker.send_signal(signal.SIGTERM)
+        assert worker.wait(60) == 0
+    finally:
+        worker.kill()
+    assert states(queue) == {"done": len(api.requests), "queued": 20 - len(api.requests)}
