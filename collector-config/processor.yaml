@@ -31,11 +31,13 @@ processors:
 exporters:
   otlp_http/backend:
     endpoint: ${env:BACKEND_ENDPOINT}
+  # If its queue fills, clients are told to retry, and the backend gets those batches twice.
   otlp_http/evaluator:
     endpoint: ${env:EVALUATOR_ENDPOINT}
   # Keeps serving a process's last values for five minutes after it exits, so short jobs are scraped too.
   prometheus:
     endpoint: ${env:LISTEN_METRICS:-127.0.0.1:8889}
+    translation_strategy: UnderscoreEscapingWithSuffixes # the names that the dashboard expects
 
 service:
   pipelines:

@@ -45,6 +45,7 @@ exporters:
   # Prometheus scrapes this for metrics that the gate, or your services, push by OTLP.
   prometheus:
     endpoint: ${env:LISTEN_METRICS:-127.0.0.1:8889}
+    translation_strategy: UnderscoreEscapingWithSuffixes # the names that the dashboard expects
 
 service:
   pipelines:

@@ -63,7 +63,7 @@ def verdicts() -> list[Any]:
 def queue() -> list[Any]:
     # Replicas that share a queue each report all of it, so a sum would multiply it.
     depth, age = {"Deepest queue": "max(gate_queue_depth)"}, {"Oldest job": "max(gate_queue_age_seconds)"}
-    lost = ranked("gate.jobs.lost", by="reason")
+    lost = ranked("gate.jobs.lost", 'reason!="twin"', by="reason")  # a twin's call is judged through its other span
     unpriced = ranked("gate.unpriced.calls", by="side, model")
     return [
         lines("Waiting jobs", f"Jobs in the deepest queue. {ALL_SERVICES}", depth, "short", width=6),

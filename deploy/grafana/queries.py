@@ -29,8 +29,11 @@ def ranked(counter: str, where: str = "", *, by: str) -> str:
 
 def judge_cost(basis: str, window: str = RANGE) -> str:
     cost = total("gate.judge.cost", f'basis="{basis}"', window=window)
-    # No projected cost beside an ungated one means that nothing escalated. With neither, the price is unknown.
-    return f"({cost} or 0 * {judge_cost('ungated', window)})" if basis == "projected" else cost
+    if basis == "actual":
+        return cost
+    # Zero beside unpriced judge calls is not known to be zero.
+    unpriced = total("gate.unpriced.calls", 'side="judge"', window=window)
+    return f"({cost} > 0 or ({cost} unless {unpriced} > 0))"
 
 
 def cost_share(basis: str, window: str = RANGE) -> str:

@@ -93,6 +93,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'gate_jobs_lost_total{gate_process="a",reason="shed"}', values: _ _ 4+0x70}
+      - {series: 'gate_jobs_lost_total{gate_process="a",reason="twin"}', values: 1+1x70}
       - {series: 'gate_unpriced_calls_total{gate_process="a",service="shop",model="m",side="production"}', values: _ _ 2+0x70}
     alert_rule_test:
       - alertname: GateJobsLost
@@ -107,7 +108,7 @@ tests:
         exp_alerts:
           - exp_labels: {service: shop, model: m, side: production, severity: warning}
             exp_annotations:
-              summary: 2 production calls to m in shop have no known cost.
-              description: Cost share leaves them out. Record their token usage, or add the model to the prices setting.
+              summary: 2 calls to m are missing from the production cost of shop.
+              description: Record their token usage, or add the model to the prices setting.
       - {alertname: GateJobsLost, eval_time: 65m}
       - {alertname: GateUnpricedCalls, eval_time: 65m}

@@ -92,8 +92,9 @@ groups:
         annotations:
           summary: A queue has not shrunk in half an hour, and its oldest job has waited {{ $value | humanizeDuration }}.
           description: No worker is running, the judge is failing or the budget is spent. Run otel-gate queue stats.
+      # A twin is a second span for the same call, which is judged through the first.
       - alert: GateJobsLost
-        expr: reason:gate_jobs_lost:increase1h > 0
+        expr: reason:gate_jobs_lost:increase1h{reason!="twin"} > 0
         labels:
           severity: warning
         annotations:
@@ -104,5 +105,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ $value }} {{ $labels.side }} calls to {{ $labels.model }} in {{ $labels.service }} have no known cost.'
-          description: Cost share leaves them out. Record their token usage, or add the model to the prices setting.
+          summary: '{{ $value }} calls to {{ $labels.model }} are missing from the {{ $labels.side }} cost of {{ $labels.service }}.'
+          description: Record their token usage, or add the model to the prices setting.

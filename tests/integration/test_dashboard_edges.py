@@ -1,0 +1,50 @@
+"""The dashboard's queries on series that live traffic would take hours to make, evaluated by promtool."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.integration.dashboard import PANELS
+
+PRODUCTION = 'gate_production_cost_total{gate_process="a",service="s",model="m"}'
+PROJECTED = 'gate_judge_cost_total{gate_process="a",service="s",basis="projected"}'
+UNPRICED = 'gate_unpriced_calls_total{gate_process="a",service="s",model="m",side="judge"}'
+CASES = {
+    "nothing escalated is zero": ("Cost share", {PRODUCTION: "1+1x120", PROJECTED: "0+0x120"}, 0),
+    "an unpriced judge is unknown": (
+        "Cost share",
+        {PRODUCTION: "1+1x120", PROJECTED: "0+0x120", UNPRICED: "1+1x120"},
+        None,
+    ),
+    "no production cost in the range is unknown": ("Cost share", {PRODUCTION: "5+0x120", PROJECTED: "1+1x120"}, None),
+    "a gap in scrapes at the start of the range does not bring in older cost": (
+        "Cost share",
+        {PRODUCTION: "100+0x20 stale _x59 110+0x39", PROJECTED: "90+0x20 stale _x59 91+0x39"},
+        0.1,
+    ),
+    "a raised budget replaces the stopped process's": (
+        "Budget",
+        {
+            'gate_judge_budget{gate_process="a"}': "0.1+0x90 stale",
+            'gate_steps_total{gate_process="a",service="s"}': "1+1x90 stale",
+            'gate_judge_budget{gate_process="b"}': "_x92 0.3+0x28",
+            'gate_steps_total{gate_process="b",service="s"}': "_x92 1+1x28",
+        },
+        0.3,
+    ),
+}
+
+
+@pytest.mark.parametrize(("title", "series", "value"), CASES.values(), ids=CASES)
+def test_a_panel_shows_what_happened_in_the_last_hour_of_two(tmp_path, title, series, value):
+    query = PANELS[title]["targets"][0]["expr"].replace("$__range", "3600s").replace("$service", "s")
+    expected = [] if value is None else [{"labels": "{}", "value": value}]
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "promql_expr_test": [{"expr": query, "eval_time": "2h", "exp_samples": expected}],
+    }
+    (tmp_path / "test.json").write_text(json.dumps({"tests": [test]}))
+    done = subprocess.run(["promtool", "test", "rules", tmp_path / "test.json"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
