@@ -112,3 +112,18 @@ tests:
               description: Record their token usage, or add the model to the prices setting.
       - {alertname: GateJobsLost, eval_time: 65m}
       - {alertname: GateUnpricedCalls, eval_time: 65m}
+
+  - name: a sidecar that keeps refusing spans raises an alert, and a brief fault does not
+    interval: 1m
+    input_series:
+      - {series: 'gate_requests_refused_total{gate_process="a",reason="next_hop"}', values: 1+1x20}
+      - {series: 'gate_requests_refused_total{gate_process="a",reason="queue"}', values: 1 2 3+0x18}
+    alert_rule_test:
+      - {alertname: GateRefusingSpans, eval_time: 5m}
+      - alertname: GateRefusingSpans
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {reason: next_hop, severity: critical}
+            exp_annotations:
+              summary: A sidecar has been refusing spans for ten minutes (next_hop).
+              description: Its queue or its next hop is failing, so spans are not reaching the backend. See its log.

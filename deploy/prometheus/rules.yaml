@@ -107,3 +107,12 @@ groups:
         annotations:
           summary: '{{ $value }} calls to {{ $labels.model }} are missing from the {{ $labels.side }} cost of {{ $labels.service }}.'
           description: Record their token usage, or add the model to the prices setting.
+      # rate() will do here: only a fault that goes on matters, and the sender retries a brief one.
+      - alert: GateRefusingSpans
+        expr: max by (reason) (rate(gate_requests_refused_total{reason=~"queue|next_hop"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: A sidecar has been refusing spans for ten minutes ({{ $labels.reason }}).
+          description: Its queue or its next hop is failing, so spans are not reaching the backend. See its log.
