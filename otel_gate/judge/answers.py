@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
 
 class YesNoAnswer(Struct, frozen=True, tag_field="type", tag="noul"):
@@ -47,3 +47,10 @@ class Reply(Receipt, frozen=True, kw_only=True):
 
 class Explanation(Receipt, frozen=True, kw_only=True):
     text: str
+
+
+def to_wire(receipt: Receipt) -> dict[str, Any]:
+    """Jev's reply, with the fields that Jev lacks beside its own."""
+    fields: dict[str, Any] = to_builtins(receipt, str_keys=True)
+    fields["usage"] = {name: fields.pop(name) for name in ("input_tokens", "output_tokens")}
+    return fields

@@ -58,7 +58,7 @@ class Judge:
     @property
     def name(self) -> str:
         """As "backend:model", with `auto` resolved."""
-        return f"{self._backend.name}:{self._backend.model}".rstrip(":")
+        return self._backend.label
 
     @property
     def can_explain(self) -> bool:

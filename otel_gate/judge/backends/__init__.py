@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from otel_gate.errors import SettingsError
 from otel_gate.judge.backends.base import Backend
-from otel_gate.judge.backends.chat import ChatBackend
+from otel_gate.judge.backends.chat import PLAIN_CHAT, ChatBackend
 from otel_gate.settings import did_you_mean
 
 logger = logging.getLogger("otel_gate.judge")
@@ -35,7 +35,6 @@ BACKENDS = {
     "codex": _Entry("codex:Codex", None),
 }
 _SDKS = {"jev": "typesafe_sdk", "openai": "openai", "anthropic": "anthropic"}
-_PLAIN_CHAT = "chat:"
 
 
 def open_backend(name: str | None, url: str | None, key: str | None) -> Backend:
@@ -45,8 +44,8 @@ def open_backend(name: str | None, url: str | None, key: str | None) -> Backend:
     name, at, address = name.partition("@http")
     if at:
         url, key = "http" + address, None
-    plain_chat = name.startswith(_PLAIN_CHAT)
-    provider, _, model = name.removeprefix(_PLAIN_CHAT).partition(":")
+    plain_chat = name.startswith(PLAIN_CHAT)
+    provider, _, model = name.removeprefix(PLAIN_CHAT).partition(":")
     if provider == "auto" and not model:
         backend = _choose(url, key, plain_chat)
     else:
@@ -60,7 +59,7 @@ def open_backend(name: str | None, url: str | None, key: str | None) -> Backend:
 
 def shares_url(name: str, main: str | None) -> bool:
     """Whether the URL set for the judge `main` also serves `name`. A hosted model keeps its own address."""
-    provider, main_provider = ((text or "").removeprefix(_PLAIN_CHAT).partition(":")[0] for text in (name, main))
+    provider, main_provider = ((text or "").removeprefix(PLAIN_CHAT).partition(":")[0] for text in (name, main))
     return provider in ("auto", main_provider) or (provider in BACKENDS and BACKENDS[provider].self_hosted)
 
 
@@ -100,5 +99,5 @@ def _choose(url: str | None, key: str | None, must_chat: bool) -> Backend:
             "and install the matching extra (jev, openai or anthropic)"
         )
     backend = _backend_class(provider)(provider, "", url, key)
-    logger.info("judge auto chose %s because %s", f"{provider}:{backend.model}".rstrip(":"), reason)
+    logger.info("judge auto chose %s because %s", backend.label, reason)
     return backend

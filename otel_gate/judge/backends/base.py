@@ -39,12 +39,16 @@ class Backend(ABC):
         self.name = name
         self.model = model or self.default_model or ""
 
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.model}" if self.model else self.name
+
     @abstractmethod
     def decision(self, state: Content, questions: Questions, again: bool) -> Request:
         """`again` follows a malformed reply. Its limit must not be below that of the first request."""
 
     def explanation(self, state: Content, request: str) -> Request:
-        raise DecisionOnly(f"{self.name}:{self.model} only makes decisions; it cannot chat or explain")
+        raise DecisionOnly(f"{self.label} only makes decisions; it cannot chat or explain")
 
     async def prepare(self) -> None:  # noqa: B027
         """Unbilled work before a call, kept out of its timings."""

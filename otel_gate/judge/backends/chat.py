@@ -14,6 +14,7 @@ from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import FormatError, Refused
 from otel_gate.judge.questions import Content, Questions
 
+PLAIN_CHAT = "chat:"
 MAX_LABELS = 20  # the most alternatives for which the chat API gives log probabilities
 THINKING_TOKENS = 2048  # extra output for a model that cannot be told not to think
 
@@ -32,6 +33,10 @@ class ChatBackend(Backend):
     plain_chat = False
     asks_labels = False  # the server gives log probabilities
     thinking_tokens = 0
+
+    @property
+    def label(self) -> str:
+        return PLAIN_CHAT * self.plain_chat + super().label
 
     @abstractmethod
     async def complete(self, prompt: Prompt) -> Completion: ...

@@ -46,4 +46,6 @@ class Claude(CommandBackend):
                 raise TooLong("the state is too long for the model")
             raise self.failure(ran)
         text = as_text(result.structured_output) or result.result
-        return Completion(text, next(iter(result.models), None), result.usage.total() if result.usage else None, refused)
+        return Completion(
+            text, next(iter(result.models), None), result.usage.total() if result.usage else None, refused
+        )

@@ -15,7 +15,7 @@ from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import Unavailable
 
 # Telemetry settings would send the tool's own spans to the gate, and the rest are other providers' keys.
-_WITHHELD = ("OTEL_", "CLAUDE_CODE_ENABLE_TELEMETRY", "TYPESAFE_", "NVIDIA_API_KEY", "OPENAI_", "ANTHROPIC_")
+_WITHHELD = ("OTEL_", "CLAUDE_CODE_ENABLE_TELEMETRY", "TYPESAFE_", "NVIDIA_", "OPENAI_", "ANTHROPIC_")
 
 
 class CommandBackend(ChatBackend):

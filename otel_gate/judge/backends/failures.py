@@ -19,12 +19,14 @@ _WRONG_MODEL = re.compile(r"model_not_found|(invalid|unknown) model|unsupported_
 
 
 def status_error(status: int, body: Any, headers: Mapping[str, str], key_source: str) -> JudgeError:
+    named = body.get("detail") if isinstance(body, dict) else None
+    if isinstance(named, list):  # each entry's "input" echoes the state, whose words must not decide anything here
+        body = [(entry.get("loc"), entry.get("msg")) for entry in named if isinstance(entry, dict)]
     detail = str(body or "")[:1000]
     said = f"(HTTP {status})"
     if 200 <= status < 300:
         return FormatError("the reply does not follow the API's contract", billed=True)
     # `otel-gate judge serve` names the errors that concern one request.
-    named = body.get("detail") if isinstance(body, dict) else None
     for kind in (FormatError, Refused):
         if isinstance(named, dict) and named.get("error_type") == kind.code:
             return kind(f"the server reports {kind.code} {said}", billed=True, detail=detail)

@@ -7,3 +7,4 @@ class Nvidia(Compatible):
     default_url = "https://integrate.api.nvidia.com/v1"
     url_variable = "NVIDIA_BASE_URL"
     key_variable = "NVIDIA_API_KEY"
+    has_own_sdk = False

@@ -35,6 +35,7 @@ class RemoteBackend(Backend, Generic[Client]):
     url_variable: str | None = None
     key_variable: str | None = None
     sdk_adds_v1 = False
+    has_own_sdk = True
 
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
         super().__init__(name, model, url, key)
@@ -59,10 +60,11 @@ class RemoteBackend(Backend, Generic[Client]):
         if loop not in self._clients:
             for ended in [other for other in list(self._clients) if other.is_closed()]:
                 self._clients.pop(ended, None)
+            at_sdk_maker = self._at_provider and self.has_own_sdk
             http = httpx2.AsyncClient(
                 timeout=httpx2.Timeout(None, connect=10),
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100),
-                event_hooks={"request": [] if self._at_provider else [self._keep_own_key_only]},
+                event_hooks={"request": [] if at_sdk_maker else [self._keep_own_key_only]},
             )
             self._clients[loop] = self.connect(self._key or "none", http), http
         return self._clients[loop][0]

@@ -12,7 +12,7 @@ from otel_gate.judge.questions import Question, Questions, Score, YesNo
 _NUMBER = r"(\d{1,3}(?:\.\d+)?|\.\d+) ?(%?)"
 _LABEL_AND_NUMBER = re.compile(rf"([A-Z]{{1,2}})[ :,]{{0,2}}({_NUMBER})")
 _NUMBERED_KEY = re.compile(r"(?:q|question|answer)?(\d{1,3})\.?")
-_PICK_FIELDS = {"answer", "pick", "choice", "option", "label", "letter", "level", "score", "value"}
+_PICK_FIELDS = {"answer", "pick", "choice", "option", "label", "letter", "level", "score", "value", "result"}
 _SURENESS_FIELDS = {"confidence", "certainty"}
 _NUMBER_FIELDS = {"probability", "prob", "p", "percent", "chance", "noul", *_SURENESS_FIELDS}
 
@@ -92,7 +92,10 @@ def _pick_and_number(question: Question, value: Any) -> tuple[Any, Any]:
     fields = {options.folded(key): item for key, item in value.items()}
     picks, numbers = fields.keys() & _PICK_FIELDS, fields.keys() & _NUMBER_FIELDS
     if len(picks) == len(numbers) == 1:
-        return fields[picks.pop()], fields[numbers.pop()]
+        pick, number_field = fields[picks.pop()], numbers.pop()
+        if isinstance(question, YesNo) and number_field not in _SURENESS_FIELDS and _option(question, pick, True):
+            raise ValueError("the probability beside a no could be that of either answer")
+        return pick, fields[number_field]
     # A confidence alone does not say in what.
     if len(known := (picks | numbers) - _SURENESS_FIELDS) == 1 and not (picks and numbers):
         return _pick_and_number(question, fields[known.pop()])

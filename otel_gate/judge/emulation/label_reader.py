@@ -30,10 +30,12 @@ def _answer(name: str, question: Question, written: Token) -> Answer:
         raise FormatError(f"the answer to {name!r} is not one of its options")
     # Servers report probabilities from before the grammar, and "B" apart from " B".
     spellings = {token.token: token for token in (written, *(written.top_logprobs or ()))}
-    mass = dict.fromkeys(labels, 0.0)
-    for token in spellings.values():
-        if _label(token) in mass and token.logprob is not None:
-            mass[_label(token)] += math.exp(min(token.logprob, 0))
+    listed = [(_label(token), _probability(token)) for token in spellings.values()]
+    mass = {label: sum(share for other, share in listed if other == label) for label in labels}
+    # A label that missed the list may be as likely as the last one on it. Zero would make a forced pick look certain.
+    if unlisted := set(labels) - {label for label, _ in listed}:
+        shares = [share for _, share in listed]
+        mass |= dict.fromkeys(unlisted, min(*shares, max(0, 1 - sum(shares)) / len(unlisted)))
     total = sum(mass.values())
     return options.construct(question, labels.index(pick), mass[pick] / total if total else 0)
 
@@ -43,3 +45,7 @@ def _label(token: Token) -> str:
     if text.startswith("<") and text.endswith(">"):
         return ""  # the end-of-turn marker, which vLLM lists
     return {"yes": "Y", "no": "N"}.get(text.lower(), text)
+
+
+def _probability(token: Token) -> float:
+    return 0 if token.logprob is None else math.exp(min(token.logprob, 0))
