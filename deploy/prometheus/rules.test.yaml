@@ -126,4 +126,4 @@ tests:
           - exp_labels: {reason: next_hop, severity: critical}
             exp_annotations:
               summary: A sidecar has been refusing spans for ten minutes (next_hop).
-              description: Its queue or its next hop is failing, so spans are not reaching the backend. See its log.
+              description: Its queue or its next hop is failing, and senders will soon drop batches. See its log.

@@ -115,4 +115,4 @@ groups:
           severity: critical
         annotations:
           summary: A sidecar has been refusing spans for ten minutes ({{ $labels.reason }}).
-          description: Its queue or its next hop is failing, so spans are not reaching the backend. See its log.
+          description: Its queue or its next hop is failing, and senders will soon drop batches. See its log.
