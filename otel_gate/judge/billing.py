@@ -46,29 +46,35 @@ class Tab:
         self._tariff = tariff
         self._started = time.perf_counter()
         self._responses: list[Response] = []
-        self._costs: list[float | None] = []
+        self._billed: list[tuple[Usage | None, Usage | None]] = []  # each request's limit, and what it used
+        self._requests = 0
         self._working = 0.0
         self.outages = 0
         self.format_failures = 0
 
     def answered(self, request: Request, response: Response, seconds: float) -> None:
         self._responses.append(response)
-        self._costs.append(self._tariff.charge(request.limit, response.usage))
+        self._requests += 1
+        self._billed.append((request.limit, response.usage))
         self._working += min(seconds, response.working_seconds or seconds)
 
     def failed(self, request: Request, billed: bool) -> None:
-        self._costs.append(self._tariff.most(request.limit) if billed else 0.0)
+        self._requests += 1
+        if billed:
+            self._billed.append((request.limit, None))
 
     def receipt(self) -> Receipt:
+        elapsed = time.perf_counter() - self._started  # first, as the first price takes a while to load
+        costs = [self._tariff.charge(limit, used) for limit, used in self._billed]
         counted = [response.usage for response in self._responses if response.usage]
         return Receipt(
             backend=self._backend.name,
             model=(self._responses and self._responses[-1].model) or self._backend.model,
             input_tokens=sum(usage.input for usage in counted) if counted else None,
             output_tokens=sum(usage.output for usage in counted) if counted else None,
-            cost=None if None in self._costs else sum(cost or 0.0 for cost in self._costs),
-            retries=len(self._costs) - 1,
+            cost=None if None in costs else sum((cost or 0.0 for cost in costs), 0.0),
+            retries=self._requests - 1,
             format_failures=self.format_failures,
-            waiting_seconds=max(0.0, time.perf_counter() - self._started - self._working),
+            waiting_seconds=max(0.0, elapsed - self._working),
             working_seconds=self._working,
         )

@@ -57,6 +57,7 @@ def test_the_official_client_works_unmodified(model, client):
         "mood": ts.Score(instructions="How upset?", criteria=["calm", {"very": "angry"}]),
     }
     reply = client.system_one(state={"ticket": "charged twice " * 200}, questions=questions)
+    assert reply.raw_http_response.request.headers["Content-Encoding"] == "zstd"
     assert reply.nouls["urgent"].noul == 0.2
     assert reply.choices["team"].probabilities == {"a": 0.05, "b": 0.85, "c": 0.05, "d": 0.05}
     assert (reply.scores["mood"].score, reply.scores["mood"].legend[1]) == (0.85, {"very": "angry"})
