@@ -23,7 +23,7 @@ app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=T
 
 ID_HELP = "A span id, a trace id, or TRACE_ID:SPAN_ID."
 IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=ID_HELP, show_default=False)]
-ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<20}  {}"
+ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<24}  {}"
 
 
 @app.command()

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 import psutil
 from aiohttp import web
 
+from otel_gate.judge import Judge
+from otel_gate.judge.worker.rubric import Rubric
 from otel_gate.queue import open_queue
 from otel_gate.queue.job import Charge, Job
 from otel_gate.settings import Settings
@@ -61,7 +63,12 @@ def empty_queue(backend):
                 yield queue, queue.name, lambda: 0.0
         else:
             with RedisServer(folder) as server, open_queue(Settings(queue=server.url)) as queue:
-                yield queue, server.url, lambda: sum(psutil.Process(server.process.pid).cpu_times()[:2])
+                yield queue, server.url, lambda: redis_cpu(server)
+
+
+def redis_cpu(server):
+    used = server.command("INFO", "cpu")
+    return used["used_cpu_user"] + used["used_cpu_sys"]
 
 
 def ids():
@@ -113,12 +120,31 @@ def judge_for_a_while(queue, location, url):
         worker.wait()
 
 
+async def bare_calls(url):
+    """The peer: the same calls with no queue, budget or results. Jobs a second, and CPU milliseconds a job."""
+    questions, evidence, done = Rubric(Settings()).questions, jobs()[0][0].evidence, 0
+
+    async def keep_asking():
+        nonlocal done
+        while time.monotonic() < started + SECONDS:
+            await judge.ask_async(evidence, questions)
+            done += 1
+
+    async with Judge("jev", url=url) as judge:
+        await judge.ask_async(evidence, questions)
+        started, cpu = time.monotonic(), time.process_time()
+        await asyncio.gather(*(keep_asking() for _ in range(CONCURRENCY)))
+        return done / (time.monotonic() - started), (time.process_time() - cpu) / done * 1000
+
+
 def main():
     ideal = CONCURRENCY / LATENCY
     puts = []
     print(f"otel-gate work: {LATENCY * 1000:g} ms judge, concurrency {CONCURRENCY}, so at most {ideal:g} jobs/s")
     print(f"{'queue':8}{'waiting':>9}{'jobs/s':>9}{'of ideal':>10}{'CPU ms/job':>12}")
     with judge_url() as url:
+        rate, cpu = asyncio.run(bare_calls(url))
+        print(f"{'none: bare calls':17}{rate:9.1f}{rate / ideal:10.0%}{cpu:12.2f}")
         for backend in ("SQLite", "Redis"):
             for count in (2_000, 100_000):
                 with empty_queue(backend) as (queue, location, server_cpu):

@@ -1,10 +1,12 @@
 """The judge's worker. See docs/worker.md."""
 
+import sys
 import threading
 
 from opentelemetry.metrics import Meter
 
 from otel_gate.cost.ledger import Ledger
+from otel_gate.errors import SettingsError
 from otel_gate.judge.worker.loop import Worker
 from otel_gate.judge.worker.telemetry import Telemetry
 from otel_gate.settings import Settings
@@ -14,6 +16,9 @@ class BackgroundWorker:
     """A worker on a thread of its own. Making one checks the judge and its price, and sends nothing."""
 
     def __init__(self, settings: Settings, ledger: Ledger, meter: Meter) -> None:
+        # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
+        if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+            raise SettingsError("judge: a gevent process cannot run the judge; run `otel-gate work` beside it")
         self._worker = Worker(settings, Telemetry(ledger, meter))
         self._thread = threading.Thread(target=self._worker.run, name="otel-gate-worker", daemon=True)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import threading
 import time
 from contextlib import suppress
@@ -38,18 +37,12 @@ class Calls:
     def __init__(self, panel: Panel, concurrency: int) -> None:
         self.open = True  # while False, a job that has not started comes back untouched
         self._panel = panel
-        self._pid = os.getpid()
         self._slots = asyncio.Semaphore(concurrency)
         self._ended: SimpleQueue[Lease] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="otel-gate-calls", daemon=True)
         self._thread.start()
-
-    @property
-    def inherited(self) -> bool:
-        """Under gevent a worker's threads survive a fork, but its leases and reservations stay the parent's."""
-        return self._pid != os.getpid()
 
     def start(self, lease: Lease, job: Job) -> None:
         def start() -> None:
@@ -88,7 +81,7 @@ class Calls:
 
     async def _call(self, lease: Lease, job: Job) -> None:
         async with self._slots:
-            if not self.open or self.inherited:
+            if not self.open:
                 return
             started = time.perf_counter()
             lease.spent = lease.reserved  # until the call says what it cost

@@ -90,15 +90,12 @@ class Worker:
                     raise GateError(f"the judge is unavailable, and jobs stay queued: {self._outage.cause}")
                 idle = failure or not self._ended
                 self._collect(calls, min(POLL_SECONDS, self._settings.lease_seconds / 4) if idle else 0)
-                if calls.inherited:
-                    return
         finally:
-            if not calls.inherited:
-                calls.close()
-                self._collect(calls, 0)
-                if queue:
-                    self._leave(queue)
-                self._telemetry.close()
+            calls.close()
+            self._collect(calls, 0)
+            if queue:
+                self._leave(queue)
+            self._telemetry.close()
 
     def _pause_is_long(self) -> bool:
         return self._outage.pause_left > LONGEST_PAUSE and not self._calling

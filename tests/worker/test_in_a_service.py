@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+from tests.queue.helpers import states
+
+SERVICE = """
+import os, sys, time
+from opentelemetry.sdk.trace import TracerProvider
+from otel_gate import GateSpanProcessor
+from otel_gate.queue import open_queue
+from otel_gate.settings import Settings
+
+provider = TracerProvider()
+provider.add_span_processor(GateSpanProcessor(queue=sys.argv[1], judge="jev:house", judge_price=1))
+
+def serve(until_done):
+    for number in range(10):
+        provider.get_tracer("shop").start_span("step", attributes={"gate.output": f'{{"a": {time.time_ns()}}}'}).end()
+    provider.force_flush()
+    with open_queue(Settings(queue=sys.argv[1])) as queue:
+        while queue.snapshot().states["done"][0] < until_done:
+            time.sleep(0.01)
+
+serve(10)
+child = os.fork()
+serve(30)
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def run_service(queue, first=""):
+    command = [sys.executable, "-W", "ignore", "-c", first + SERVICE, queue.name]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_a_service_that_forks_judges_each_of_its_steps_once_and_exits_quietly(api, queue):
+    done = run_service(queue)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (states(queue), len(api.requests)) == ({"done": 30}, 30)
+
+
+def test_a_gevent_service_is_told_to_run_the_worker_apart(api, queue):
+    done = run_service(queue, "from gevent import monkey; monkey.patch_all()")
+    assert "SettingsError: judge: a gevent process cannot run the judge" in done.stderr
