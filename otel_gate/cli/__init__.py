@@ -1,11 +1,11 @@
 """The `otel-gate` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
-import importlib
 import logging
 import sys
 
 import typer
 
+from otel_gate.cli import check, demo, judge, queue, serve, work
 from otel_gate.cli.common import printable
 from otel_gate.errors import GateError
 
@@ -18,16 +18,10 @@ def main() -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
-    for name in ("demo", "check", "serve", "work", "queue", "judge"):
-        try:
-            module = importlib.import_module(f"otel_gate.cli.{name}")
-        except ModuleNotFoundError:
-            continue
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
-        else:
-            app.command()(getattr(module, name))
+    for command in (demo.demo, check.check, serve.serve, work.work):
+        app.command()(command)
+    app.add_typer(queue.app, name="queue")
+    app.add_typer(judge.app, name="judge")
     logging.basicConfig(format="otel-gate: %(message)s")
     logging.getLogger("otel_gate").setLevel(logging.INFO)
     try:

@@ -1,5 +1,6 @@
 """`otel-gate check`."""
 
+import gc
 import math
 import sys
 from pathlib import Path
@@ -48,6 +49,7 @@ def check(
     if prod_cost is not None and not 0 < prod_cost < math.inf:
         raise GateError("--prod-cost must be a number above zero")
     settings = settings_from(config, judge_price=judge_price, judge_model=judge_model, budget=budget, queue="none")
+    gc.set_threshold(100_000)  # the steps form no cycles, and there may be millions
     report = run_check(files or [Path("-")], settings, prod_cost, verdicts, html)
     text = msgspec.json.format(msgspec.json.encode(report)).decode() if format is Format.json else as_text(report)
     print(printable(text))

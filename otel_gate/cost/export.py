@@ -3,6 +3,12 @@
 import os
 
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+
+def own_resource() -> Resource:
+    """For the sidecar and the worker, which are services of their own unless the environment names them."""
+    return Resource.create({"service.name": "otel-gate"}).merge(OTELResourceDetector().detect())
 
 
 def otlp_protocol(signal: str) -> str | None:

@@ -35,7 +35,7 @@ class Ledger:
         totals = self._totals[counter]
         with self._lock:
             if labels not in totals:
-                labels = tuple(map(self._bounded, COUNTERS[counter], labels))
+                labels = tuple(map(self.bounded, COUNTERS[counter], labels))
             totals[labels] = totals.get(labels, 0) + amount
 
     def series(self, counter: str) -> list[tuple[dict[str, str], float]]:
@@ -54,7 +54,7 @@ class Ledger:
             return None
         return judge / production
 
-    def _bounded(self, label: str, value: str) -> str:
+    def bounded(self, label: str, value: str) -> str:
         """Services and models are named by spans, so their number and length need a cap."""
         seen, value = self._label_values[label], value[:MAX_LABEL_LENGTH]
         if len(seen) < MAX_LABEL_VALUES:

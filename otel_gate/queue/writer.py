@@ -1,6 +1,7 @@
 """The processor's background half: it accounts for steps and delivers their jobs in batches."""
 
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -32,7 +33,7 @@ class Writer:
     """
 
     def __init__(self, gate: Gate, sink: Sink | None) -> None:
-        self._gate, self._sink = gate, sink
+        self._gate, self._sink, self._pid = gate, sink, os.getpid()
         self._pending: deque[Step] = deque()
         self._overflowed = self._overflow_counted = 0
         self._unread: dict[str, int] = {}
@@ -106,6 +107,9 @@ class Writer:
                     task()
             except Exception as error:
                 self._report(error)
+        if os.getpid() != self._pid:
+            # A greenlet that outlived a fork: `threading` has forgotten it, and would print an error if it ended.
+            threading.Event().wait()
 
     def _deliver(self) -> None:
         self._wake.clear()

@@ -6,7 +6,7 @@ from typing import Any
 from otel_gate.steps.span import Record, Span
 from otel_gate.steps.step import Step
 from otel_gate.steps.usage import error_of
-from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, as_text, may_be_cut, parse
+from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, as_text, may_be_cut, parse, truth_of
 
 FACTS = frozenset(f"gate.{name}" for name in ("claimed_tool", "called_tools", "args_hash", "status", "output", "cost"))
 
@@ -33,17 +33,22 @@ def record_step(record: Record) -> Step:
 
 
 def _tidied(facts: Record, span: Span) -> Record:
-    if isinstance(text := facts.output, str):
+    """Turn what was typed as text into the values that it stands for."""
+    output = facts.output
+    if type(text := output) is str:
         output = parse(text)
         unreadable = output is OVER_LIMIT or (output is NOT_JSON and text[:1] == "{" and may_be_cut(text, span))
-        facts.output = ... if unreadable else text if output is NOT_JSON else output
-    if isinstance(facts.claimed_tool, str):
+        facts.output = output = ... if unreadable else text.strip() if output is NOT_JSON else output
+    if type(output) is dict and type(output.get("ok")) is str:
+        facts.output = output | {"ok": truth_of(output["ok"])}
+    if type(facts.claimed_tool) is str:
         facts.claimed_tool = facts.claimed_tool.strip()
-    if facts.called_tools is not None and type(facts.called_tools) is not list:
+    if type(facts.called_tools) is not list and facts.called_tools is not None:
         facts.called_tools = _names(facts.called_tools)
-    if isinstance(facts.status, str):
-        code = as_amount(facts.status.split()[0]) if facts.status.strip() else None  # "200", "404 Not Found"
-        facts.status = facts.status.strip().lower() if code is None else int(code)
+    if type(facts.status) is not int and facts.status is not None:
+        status = str(facts.status).strip().lower()
+        code = as_amount(status.partition(" ")[0])  # "200", "404 Not Found"
+        facts.status = status if code is None else int(code)
     return facts
 
 

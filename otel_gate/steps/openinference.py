@@ -116,7 +116,7 @@ def _task(span: Span) -> list[Turn] | None:
 
 
 def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
-    """Messages spread over `PREFIX.N.message.*`; None when any of their text is hidden."""
+    """Messages spread over `PREFIX.N.message.*`; None when one of them is hidden or missing."""
     turns: list[Turn] = []
     get = attributes.get
     while (role := get(f"{(at := f'{prefix}.{len(turns)}.message')}.role")) is not None:
@@ -142,7 +142,8 @@ def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
         elif turns and turn.role == "user" and (observed := _OBSERVATION(turn.text)):
             turn.role, turn.text, turn.failed = "tool", turn.text[observed.end() :], observed[1] == "Error"
         turns.append(turn)
-    return turns
+    has_gap = f"{at}.content" in attributes or f"{prefix}.{len(turns) + 1}.message.role" in attributes
+    return None if has_gap else turns
 
 
 def _shown(value: Any) -> str | None:

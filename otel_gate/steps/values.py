@@ -68,6 +68,13 @@ def as_amount(value: Any) -> float | None:
     return amount if 0 <= amount < math.inf else None
 
 
+def truth_of(value: Any) -> bool | None:
+    """A flag, which some producers write as text."""
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.strip().lower())
+    return value if isinstance(value, bool) else None
+
+
 def first(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     for key in keys:
         if key in attributes:

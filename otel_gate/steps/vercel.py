@@ -47,7 +47,7 @@ def _model_step(span: Span) -> Step:
     if isinstance(calls, list):
         step.calls = [call_of(call) for call in calls if isinstance(call, dict)]
         step.text = as_text(text or "")
-    elif text is not None and calls is None and (step.finish != "tool_call" or not span.dropped):
+    elif text is not None and calls is None and step.finish != "tool_call":
         step.text = as_text(text)
     elif step.usage and step.usage.output <= 1:
         # An empty answer leaves no attribute; neither does `recordOutputs: false`, but there the answer has tokens.

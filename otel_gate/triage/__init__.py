@@ -12,7 +12,7 @@ from otel_gate.triage.nesting import Nesting, note_verdict
 from otel_gate.triage.repeats import Repeats
 from otel_gate.triage.results import outcome_of
 from otel_gate.triage.rules import RULES, SWITCHABLE
-from otel_gate.triage.rules.declared import call_failed
+from otel_gate.triage.rules.declared import FAILURES
 from otel_gate.triage.rules.own import own_rule, rule_error
 from otel_gate.triage.schemas import conforms
 
@@ -61,7 +61,8 @@ class Triage:
         if kind == "model":
             run.model_time += 0 if step.twin else step.span.end - step.span.start
             if not step.calls:
-                return self._first("silent" if step.text is None else "reply", Case(step, settings, ran=run.ran))
+                case = Case(step, settings, ran=run.ran, used_tools=bool(run.latest_call[0]))
+                return self._first("silent" if step.text is None else "reply", case)
             run.tools = tools = step.tools
             case = Case(step, settings, tools, [effect_of_call(c, tools, settings) for c in step.calls], ran=run.ran)
             case.repeat = self.repeats.of_request(case, run)
@@ -77,15 +78,18 @@ class Triage:
 
     def _declared(self, step: Step, facts: Record) -> Decision:
         case = Case(step, self._settings, facts=facts)
+        decision = self._first("declared", case)
         if facts.args_hash is not None and facts.args_hash != "":
-            case.repeat = self.repeats.of_declared(step, facts, failed=call_failed(case))
-        return self._first("declared", case)
+            case.repeat = self.repeats.of_declared(step, facts, decision.rule in FAILURES)
+            if case.repeat and decision.verdict != "BAD":
+                return self._first("repeated", case, decision)
+        return decision
 
-    def _first(self, kind: str, case: Case) -> Decision:
+    def _first(self, kind: str, case: Case, otherwise: Decision = UNDECIDED) -> Decision:
         for rule in self._rules[kind]:
             if (decision := rule(case)) is not None:
                 return decision
-        return UNDECIDED
+        return otherwise
 
     def _apply_own_rules(self, step: Step) -> None:
         for rule in self._own_rules:

@@ -28,6 +28,7 @@ class Case(Struct, gc=False):
     outcome: Outcome | None = None
     repeat: Repeat | None = None
     ran: Sequence[str] = ()  # tools that may have changed state earlier in the run, from their own spans
+    used_tools: bool = False  # the run has had a tool span
     facts: Any = None  # for the rules on declared facts, the step's Record
 
 

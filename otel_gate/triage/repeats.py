@@ -103,9 +103,9 @@ class Repeats:
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
         return repeat
 
-    def of_declared(self, step: Step, facts: Record, *, failed: bool) -> Repeat | None:
+    def of_declared(self, step: Step, facts: Record, failed: bool) -> Repeat | None:
         """Declared calls repeat when their tool and argument hash do. After a failure that is a retry."""
-        span, tool = step.span, facts.claimed_tool or step.tool or ",".join(facts.called_tools or ())
+        span, tool = step.span, facts.claimed_tool or step.tool or facts.called_tools
         if not tool:
             return None
         trace = hash(span.trace_id)

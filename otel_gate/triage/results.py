@@ -4,7 +4,7 @@ import re
 from enum import Enum
 from typing import Any
 
-from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, is_left_open, parse
+from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, is_left_open, parse, truth_of
 
 
 class Outcome(Enum):
@@ -69,13 +69,6 @@ def outcome_of(result: str, arguments: Any = None) -> Outcome:
         is_document = result.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not result.startswith("Traceback")
         return DOUBTFUL if is_document else FAILED
     return PENDING if len(result) < 20 and result.lower() in _PENDING_WORDS else DATA
-
-
-def truth_of(value: Any) -> bool | None:
-    """A flag, which some producers write as text."""
-    if isinstance(value, str):
-        return {"true": True, "false": False}.get(value.strip().lower())
-    return value if isinstance(value, bool) else None
 
 
 def _of_object(result: dict[str, Any], arguments: Any) -> Outcome:

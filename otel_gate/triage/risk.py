@@ -57,7 +57,7 @@ def _scored(
     history = case.step.history or ()
     ungrounded = grounding.ungrounded(values, history) if history else []
     text = text[: grounding.MAX_TEXT].lower()
-    facts = signals.Facts(history, text, calls, values, ungrounded, fresh_results(history))
+    facts = signals.Facts(history, text, calls, values, ungrounded, fresh_results(history), case.used_tools)
     odds = rate / (1 - rate)
     for present, factor, sign in tests:
         if present(facts):

@@ -18,6 +18,7 @@ class Facts(Struct, gc=False):
     values: list[str]  # the identifiers, amounts, dates and URLs in either
     ungrounded: list[str]
     fresh_results: list[Turn]  # those that arrived since the model last spoke
+    used_tools: bool
 
 
 class Signal(NamedTuple):
@@ -55,7 +56,7 @@ def after_error(facts: Facts) -> bool:
 
 
 def no_tool_used(facts: Facts) -> bool:
-    if not facts.history or "?" in facts.text[-300:] or "please" in facts.text[-300:]:
+    if facts.used_tools or not facts.history or "?" in facts.text[-300:] or "please" in facts.text[-300:]:
         return False
     return not any(turn.role == "tool" or turn.calls for turn in facts.history)
 

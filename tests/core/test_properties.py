@@ -17,7 +17,7 @@ from tests.spans import gate, span
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 _SOURCE = "".join(path.read_text() for path in sorted((Path(otel_gate.__file__).parent / "steps").glob("*.py")))
-WORDS = st.sampled_from(sorted(set(re.findall(r'"([\w.-]+)"', _SOURCE))))
+WORDS = st.sampled_from(sorted(set(re.findall(r'"([\w.-]+)"', _SOURCE)) - {"gate.verdict", "gate.rule"}))
 RUNS = [read(path) for path in sorted(FRAMEWORKS.glob("*/*.jsonl"))]
 CONTENT = re.compile(r"messages|\.value|arguments|result|\.args|response\.(text|toolCalls)|entity\.(in|out)put")
 

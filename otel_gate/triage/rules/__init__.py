@@ -11,10 +11,10 @@ RULES: dict[str, tuple[Rule, ...]] = {
         declared.empty_result,
         declared.invalid_output,
         declared.error_result,
-        declared.duplicate_call,
         declared.declared_ok,
         declared.confidence,
     ),
+    "repeated": (declared.duplicate_call,),
     "tool": (
         error_status,
         tool.no_content,

@@ -1,0 +1,58 @@
+"""The package in clean environments: as users install it, and on the oldest and newest SDKs."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parents[2]
+UV = Path(sys.executable).with_name("uv")
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def environment(folder, *requirements):
+    run(UV, "venv", "--python", sys.executable, "env", cwd=folder)
+    run(UV, "pip", "install", "--python", "env/bin/python", *requirements, cwd=folder)
+    return folder / "env" / "bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(UV, "build", "--wheel", "--out-dir", folder, cwd=PROJECT)
+    return next(folder.glob("*.whl"))
+
+
+def test_a_wheel_runs_the_demo_and_writes_a_report_outside_the_checkout(wheel, tmp_path):
+    command = environment(tmp_path, wheel) / "otel-gate"
+    assert "Judge cost share" in run(command, "demo", cwd=tmp_path)
+    run(command, "check", PROJECT / "tests/data/frameworks/strands/clean.jsonl", "--html", "page.html", cwd=tmp_path)
+    assert "final_answer" in (tmp_path / "page.html").read_text()
+
+
+def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
+    command = environment(tmp_path, f"otel-gate @ git+{PROJECT.as_uri()}") / "otel-gate"
+    assert "Judge cost share" in run(command, "demo", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("sdk", ["lowest", "1.45.2", "newest"])
+def test_the_processor_works_on_each_sdk(sdk, wheel, tmp_path):
+    """The lowest case also takes the oldest release that we allow of every other dependency."""
+    choice = {
+        "lowest": ["--resolution", "lowest-direct", "--requirement", PROJECT / "pyproject.toml"],
+        "newest": [],
+    }.get(sdk, [f"opentelemetry-sdk=={sdk}"])
+    tools = environment(tmp_path, wheel, "pytest>=8", "pytest-timeout>=2", *choice)
+    listed = json.loads(run(UV, "pip", "list", "--python", tools / "python", "--format", "json", cwd=tmp_path))
+    version = next(package["version"] for package in listed if package["name"] == "opentelemetry-sdk")
+    assert re.match({"lowest": r"1\.40\.", "newest": r"1\.(4[6-9]|[5-9]\d)"}.get(sdk, sdk), version)
+    tests = ["processor/test_processor.py", "core/test_dialects.py", "core/test_limits.py", "check/test_check.py"]
+    run(tools / "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests), cwd=PROJECT)
