@@ -34,9 +34,8 @@ def work(
 ) -> None:
     """Judge queued steps, riskiest first, within the budget."""
     from opentelemetry.sdk.metrics import MeterProvider
-    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-    from otel_gate.cost.export import otlp_metric_reader
+    from otel_gate.cost.export import otlp_metric_reader, own_resource
     from otel_gate.cost.ledger import Ledger
     from otel_gate.cost.metrics import publish
     from otel_gate.judge.worker.loop import Worker
@@ -55,7 +54,7 @@ def work(
         judge_price=judge_price,
         judge_url=judge_url,
     )
-    resource = Resource.create({"service.name": "otel-gate"}).merge(OTELResourceDetector().detect())
+    resource = own_resource()
     reader = otlp_metric_reader()
     provider = MeterProvider([reader] if reader else [], resource)  # exports once more at exit
     opened = None

@@ -11,9 +11,8 @@ from pathlib import Path
 import grpc
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-from otel_gate.cost.export import otlp_metric_reader
+from otel_gate.cost.export import otlp_metric_reader, own_resource
 from otel_gate.cost.metrics import publish
 from otel_gate.errors import SettingsError
 from otel_gate.gate import Gate
@@ -59,7 +58,7 @@ async def serve(settings: Settings) -> None:
         if settings.judge:
             from otel_gate.judge.worker import BackgroundWorker
 
-            worker = BackgroundWorker(settings, gate.ledger, meter)
+            worker = BackgroundWorker(settings, gate.ledger, meter, own_resource())
         if next_hop := open_next_hop(settings, admission.id):
             parts.push_async_callback(next_hop.close)
             if next_hop.address.reaches(grpc_address) or next_hop.address.reaches(http_address):
@@ -92,8 +91,7 @@ async def serve(settings: Settings) -> None:
 
 def _meter_provider() -> MeterProvider:
     push = otlp_metric_reader()
-    resource = Resource.create({"service.name": "otel-gate"}).merge(OTELResourceDetector().detect())
-    return MeterProvider([PrometheusMetricReader(), *([push] if push else [])], resource, shutdown_on_exit=False)
+    return MeterProvider([PrometheusMetricReader(), *([push] if push else [])], own_resource(), shutdown_on_exit=False)
 
 
 def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, grpc.ServerCredentials | None]:

@@ -4,6 +4,7 @@ import sys
 import threading
 
 from opentelemetry.metrics import Meter
+from opentelemetry.sdk.resources import Resource
 
 from otel_gate.cost.ledger import Ledger
 from otel_gate.errors import SettingsError
@@ -15,11 +16,11 @@ from otel_gate.settings import Settings
 class BackgroundWorker:
     """A worker on a thread of its own. Making one checks the judge and its price, and sends nothing."""
 
-    def __init__(self, settings: Settings, ledger: Ledger, meter: Meter) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, meter: Meter, resource: Resource | None = None) -> None:
         # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
             raise SettingsError("judge: a gevent process cannot run the judge; run `otel-gate work` beside it")
-        self._worker = Worker(settings, Telemetry(ledger, meter))
+        self._worker = Worker(settings, Telemetry(ledger, meter, resource))
         self._thread = threading.Thread(target=self._worker.run, name="otel-gate-worker", daemon=True)
 
     def start(self) -> None:

@@ -44,7 +44,7 @@ class Telemetry:
     def spent(self, job: Job, usd: float, seconds: float | None) -> None:
         self._ledger.add("gate.judge.cost", usd, job.service, "actual")
         if seconds is not None:
-            service = self._ledger._bounded("service", job.service)
+            service = self._ledger.bounded("service", job.service)
             self._duration.record(seconds, {"service": service, "gate.process": self._ledger.process})
 
     def lost(self, jobs_by_reason: dict[str, int]) -> None:
