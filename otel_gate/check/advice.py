@@ -30,7 +30,7 @@ class Advice(Struct):
 _Change = tuple[str, str, bool]
 _CHEAPER_JUDGE = (
     "priced at the agent's own model",
-    f"judge with a decision model: --judge-model {DECISION_MODEL}",
+    f"use a decision model, as with --judge-model {DECISION_MODEL}",
     False,
 )
 _DECLARE_OK = ("escalated because their output has no ok field", 'where code can tell, add "ok": true or false', True)

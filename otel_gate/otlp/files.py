@@ -34,6 +34,7 @@ _UNREADABLE = {
     rb"PK\x03\x04": "a zip archive; unpack it first",
 }
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_AT_BYTE = re.compile(r"\(byte (\d+)\)$")
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -89,6 +90,9 @@ def _one_by_one(block: bytearray) -> Iterator[Batch]:
             raise BadText("not UTF-8 text", block.count(b"\n", 0, start + error.start)) from None
         except (ValueError, RecursionError) as error:
             cause = TOO_DEEP if isinstance(error, RecursionError) else str(error).replace("`$[0]", "`$")
+            # Python's json module writes these, and is alone in reading them.
+            if (at := _AT_BYTE.search(cause)) and document.startswith((b"NaN", b"Infinity"), int(at[1])):
+                cause, start = "NaN and Infinity are not JSON; write null or a number", start + int(at[1])
             raise BadText(cause, block.count(b"\n", 0, start)) from None
 
 

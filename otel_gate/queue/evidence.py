@@ -22,6 +22,8 @@ _MESSAGE = 1_000
 _RESULT = 4_000
 _ARGUMENTS = 500
 
+NOT_RECORDED = "(not recorded)"
+
 MAX_CONTEXT_CHARACTERS = 8_000_000
 _RECENT_TOOLS = 8
 
@@ -104,7 +106,7 @@ class Evidence:
         shown: dict[str, Any] = {}
         if step.kind == "model":
             if step.text is None:
-                shown["output"] = "[not recorded]"
+                shown["output"] = NOT_RECORDED
             elif step.text or not step.calls:
                 shown["says"] = clip(self._mask(step.text), MAX_STEP // (2 if step.calls else 1))
             if step.calls:
@@ -113,7 +115,7 @@ class Evidence:
                 shown["calls"] += [f"[cut {len(step.calls) - 20} calls]"] * (len(step.calls) > 20)
         elif step.kind != "declared":
             shown = self._call(Call(step.tool or step.span.name, step.arguments), MAX_STEP // 4)
-            shown["result"] = "[not recorded]" if step.result is None else self._value(step.result, MAX_STEP // 2)
+            shown["result"] = NOT_RECORDED if step.result is None else self._value(step.result, MAX_STEP // 2)
         if facts := step.facts:
             for name in ("claimed_tool", "called_tools", "status", "output"):
                 if (value := getattr(facts, name)) is not None and value is not ...:
@@ -150,7 +152,7 @@ class Evidence:
         return selected + [f"[cut {skipped}]"] * bool(skipped)
 
     def _call(self, call: Call, limit: int) -> dict[str, Any]:
-        arguments = "[not recorded]" if call.arguments is None else self._value(call.arguments, limit)
+        arguments = NOT_RECORDED if call.arguments is None else self._value(call.arguments, limit)
         return {"tool": clip(self._mask(call.name), 100), "arguments": arguments}
 
     def _value(self, value: Any, limit: int) -> Any:
@@ -202,6 +204,6 @@ def _pieced_together(step: Step, context: Context | None) -> Sequence[Turn]:
         failed = tool.error is not None
         turns += [
             Turn("assistant", calls=[Call(name, tool.arguments)]),
-            Turn("tool", result or "[not recorded]", failed=failed),
+            Turn("tool", result or NOT_RECORDED, failed=failed),
         ]
     return turns

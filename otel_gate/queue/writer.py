@@ -1,7 +1,7 @@
 """The processor's background half: it accounts for steps and delivers their jobs in batches."""
 
+import _thread
 import logging
-import os
 import threading
 import time
 from collections import deque
@@ -33,7 +33,7 @@ class Writer:
     """
 
     def __init__(self, gate: Gate, sink: Sink | None) -> None:
-        self._gate, self._sink, self._pid = gate, sink, os.getpid()
+        self._gate, self._sink = gate, sink
         self._pending: deque[Step] = deque()
         self._overflowed = self._overflow_counted = 0
         self._unread: dict[str, int] = {}
@@ -48,8 +48,9 @@ class Writer:
         self._wake = threading.Event()
         self.stopped = False
         self.backlog: tuple[int, float] | None = None
-        for name, task, wait in (("meter", self.account, time.sleep), ("queue", self._deliver, self._wake.wait)):
-            threading.Thread(target=self._repeat, args=(task, wait), name=f"otel-gate-{name}", daemon=True).start()
+        # Not threading.Thread, whose bookkeeping breaks when gevent patches it, or forks, under a running thread.
+        _thread.start_new_thread(self._repeat, (self.account, time.sleep))
+        _thread.start_new_thread(self._repeat, (self._deliver, self._wake.wait))
 
     def submit(self, step: Step) -> None:
         if len(self._pending) < MAX_PENDING_STEPS and not self.stopped:
@@ -107,9 +108,6 @@ class Writer:
                     task()
             except Exception as error:
                 self._report(error)
-        if os.getpid() != self._pid:
-            # A greenlet that outlived a fork: `threading` has forgotten it, and would print an error if it ended.
-            threading.Event().wait()
 
     def _deliver(self) -> None:
         self._wake.clear()

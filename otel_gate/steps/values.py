@@ -32,7 +32,7 @@ def parse(value: Any) -> Any:
         return OVER_LIMIT
     try:
         return _decode(value)
-    except (msgspec.DecodeError, ValueError):
+    except ValueError:
         return NOT_JSON
     except RecursionError:
         return OVER_LIMIT

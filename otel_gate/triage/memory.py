@@ -8,7 +8,7 @@ from otel_gate.steps.tools import Toolbox
 from otel_gate.triage.recent import Recent
 
 MAX_RUNS = 20_000
-MAX_FORGOTTEN_RUNS = 100_000
+MAX_FORGOTTEN_RUNS = 50_000
 MAX_NOTES = 64  # of each kind, in one run
 
 
@@ -29,6 +29,7 @@ class Run(Struct, gc=False):
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     model_time: int = 0  # nanoseconds spent in model calls
     requests: dict[str, Asked] = {}  # by call id and by tool name
+    requested: tuple[int, ...] = ()  # a tool's span may write its arguments in another way than the request did
     queries: tuple[frozenset[int], ...] = ()
     latest_call: tuple[str, int | None, bool] = ("", None, False)  # tool, result, and whether arguments were missing
 

@@ -8,7 +8,7 @@ from otel_gate.steps.step import Step
 from otel_gate.triage.memory import MAX_NOTES, Run
 from otel_gate.triage.recent import Recent
 
-MAX_CALLS = 20_000
+MAX_CALLS = 10_000
 
 # What the spans below a span have already reported.
 _USAGE, _ANSWER, _MODEL_CALL = 1, 2, 4
@@ -37,7 +37,7 @@ class _Reported(Struct, gc=False):
 class Nesting:
     def __init__(self) -> None:
         self._by_response: Recent[str, _Reported] = Recent(MAX_CALLS)
-        self._by_usage: Recent[tuple[int, int], dict[str, deque[_Reported]]] = Recent(MAX_CALLS // 10)
+        self._by_usage: Recent[tuple[int, int], dict[str, deque[_Reported]]] = Recent(MAX_CALLS // 5)
 
     def place(self, step: Step, run: Run) -> Step | None:
         """Return the step with `billed` and `twin` set, or None when the spans below it said it all."""

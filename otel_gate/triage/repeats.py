@@ -15,7 +15,7 @@ from otel_gate.triage.memory import MAX_NOTES, Asked, Run
 from otel_gate.triage.recent import Recent
 from otel_gate.triage.results import DATA, NOTHING, PENDING, UNREADABLE
 
-MAX_CALLS = 100_000
+MAX_CALLS = 40_000
 NO_ROOM_NANOSECONDS = 2_000_000
 
 _UNSEEN = 0  # in place of a result's hash; a call that failed has None
@@ -41,7 +41,6 @@ class Repeats:
     def __init__(self) -> None:
         self.batch = 0  # spans of one batch arrive in order with none missing
         self._made: Recent[int, _Made] = Recent(MAX_CALLS)
-        self._requested: Recent[int, bool] = Recent(MAX_CALLS)
         self._declared: Recent[int, tuple[int, str, int]] = Recent(MAX_CALLS)
         self._forgotten_traces: Recent[int, bool] = Recent(MAX_CALLS)
 
@@ -54,8 +53,8 @@ class Repeats:
             run.requests.pop(call.name, None)
         for call, effect in zip(step.calls[:MAX_NOTES], case.effects, strict=False):
             key = _key(step.span, call.name, call.arguments)
-            if key not in self._requested and key not in self._made:
-                self._requested.put(key, True)
+            if key not in run.requested and key not in self._made:
+                run.requested = (*run.requested[-MAX_NOTES:], key)
                 if effect is SEARCH and _is_rewording(call, run):
                     repeat = Repeat.SIMILAR
             elif (history := step.history) is not None:

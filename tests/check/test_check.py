@@ -91,6 +91,7 @@ def test_verdict_lines_count_each_token_once_even_with_prod_cost():
     [
         ('{"output": {"ok": true}}\n{"output": \n{"status": 200}', PRICED, "input.jsonl:"),
         ('{"output": {"ok": true}}\n{"cost": -1}', PRICED, "input.jsonl:2: cost"),
+        ('{"output": {}}\n{"output": {"confidence": NaN}}', PRICED, "input.jsonl:2: NaN"),
         ("", PRICED, "no steps found"),
         ('{"output": {}}', ("--judge-price", "1"), "--prod-cost"),
         ('{"output": {}}', ("--prod-cost", "1"), "--judge-price"),

@@ -150,6 +150,16 @@ def test_jobs_that_the_queue_never_took_are_counted_at_shutdown(queue, caplog):
     assert "lost at shutdown" in caplog.text
 
 
+def test_a_span_that_cannot_be_read_is_exported_untagged_and_counted(caplog):
+    with Service(queue=None) as service:
+        span = service.tracer.start_span("step", attributes=RUN[2])
+        span._resource = None
+        service.gate._on_ending(span)
+    assert "gate.verdict" not in span.attributes
+    assert service.metric("gate.jobs.lost", reason="unreadable_span") == 1
+    assert caplog.text.count("pass untagged") == 1
+
+
 def test_runs_on_many_threads_do_not_mix(queue):
     with Service(queue=queue) as service, ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: service.play(*RUN), range(400)))
