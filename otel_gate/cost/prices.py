@@ -13,9 +13,10 @@ from otel_gate.settings import Price
 # Any other provider that genai-prices does not know, such as a local server, has an unknown price.
 _NOT_A_HOST = frozenset(
     {"", "openai", "litellm", "strands-agents", "langchain", "langgraph", "crewai", "autogen", "gcp.vertex.agent"}
-)
-# The GenAI conventions' and the AI SDK's names for providers, where genai-prices has another.
+) | {"microsoft.agent_framework"}
+# The GenAI conventions', the AI SDK's and LiteLLM's names for providers, where genai-prices has another.
 _PROVIDER_IDS = {"gcp": "google", "vertex_ai": "google", "vertexai": "google", "x_ai": "x-ai", "az": "azure"}
+_PROVIDER_IDS |= {"azure_ai": "azure", "togetherai": "together", "fireworks_ai": "fireworks"}
 # Prices change by date and time of day, but only on the quarter hour.
 _PERIOD_SECONDS = 900
 _LATEST_SECONDS = 4_102_444_800  # for spans with no time: the newest price, without reading a clock
@@ -107,6 +108,8 @@ def _find(model: str, provider: str, moment: datetime) -> Any:
         candidates.append((model.removeprefix("models/"), None))
         if provider == "strands-agents":  # whose default host is Bedrock
             candidates.append((model, "aws"))
+    elif "/" in model:  # LiteLLM's "anthropic/claude-...", Gemini's "models/gemini-..."
+        candidates += [(model.partition("/")[2], host) for _, host in candidates]
     for name, host in candidates:
         if host != "":
             try:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from otel_gate.steps.messages import add_message, finish_of, set_output, turns_of, unwrap_result, with_instructions
 from otel_gate.steps.span import Span
 from otel_gate.steps.step import Step, Turn
@@ -15,7 +17,8 @@ _AGENT_OPERATIONS = frozenset({"invoke_agent", "invoke_workflow"})
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments")
-_RESULT = ("gen_ai.tool.call.result", "tool_response")
+_RESULT = ("gen_ai.tool.call.result", "tool_response", "anthropic.tool_result.content")
+_TRUNCATED = "anthropic.content.truncated"
 
 
 def read(span: Span) -> Step | None:
@@ -56,12 +59,20 @@ def model_step(span: Span) -> Step:
     attributes = span.attributes
     step = metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools))
     step.response_id = as_name(attributes.get("gen_ai.response.id"))
-    step.finish = finish_of(attributes.get("gen_ai.response.finish_reasons"))
+    reason = attributes.get("gen_ai.response.finish_reasons") or attributes.get("anthropic.message.stop_reason")
+    step.finish = finish_of(reason)
+    if _TRUNCATED in attributes:
+        step.span = replace(span, dropped=span.dropped + 1)
+        # The oldest parts go first, so the output is whole only while some of the input is left.
+        if '"type"' not in as_name(attributes.get("gen_ai.input.messages")):
+            return step
     if (output := _recorded(span, "gen_ai.output.messages")) is not None:
         messages = parse(output)
         set_output(step, turns_of(messages))
         if not step.finish and step.text is not None:
             step.finish = finish_of(messages[-1].get("finish_reason"))
+        if step.has_media and not (step.text or step.calls) and '{"type":"text"}' in as_text(output):
+            step.text = None  # with content off, pydantic-ai keeps each part's type
     elif choice := _event(span, "gen_ai.choice"):
         step.finish = step.finish or finish_of(choice.get("finish_reason"))
         set_output(step, _event_turns("assistant", choice.get("message")))
@@ -70,6 +81,8 @@ def model_step(span: Span) -> Step:
         step.output_missing = "gen_ai.input.messages" in attributes and not span.dropped
     if step.text is not None and not step.calls:
         step.wants_json = _wants_json(attributes)
+        if step.finish == "tool_call" and span.name == "openai.response":
+            step.finish, step.has_media = "", True  # OpenLLMetry's only sign of one of the provider's own tools
     return step
 
 
@@ -79,7 +92,11 @@ def tool_step(span: Span) -> Step:
     if name.startswith("("):  # ADK's summary of parallel calls, each of which has its own span
         return Step(span, "wrapper", error_of(span))
     arguments, result = first(attributes, _ARGUMENTS), first(attributes, _RESULT)
-    if result is None and span.events:
+    if result is None and "mcp.method.name" in attributes:
+        return Step(span, "wrapper", error_of(span))  # the MCP client's or server's span below the agent's own
+    if _TRUNCATED in attributes:
+        result = None
+    elif result is None and span.events:
         arguments = arguments or _event(span, "gen_ai.tool.message").get("content")
         result = _event(span, "gen_ai.choice").get("message")
         if result is None and (turns := turns_of(_recorded(span, "gen_ai.output.messages"))):
@@ -160,7 +177,11 @@ def _event(span: Span, name: str) -> Mapping[str, Any]:
 
 
 def _tools(span: Span) -> Toolbox | None:
-    return toolbox(_recorded(span, "gen_ai.tool.definitions"))
+    definitions = _recorded(span, "gen_ai.tool.definitions")
+    parameters = as_name(span.attributes.get("model_request_parameters"))
+    if isinstance(definitions, str) and '"annotations":{' in parameters:  # pydantic-ai has the MCP hints only here
+        return toolbox((definitions, parameters))
+    return toolbox(definitions)
 
 
 def _own_tool(span: Span) -> Toolbox | None:

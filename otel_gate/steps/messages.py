@@ -13,6 +13,7 @@ _TEXT = frozenset({"text", "input_text", "output_text"})
 _CALL = frozenset({"tool_call", "tool-call", "tool_use", "function_call"})
 _RESULT = frozenset({"tool_call_response", "tool-result", "tool_result", "function_call_output"})
 _SILENT = frozenset({"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint"})
+_BLOCK_MARKS = frozenset({"id", "signature", "tool_use_id", "data"})
 # Bedrock and Gemini parts have no type; their one key names it.
 _KEYED = {"toolUse": "tool_call", "function_call": "tool_call", "functionCall": "tool_call"}
 _KEYED |= dict.fromkeys(("toolResult", "function_response", "functionResponse"), "tool_result")
@@ -23,6 +24,7 @@ _FINISHES = {
     **dict.fromkeys(("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"), "tool_call"),
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "cut_off"),
     **dict.fromkeys(("content_filter", "content-filter", "content_filtered", "safety", "recitation"), "cut_off"),
+    **dict.fromkeys(("incomplete", "refusal"), "cut_off"),  # the Responses API's status; Anthropic's filter
     **dict.fromkeys(("malformed_function_call", "malformed_tool_use"), "bad_call"),
     "error": "error",
 }
@@ -96,7 +98,7 @@ def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
             return  # the message only held results
     elif parts is not None:
         turn.text = as_text(parts)
-    if "parts" not in message:
+    if "parts" not in message or "tool_calls" in message or role == "tool":  # LiteLLM mixes the two
         _add_chat_fields(turn, message)
     turns.append(turn)
 
@@ -127,7 +129,12 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
                 kind, part = _KEYED[kind], part[kind]
         if kind in _TEXT and ("content" in part or "text" in part):
             if (text := part.get("content") or part.get("text")) and not part.get("thought"):
-                texts.append(text if type(text) is str else as_text(text))
+                if type(text) is not str:
+                    texts.append(as_text(text))
+                elif text[0] != "{" or turn.role != "assistant" or not (block := _dumped_block(text)):
+                    texts.append(text)
+                elif block not in _SILENT and block not in _CALL:  # a call has a part of its own as well
+                    turn.has_media = True
         elif kind in _CALL:
             calls.append(call_of(part))
         elif kind in _RESULT:
@@ -140,6 +147,16 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
         elif kind not in _SILENT:
             turn.has_media = True
     turn.text, turn.calls = "\n".join(texts), calls
+
+
+def _dumped_block(text: str) -> str:
+    """The type of a provider's content block that OpenLLMetry for LangChain wrote out as if it were text."""
+    block = parse(text) if '"type": "' in text else None
+    if not isinstance(block, dict) or _BLOCK_MARKS.isdisjoint(block):
+        return ""
+    kind = as_name(block.get("type"))
+    is_hosted = kind.endswith(("_tool_use", "_tool_result", "_search_call", "_interpreter_call", "mcp_call"))
+    return kind if is_hosted or kind in _SILENT or kind in _CALL else ""
 
 
 def call_of(call: Mapping[str, Any]) -> Call:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from otel_gate.steps.genai import set_result
@@ -13,7 +14,10 @@ from otel_gate.steps.usage import cost_of, error_of, usage_of
 from otel_gate.steps.values import as_name, as_text, first, parse, parse_or_keep
 
 _HIDDEN = "__REDACTED__"
+_AGENTS_SDK = "openinference.instrumentation.openai_agents"
+_MOST_HOSTED_TOOLS = 8  # in a row
 _JSON_FORMAT = re.compile(r'"(?:response_format|format)":\s*\{\s*"(?:type":\s*"json|name"|json_schema"|schema")').search
+_NO_TEXT = ("assistant: None", "assistant: ")  # how LlamaIndex prints a message that has none
 # ReAct-style agents such as smolagents hand results back as user messages.
 _OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(Observation|Error):\n").match
 _ROLES = {"model": "assistant", "developer": "system", "tool-call": "assistant", "tool-response": "tool"}
@@ -21,7 +25,7 @@ _ROLES = {"model": "assistant", "developer": "system", "tool-call": "assistant",
 
 def read(span: Span) -> Step | None:
     kind = span.attributes["openinference.span.kind"]
-    if kind == "LLM":
+    if kind == "LLM" and not span.name.endswith("._prepare_chat_with_tools"):  # LlamaIndex calls no model there
         return _model_step(span)
     if kind == "TOOL":
         return _tool_step(span)
@@ -56,13 +60,23 @@ def _model_step(span: Span) -> Step:
     if not (turns and (turns[-1].text or turns[-1].calls)):
         turns = _raw_output(_shown(attributes.get("output.value"))) or _explicitly_empty(attributes, turns)
     set_output(step, turns)
+    for call in step.calls:
+        # Flattening makes calls of the provider's own tools, such as web_search_call, and may drop arguments of {}.
+        if call.arguments is None or call.name.endswith("_call") or call.id.startswith("srvtoolu_"):
+            match parse(attributes.get("output.value")):
+                case {"object": "response", "output": list(items)}:
+                    set_output(step, turns_of(items))
+                case {"type": "message", "content": list()} as message:  # Anthropic
+                    set_output(step, turns_of([message]))
+            break
     if step.text is not None and not step.calls:
         step.wants_json = bool(_JSON_FORMAT(as_name(attributes.get("llm.invocation_parameters"))))
     return step
 
 
 def _explicitly_empty(attributes: Mapping[str, Any], turns: list[Turn] | None) -> list[Turn] | None:
-    return turns if attributes.get("llm.output_messages.0.message.content") == "" else None
+    is_empty = attributes.get("llm.output_messages.0.message.content") == ""
+    return turns if is_empty or attributes.get("output.value") in _NO_TEXT else None
 
 
 def _raw_output(value: str | None) -> list[Turn] | None:
@@ -79,7 +93,7 @@ def _raw_output(value: str | None) -> list[Turn] | None:
             return turns_of(items)
         case {"role": _}:
             return turns_of([response])
-    return [Turn("assistant", value)] if value and not value.startswith(("{", "[")) else None
+    return [Turn("assistant", value)] if value and value[0] not in "{[" and value not in _NO_TEXT else None
 
 
 def _agent_step(span: Span) -> Step:
@@ -156,7 +170,24 @@ def _tools(span: Span) -> Toolbox | None:
     definitions: list[Any] = []
     while definition := span.attributes.get(f"llm.tools.{len(definitions)}.tool.json_schema"):
         definitions.append(definition)
+    if span.scope == _AGENTS_SDK and _omits_tools(span, len(definitions)):
+        match parse(span.attributes.get("output.value")):
+            case {"tools": list(offered)}:
+                return toolbox(offered)
+        return None
     return toolbox(definitions)
+
+
+def _omits_tools(span: Span, listed: int) -> bool:
+    """Only function tools are flattened, and each of the others leaves a hole in the numbering."""
+    attributes = span.attributes
+    has_hole = not attributes.keys().isdisjoint(_tool_keys_after(listed))
+    return has_hole or '"custom_tool_call"' in as_name(attributes.get("output.value"))
+
+
+@lru_cache(maxsize=64)
+def _tool_keys_after(index: int) -> tuple[str, ...]:
+    return tuple(f"llm.tools.{index + 1 + offset}.tool.json_schema" for offset in range(_MOST_HOSTED_TOOLS))
 
 
 def _own_tool(span: Span) -> Toolbox | None:

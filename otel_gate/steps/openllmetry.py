@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_gate.steps import genai
-from otel_gate.steps.messages import finish_of, set_output, turns_of
+from otel_gate.steps.messages import call_of, finish_of, set_output, turns_of
 from otel_gate.steps.span import Span
-from otel_gate.steps.step import Step, Turn
+from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox, toolbox
 from otel_gate.steps.usage import error_of
 from otel_gate.steps.values import as_name, as_text, parse_or_keep
@@ -34,20 +34,37 @@ def read_entity(span: Span) -> Step | None:
 
 
 def read_request(span: Span) -> Step | None:
-    """A model call from before OpenLLMetry took up `gen_ai.input.messages`."""
+    """A model call from before OpenLLMetry took up `gen_ai.input.messages`, or from LiteLLM's own callback."""
     attributes = span.attributes
-    if attributes.get("llm.request.type") == "embedding":
+    if attributes.get("llm.request.type") in ("embedding", "aembedding"):
         return genai.metered(Step(span, "embedding", error_of(span)))
     step = genai.model_step(span)
+    if "gen_ai.tool.definitions" not in attributes:
+        step.read_tools = _tools
     if step.text is None and not step.output_missing:
         step.finish = step.finish or finish_of(attributes.get("gen_ai.completion.0.finish_reason"))
-        step.read_history, step.read_tools = _history, _tools
+        step.read_history = _history
         if not span.dropped:
             set_output(step, _flattened(attributes, "gen_ai.completion"))
         if not (step.text or step.calls or "gen_ai.completion.0.content" in attributes):
             step.text = None
         step.wants_json = "gen_ai.request.structured_output_schema" in attributes
+    elif not step.calls and (calls := _calls_apart(attributes)):
+        if span.dropped:
+            step.text = None
+        elif step.finish == "stop":  # the provider ran them itself, and then answered
+            step.has_media = True
+        else:
+            step.calls = calls
     return step
+
+
+def _calls_apart(attributes: Mapping[str, Any]) -> list[Call]:
+    """LiteLLM leaves the calls out of the output message."""
+    calls: list[Call] = []
+    while name := attributes.get(f"{(at := f'gen_ai.completion.{len(calls)}.function_call')}.name"):
+        calls.append(call_of({"name": name, "arguments": attributes.get(f"{at}.arguments", "")}))
+    return calls
 
 
 def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
@@ -70,4 +87,6 @@ def _tools(span: Span) -> Toolbox | None:
     while not span.dropped and f"{(at := f'llm.request.functions.{len(definitions)}')}.name" in span.attributes:
         fields = {key: span.attributes.get(f"{at}.{key}") for key in ("name", "description", "parameters")}
         definitions.append(as_text(fields))
+    if span.scope == "litellm" and span.attributes.get("gen_ai.system") != "openai":
+        definitions.append("{}")  # it lists only functions, but reports calls to the provider's own tools like theirs
     return toolbox(definitions)

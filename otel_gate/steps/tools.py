@@ -9,6 +9,7 @@ from msgspec import Struct
 from otel_gate.steps.values import as_name, as_text, first, parse
 
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
+_GROUP_KEYS = ("function_declarations", "functionDeclarations", "function_tools")
 _MAX_CACHED_LENGTH = 500_000
 
 
@@ -52,7 +53,7 @@ _cached = lru_cache(maxsize=64)(_read)
 
 def _definitions(value: Any) -> Iterator[Any]:
     for item in value if isinstance(value, list) else [value]:
-        group = first(item, ("function_declarations", "functionDeclarations")) if isinstance(item, dict) else None
+        group = first(item, _GROUP_KEYS) if isinstance(item, dict) else None
         yield from group if isinstance(group, list) else [item]
 
 
@@ -79,7 +80,7 @@ def _read_only_hint(fields: Mapping[str, Any]) -> bool | None:
     annotations = fields.get("annotations") or (isinstance(metadata, dict) and metadata.get("annotations"))
     if not isinstance(annotations, dict):
         return None
-    hint = first(annotations, ("readOnlyHint", "read_only_hint"))
+    hint = first(annotations, ("readOnlyHint", "read_only_hint", "read_only"))
     if isinstance(hint, bool):
         return hint
     return False if annotations.get("destructiveHint") is True else None

@@ -44,7 +44,7 @@ _KEYS = {
     "total": ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens"),
 }
 _INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _TOTAL = _KEYS.values()
-_COST = ("operation.cost", "gen_ai.usage.cost.amount", "gen_ai.usage.cost", "llm.cost.total")
+_COST = ("operation.cost", "gen_ai.usage.cost.amount", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
 _MAX_TOKENS = 10**12
 
 

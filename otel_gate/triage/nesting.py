@@ -4,11 +4,14 @@ from collections import deque
 
 from msgspec import Struct
 
+from otel_gate.steps.span import Span
 from otel_gate.steps.step import Step
+from otel_gate.steps.values import as_name
 from otel_gate.triage.memory import MAX_NOTES, Run
 from otel_gate.triage.recent import Recent
 
 MAX_CALLS = 10_000
+MAX_COVERED = 1_000
 
 # What the spans below a span have already reported.
 _USAGE, _ANSWER, _MODEL_CALL = 1, 2, 4
@@ -38,6 +41,8 @@ class Nesting:
     def __init__(self) -> None:
         self._by_response: Recent[str, _Reported] = Recent(MAX_CALLS)
         self._by_usage: Recent[tuple[int, int], dict[str, deque[_Reported]]] = Recent(MAX_CALLS // 5)
+        # The (service, scope) of spans with no content whose calls another instrumentation has recorded in full.
+        self._covered: Recent[tuple[str, str], bool] = Recent(MAX_COVERED)
 
     def place(self, step: Step, run: Run) -> Step | None:
         """Return the step with `billed` and `twin` set, or None when the spans below it said it all."""
@@ -45,6 +50,8 @@ class Nesting:
         below = run.below.pop(span.span_id, 0)
         if step.error and step.error.endswith(_CONTROL_FLOW):
             step.error = None
+        if span.events and step.kind == "tool" and step.result is None and step.facts is None and _paused(span):
+            step.kind = "wrapper"  # it runs again when the run resumes
         placed: Step | None = step
         if step.kind == "wrapper":
             # Spans that the gate never sees, such as HTTP ones, break the chain of parents; times bridge them.
@@ -85,6 +92,8 @@ class Nesting:
         span = step.span
         if below & _MODEL_CALL:  # a framework's span around the client library's span for the same call
             step.billed = not below & _USAGE and _has_cost(step)
+            if step.text is not None and not below & _ANSWER:
+                self._is_twin(step)  # to learn that the inner span is covered
             if (step.text is not None and not below & _ANSWER) or (
                 step.error is not None and run.failure_at < span.start
             ):
@@ -92,6 +101,9 @@ class Nesting:
             step.twin = True
             return step if step.billed else None
         step.twin, paid = self._is_twin(step)
+        # The Anthropic SDK's own span is on by default, has no content, and closes before the one that has.
+        if step.text is None and not span.dropped and (span.service, span.scope) in self._covered:
+            step.twin = True
         # Spans can arrive after an agent span whose totals were taken for want of theirs.
         prepaid = run.prepaid is not None and run.prepaid[0] <= span.start < run.prepaid[1]
         step.billed = not (paid or prepaid)
@@ -113,7 +125,7 @@ class Nesting:
                 other.scope != this.scope or (other.start <= this.end and this.start <= other.end)
             ):
                 paid, other.billed = other.billed, other.billed or this.billed
-                return other.has_output or not this.has_output, paid
+                return self._adds_nothing(step, other), paid
             self._by_response.put(step.response_id, this)
         if step.usage is None:
             return False, False
@@ -125,11 +137,18 @@ class Nesting:
                 for other in tuple(reports) if scope != span.scope else ():
                     if _same_call(this, other):
                         other.end = -1  # it can be matched only once
-                        return other.has_output or not this.has_output, True
+                        return self._adds_nothing(step, other), True
         if span.scope not in by_scope and len(by_scope) < 8:
             by_scope[span.scope] = deque(maxlen=16)
         by_scope.get(span.scope, deque()).append(this)
         return False, False
+
+    def _adds_nothing(self, step: Step, other: _Reported) -> bool:
+        if other.has_output or step.text is None:
+            return True
+        if other.scope != step.span.scope:
+            self._covered.put((step.span.service, other.scope), True)
+        return False
 
 
 def note_verdict(step: Step, run: Run) -> None:
@@ -138,6 +157,11 @@ def note_verdict(step: Step, run: Run) -> None:
         run.failure_at = max(run.failure_at, step.span.end)
     elif step.kind == "model":
         run.failure_at = -1
+
+
+def _paused(span: Span) -> bool:
+    """OpenInference gives an interrupted tool no error status, so only the event shows it."""
+    return any(as_name(event.attributes.get("exception.type")).endswith(_CONTROL_FLOW) for event in span.events)
 
 
 def _has_cost(step: Step) -> bool:

@@ -156,3 +156,21 @@ def test_the_audit_samples_resolved_steps_by_hash_and_is_off_by_default():
     assert 70 < len(sampled) < 130
     assert [job.span_id for job in accounted(*spans[::-1], audit_rate=0.1)[2]] == sampled[::-1]
     assert not accounted(*spans)[2]
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "host"),
+    [
+        ("anthropic/claude-sonnet-4-5", "anthropic", "anthropic"),
+        ("models/gemini-2.5-flash", "gcp.gemini", "google"),
+        ("azure_ai/gpt-4o", "azure_ai", "azure"),
+    ],
+)
+def test_a_prefix_on_the_models_name_does_not_hide_its_price(model, provider, host):
+    cost, usage = Prices({}).cost, Usage(1000, 20)
+    assert cost(usage, model, provider) == cost(usage, model.partition("/")[2], host) > 0
+    assert cost(usage, model, "ollama") is None
+
+
+def test_litellms_own_cost_is_used():
+    assert production(span(0, chat("3 kg") | {"gen_ai.cost.total_cost": 0.5})) == 0.5
