@@ -67,8 +67,9 @@ class Judge:
     def ask(self, state: Any, questions: Questions) -> Reply:
         return wait_for(self.ask_async(state, questions))
 
-    async def ask_async(self, state: Any, questions: Questions) -> Reply:
-        answers, response, receipt = await self._call(self._decision(state, questions))
+    async def ask_async(self, state: Any, questions: Questions, *, retry: bool = True) -> Reply:
+        """Without `retry` it makes one request, and costs at most `max_cost` over MAX_REQUESTS."""
+        answers, response, receipt = await self._call(self._decision(state, questions), retry)
         return Reply(answers=answers, calibrated=response.calibrated, **asdict(receipt))
 
     def max_cost(self, state: Any, questions: Questions) -> float | None:
@@ -78,9 +79,9 @@ class Judge:
     def explain(self, state: Any, request: str) -> Explanation:
         return wait_for(self.explain_async(state, request))
 
-    async def explain_async(self, state: Any, request: str) -> Explanation:
+    async def explain_async(self, state: Any, request: str, *, retry: bool = True) -> Explanation:
         """A few sentences on `state`, as `request` asks. Raises DecisionOnly unless `can_explain`."""
-        text, _, receipt = await self._call(self._explanation(state, request))
+        text, _, receipt = await self._call(self._explanation(state, request), retry)
         return Explanation(text=text, **asdict(receipt))
 
     def max_explain_cost(self, state: Any, request: str) -> float | None:
@@ -119,7 +120,7 @@ class Judge:
         most = self._tariff.most(build(True).limit)
         return None if most is None else MAX_REQUESTS * most
 
-    async def _call(self, build: Callable[[bool], Request]) -> tuple[Any, Response, Receipt]:
+    async def _call(self, build: Callable[[bool], Request], retry: bool) -> tuple[Any, Response, Receipt]:
         with untraced():
             await self._backend.prepare()
             tab = Tab(self._backend, self._tariff)
@@ -130,7 +131,7 @@ class Judge:
                     return response.read(), response, tab.receipt()
                 except JudgeError as error:
                     pause = _pause_after(error, tab)
-                    if pause is None:
+                    if pause is None or not retry:
                         error.receipt = tab.receipt()
                         error.args = (f"{self.name}: {error}",)
                         raise

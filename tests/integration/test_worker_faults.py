@@ -89,9 +89,10 @@ def test_four_workers_and_a_restart_stay_under_a_tight_budget_and_judge_the_risk
     finish([start("--concurrency", "2", "--once") for _ in range(4)])
 
     assert not over_the_cap
-    assert 148 <= len(api.requests) == queue.balance(3600).spent <= 150
+    assert len(api.requests) == queue.balance(3600).spent == 150
     by_risk = [entry.state for entry in sorted(queue.entries(), key=lambda entry: -entry.job.risk)]
-    judged = len({number_in(request) for request in api.requests})
+    judged = count(queue, "done")
+    assert len({number_in(request) for request in api.requests}) - judged in (0, 1)  # one may await its re-ask
     assert by_risk == ["done"] * judged + ["queued"] * (300 - judged)
 
 

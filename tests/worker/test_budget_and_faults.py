@@ -10,7 +10,7 @@ from otel_gate.judge.worker import BackgroundWorker
 from otel_gate.judge.worker.panel import Panel
 from otel_gate.queue import open_queue
 from otel_gate.queue.stats import read_stats
-from tests.judge.fakes import Failure, Hang, Pick
+from tests.judge.fakes import Failure, Hang, Pick, Text
 from tests.queue.helpers import charge, job, key, number_in, states, wait_for
 
 BY_THE_TOKEN = {"judge": "openai:house", "judge_price": None, "prices": {"house": {"input": 100, "output": 100}}}
@@ -39,14 +39,38 @@ def why(queue, settings):
     return " ".join(read_stats(queue, settings()).waiting_because)
 
 
-def test_the_riskiest_are_judged_first_until_the_dearest_case_no_longer_fits(api, queue, work, ledger, settings):
+@pytest.mark.parametrize("calls", [1, 2, 10])
+def test_the_riskiest_are_judged_first_with_every_call_that_fits(api, queue, work, ledger, settings, calls):
     queue.put([job(number, number / 100) for number in range(30)], [])
-    work(budget=0.01, concurrency=1)
-    # Each call could take three requests, so $2 of the $10 must stay unspent.
-    assert [number_in(request) for request in api.requests] == list(range(29, 21, -1))
-    assert queue.balance(3600).spent == ledger.total("gate.judge.cost", basis="actual") == 8
-    assert states(queue) == {"done": 8, "queued": 22}
-    assert "the next job could cost $3.000000, and $2.000000 is left of 1.0%" in why(queue, settings)
+    work(budget=calls / 1000, concurrency=1)
+    assert [number_in(request) for request in api.requests] == list(range(29, 29 - calls, -1))
+    assert queue.balance(3600).spent == ledger.total("gate.judge.cost", basis="actual") == calls
+    assert states(queue) == {"done": calls, "queued": 30 - calls}
+    assert "the next job could cost $1.000000, and $0.000000 is left" in why(queue, settings)
+
+
+@pytest.mark.parametrize("reply", [Text(""), Failure(500, headers=RETRY_NOW)], ids=["malformed", "500"])
+def test_a_second_request_that_does_not_fit_waits_for_the_budget(api, queue, work, reply):
+    queue.put([job(1)], [])
+    api.script = [reply]
+    work(budget=0.001)
+    assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (1, 1, {"queued": 1})
+    work(budget=0.002)
+    assert [entry.result.outcome for entry in queue.entries()] == ["pass"]
+
+
+def test_a_tight_budget_still_asks_only_once_more_after_a_malformed_reply(api, queue, work):
+    queue.put([job(1)], [])
+    api.decide = lambda request: Text("")
+    work(budget=0.002)
+    assert (len(api.requests), [entry.result.error_type for entry in queue.entries()]) == (2, ["format_error"])
+
+
+def test_with_one_request_for_each_model_the_escalation_and_explanation_are_not_repeated(api, queue, work):
+    queue.put([job(1)], [])
+    api.script, api.decide = [Pick(0.5)], lambda request: Failure(500, headers=RETRY_NOW)
+    work(budget=0.003, escalate="jev:stronger", explain="openai:writer")
+    assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (3, 3, {"done": 1})
 
 
 def test_with_no_production_cost_nothing_is_spent_and_the_status_says_so(api, work, settings, tmp_path):
@@ -61,7 +85,7 @@ def test_with_no_production_cost_nothing_is_spent_and_the_status_says_so(api, wo
 
 def test_waiting_jobs_are_judged_as_production_cost_arrives(queue, background, settings):
     queue.put([job(1)], [])
-    with background(budget=0.001):
+    with background(budget=0.0005):
         wait_for(lambda: "the budget is used up" in why(queue, settings))
         queue.put([], [charge(1, 2000)])
         wait_for(lambda: done(queue) == 1)
@@ -138,7 +162,7 @@ def test_a_job_that_breaks_the_judge_is_set_aside_and_retry_brings_it_back(api, 
 
 
 def test_a_crash_while_judging_is_paid_for_and_quotes_no_evidence(queue, work, monkeypatch, caplog):
-    async def examine(self, evidence):
+    async def examine(self, evidence, **_):
         raise KeyError(evidence)
 
     monkeypatch.setattr(Panel, "examine", examine)

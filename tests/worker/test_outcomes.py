@@ -124,7 +124,7 @@ def test_audits_are_counted_by_rule_within_the_same_budget(api, queue, work, led
     cases = [("OK", 0.9), ("OK", 0.9), ("OK", 0.1), ("OK", 0.5), ("BAD", 0.1), ("UNCERTAIN", 0.1), ("BAD", 0.9)]
     queue.put([job(number, verdict=verdict, rule=verdict.lower()) for number, (verdict, _) in enumerate(cases)], [])
     api.decide = lambda request: Pick(cases[number_in(request)][1])
-    work(budget=0.008)
+    work(budget=0.006)
     assert states(queue) == {"done": 6, "queued": 1}
     audits = read_stats(queue, settings()).audits
     assert [(each.rule, each.audited, each.disagreed) for each in audits] == [("bad", 1, 0), ("ok", 3, 1)]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
-from otel_gate.judge import Unavailable
+from otel_gate.judge import FormatError, Unavailable
 from otel_gate.judge.worker.panel import Panel
 from otel_gate.queue.job import Job
 from otel_gate.queue.records import Result
@@ -25,6 +25,8 @@ class Lease:
     job: Job | None
     reserved: float
     twin: str = ""
+    retry: bool = True  # the reservation covers a re-ask and a retry
+    failed_before: bool = False
     probe: bool = False  # the one call that tries a failing judge again
     spent: float = 0.0
     seconds: float | None = None
@@ -86,11 +88,14 @@ class Calls:
             started = time.perf_counter()
             lease.spent = lease.reserved  # until the call says what it cost
             try:
-                lease.result = await self._panel.examine(job.evidence)
+                final = lease.retry or lease.failed_before
+                lease.result = await self._panel.examine(job.evidence, retry=lease.retry, final=final)
                 lease.spent, lease.seconds = lease.result.cost, time.perf_counter() - started
             except Unavailable as error:
                 self.open = False
                 lease.spent, lease.outage = error.cost or 0.0, error
+            except FormatError as error:
+                lease.spent, lease.problem = error.cost or 0.0, str(error)  # the re-ask waits for the budget
             except Exception as error:
                 lease.problem = f"judging raised {type(error).__name__}"  # the message may quote the evidence
                 log.warning("job %s: %s", lease.key, lease.problem)

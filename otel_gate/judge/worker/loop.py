@@ -11,6 +11,7 @@ import msgspec
 
 from otel_gate.errors import GateError, SettingsError
 from otel_gate.judge import JudgeError
+from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.judge.worker.calls import Calls, Lease
 from otel_gate.judge.worker.outage import LONGEST_PAUSE, Outage
 from otel_gate.judge.worker.panel import Panel
@@ -35,6 +36,8 @@ class _Priced:
     offer: Offer
     result: Result | None = None  # set when the job cannot be asked at all
     problem: str | None = None
+    failed_before: bool = False
+    retry: bool = True  # the offer covers a re-ask and a retry
 
 
 class Worker:
@@ -130,10 +133,9 @@ class Worker:
                 offers = {key: priced.offer for key, priced in self._priced.items()}
                 grant = queue.lease(token, offers, room, self.panel.cheapest)
                 self._telemetry.lost(grant.lost)
-                self._note_budget(grant)
                 for key, twin in grant.leased:
                     priced = self._priced.pop(key)
-                    lease = Lease(key, token, priced.job, priced.offer.usd, twin)
+                    lease = Lease(key, token, priced.job, priced.offer.usd, twin, priced.retry, priced.failed_before)
                     if priced.job is None or priced.result or priced.problem:
                         lease.result, lease.problem = priced.result, priced.problem
                         self._ended.append(lease)
@@ -141,6 +143,9 @@ class Worker:
                         self._following.append(lease)
                     else:
                         to_call.append((lease, priced.job))
+                if self._offer_one_request(grant):
+                    continue
+                self._note_budget(grant)
                 if grant.needs is not None or not grant.head:
                     return True
                 if len(grant.leased) == room or (offers and time.monotonic() > deadline):
@@ -149,6 +154,13 @@ class Worker:
             return False
         finally:
             self._call(calls, to_call)
+
+    def _offer_one_request(self, grant: Grant) -> bool:
+        """Drop the retries from the price of a job that does not fit, when no call under way could free more."""
+        if grant.needs is None or grant.balance.reserved or not (priced := self._priced[grant.head[0]]).retry:
+            return False
+        priced.offer, priced.retry = Offer(priced.offer.usd / MAX_REQUESTS, priced.offer.digest), False
+        return True
 
     def _room(self) -> int:
         return self._capacity - len(self._calling) - len(self._following) - len(self._ended)
@@ -175,7 +187,7 @@ class Worker:
         if entry.job is None:
             return _Priced(None, no_call, problem=entry.problem)
         try:
-            return _Priced(entry.job, self.panel.offer(entry.job.evidence))
+            return _Priced(entry.job, self.panel.offer(entry.job.evidence), failed_before=entry.failures > 0)
         except JudgeError as error:
             return _Priced(entry.job, no_call, result=self.panel.undecided(error))
         except Exception as error:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from otel_gate.errors import SettingsError
-from otel_gate.judge import Judge, JudgeError, Reply, Unavailable
+from otel_gate.judge import FormatError, Judge, JudgeError, Reply, Unavailable
 from otel_gate.judge.worker.rubric import Rubric
 from otel_gate.queue.records import Offer, Result
 from otel_gate.settings import Settings
@@ -59,23 +59,30 @@ class Panel:
         digest = hashlib.sha256(msgspec.json.encode([self._setup, evidence], order="sorted"))
         return Offer(usd, digest.hexdigest()[:32])
 
-    async def examine(self, evidence: Evidence) -> Result:
-        """Raises Unavailable when the first judge is. Once that one is paid, its answer is kept whatever follows."""
+    async def examine(self, evidence: Evidence, *, retry: bool, final: bool) -> Result:
+        """Raises Unavailable when the first judge is. Once that one is paid, its answer is kept whatever follows.
+
+        Without `retry`, each model gets one request. Unless the attempt is `final`, FormatError is raised too.
+        """
+
+        async def ask(judge: Judge) -> Result:
+            return self._decided(judge, await judge.ask_async(evidence, self._rubric.questions, retry=retry))
+
         try:
-            result = self._decided(self._judge, await self._judge.ask_async(evidence, self._rubric.questions))
-        except Unavailable:
-            raise
+            result = await ask(self._judge)
         except JudgeError as error:
+            if isinstance(error, Unavailable) or (isinstance(error, FormatError) and not final):
+                raise
             result = self.undecided(error)
         if self._stronger and result.calibrated and result.outcome == "needs-review":
             try:
-                second = self._decided(self._stronger, await self._stronger.ask_async(evidence, self._rubric.questions))
+                second = await ask(self._stronger)
                 result = msgspec.structs.replace(second, cost=result.cost + second.cost, escalated_from=result.judge)
             except JudgeError as error:
                 self._note(result, "escalation", error)
         if self._explainer and result.outcome != "pass":
             try:
-                explanation = await self._explainer.explain_async(evidence, self._explain_request)
+                explanation = await self._explainer.explain_async(evidence, self._explain_request, retry=retry)
                 result.explanation = explanation.text
                 result.cost += explanation.cost or 0.0
             except JudgeError as error:
