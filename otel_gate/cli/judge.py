@@ -82,7 +82,7 @@ def serve(
     judge: JudgeOption = None,
     judge_url: UrlOption = None,
     judge_price: JudgePriceOption = None,
-    listen: Annotated[str, _option("HOST:PORT", "Any address but loopback needs a token.")] = "127.0.0.1:4319",
+    listen: Annotated[str, _option("HOST:PORT", "Any address but loopback needs a token.")] = "127.0.0.1:4322",
     token: Annotated[
         str | None, _option("TOKEN", "Bearer token that callers need. OTEL_GATE_TOKEN keeps it out of `ps`.")
     ] = None,
@@ -94,7 +94,7 @@ def serve(
     """Serve the judge as Jev's API, POST /v1/systemone. No budget applies."""
     flags = {name: value for name, value in locals().items() if name != "listen"}
     from otel_gate.judge import server
-    from otel_gate.sidecar.addresses import listen_address
+    from otel_gate.listening import listen_address
 
     server.serve(settings_from(**flags), *listen_address(listen, "--listen"))
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import hmac
-import ipaddress
 import logging
 import math
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -18,6 +16,7 @@ from otel_gate.judge.answers import Receipt, to_wire
 from otel_gate.judge.client import Judge
 from otel_gate.judge.errors import DecisionOnly, FormatError, InvalidRequest, JudgeError, Unavailable
 from otel_gate.judge.questions import MAX_BYTES, decode, parse_questions
+from otel_gate.listening import is_loopback, tls_context
 from otel_gate.settings import Settings
 
 MAX_WAITING = 256
@@ -27,9 +26,9 @@ logger = logging.getLogger("otel_gate.judge")
 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the calls in progress."""
-    if not settings.token and not _is_loopback(host):
+    if not settings.token and not is_loopback(host):
         raise SettingsError(f"{host} is not a loopback address and every call spends money; set OTEL_GATE_TOKEN")
-    judge, tls = Judge.from_settings(settings), _tls(settings)
+    judge, tls = Judge.from_settings(settings), tls_context(settings)
     try:
         web.run_app(
             _app(judge, settings.token, settings.concurrency),
@@ -43,17 +42,6 @@ def serve(settings: Settings, host: str, port: int) -> None:
         raise SettingsError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-def _tls(settings: Settings) -> ssl.SSLContext | None:
-    if not settings.tls_cert and not settings.tls_key:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls_cert or "", settings.tls_key, password="")
-    except OSError as error:
-        raise SettingsError(f"tls_cert and tls_key must be a PEM certificate and its key: {error.strerror}") from None
-    return context
-
-
 def _app(judge: Judge, token: str | None, concurrency: int) -> web.Application:
     service = _Service(judge, token, concurrency)
     app = web.Application(middlewares=[service.guard], client_max_size=2 * MAX_BYTES)
@@ -65,13 +53,6 @@ def _app(judge: Judge, token: str | None, concurrency: int) -> web.Application:
     app.router.add_get("/healthz", service.health)
     app.on_cleanup.append(lambda _: judge.aclose())
     return app
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class _Service:
@@ -138,7 +119,7 @@ class _Service:
             if not hmac.compare_digest(sent, f"Bearer {self._token}".encode()):
                 return _error(401, "unauthorized", "the bearer token is missing or wrong")
         # Browsers put Origin on every POST. A page that points its own domain at loopback still sends that Host.
-        elif "Origin" in request.headers or not _is_loopback(_host_of(request)):
+        elif "Origin" in request.headers or not is_loopback(_host_of(request)):
             return _error(403, "forbidden", "without a token, only programs that call a loopback address are served")
         if request.method == "POST" and request.content_type != "application/json":
             return _error(415, InvalidRequest.code, "the Content-Type must be application/json")
@@ -156,11 +137,11 @@ class _Service:
         return _error(503, error.code, str(error), retry_after=error.retry_after)
 
 
-def _host_of(request: web.Request) -> str | None:
+def _host_of(request: web.Request) -> str:
     try:
-        return request.url.host
+        return request.url.host or ""
     except ValueError:
-        return None
+        return ""
 
 
 async def _body(request: web.Request) -> dict[str, Any]:

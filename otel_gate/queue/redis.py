@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from otel_gate.queue import QueueError, base
+from otel_gate.queue import QueueError, QueueSettingError, base
 from otel_gate.queue.base import JobRow, Queue, decode_entry, encode
 from otel_gate.queue.records import Balance, Entry, Grant, Offer, Settlement, Snapshot, State, WorkerStatus
 from otel_gate.settings import Settings
@@ -160,7 +160,7 @@ def _client(url: str) -> tuple[str, redis.Redis]:
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # refuses an unknown option, without connecting
     except (ValueError, TypeError, redis.RedisError):
-        raise QueueError(
+        raise QueueSettingError(
             "the queue's URL is not redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE] with redis-py's options; "
             "percent-encode any / ? # or @ in the password"
         ) from None

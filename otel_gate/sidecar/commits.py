@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from otel_gate.cost.ledger import Ledger
-from otel_gate.queue import QueueError, open_queue
+from otel_gate.queue import QueueError, QueueSettingError, open_queue
 from otel_gate.queue.base import Queue
 from otel_gate.queue.job import Charge, Job
 from otel_gate.settings import Settings
@@ -25,6 +25,8 @@ class Commits:
         self._queue: Queue | None = None
         try:
             self._queue = open_queue(settings)
+        except QueueSettingError:
+            raise
         except QueueError as error:
             # Spans must flow even so; each commit tries again.
             log.warning("the queue is not available yet: %s", error)

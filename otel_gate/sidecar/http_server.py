@@ -16,11 +16,13 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from otel_gate.errors import SettingsError
+from otel_gate.listening import Address
+from otel_gate.otlp.counting import json_exceeds
 from otel_gate.otlp.transcode import json_to_protobuf
-from otel_gate.sidecar.addresses import Address
 from otel_gate.sidecar.admission import Admission
 from otel_gate.sidecar.pipeline import Pipeline
 from otel_gate.sidecar.protocol import (
+    MAX_PARTS,
     MAX_REQUEST_BYTES,
     PROTOBUF,
     SIGNALS,
@@ -31,6 +33,7 @@ from otel_gate.sidecar.protocol import (
     Signal,
     incomplete,
     too_large,
+    too_many,
     undecodable,
 )
 
@@ -85,10 +88,7 @@ class HttpServer:
             packed, body = len(body), await self._pipeline.run(_gunzip, body)
             claim(len(body) - packed)
         if request.content_type == JSON and body:
-            try:
-                return await self._pipeline.run(json_to_protobuf, body, signal.request)
-            except ValueError as error:
-                raise undecodable(error) from None
+            return await self._pipeline.run(_from_json, signal, body)
         return body
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -131,6 +131,15 @@ def _gunzip(packed: bytes) -> bytes:
     if len(body) > MAX_REQUEST_BYTES:
         raise too_large()
     return body
+
+
+def _from_json(signal: Signal, text: bytes) -> bytes:
+    if json_exceeds(text, MAX_PARTS):
+        raise too_many(MAX_PARTS, "objects and arrays")
+    try:
+        return json_to_protobuf(text, signal.request)
+    except ValueError as error:
+        raise undecodable(error) from None
 
 
 def _reply(request: web.Request, message: Message, status: int = 200) -> web.Response:

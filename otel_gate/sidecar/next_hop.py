@@ -23,8 +23,8 @@ from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untype
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
 from otel_gate.errors import SettingsError
+from otel_gate.listening import Address
 from otel_gate.settings import Settings
-from otel_gate.sidecar.addresses import Address
 from otel_gate.sidecar.protocol import PROTOBUF, STATUS_DETAILS, TIMEOUT_SECONDS, TRACES, VIA, Answer, Refusal, Signal
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}

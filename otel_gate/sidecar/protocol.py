@@ -11,11 +11,15 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
+from otel_gate.otlp.counting import protobuf_exceeds
+
 PROTOBUF = "application/x-protobuf"
 STATUS_DETAILS = "grpc-status-details-bin"
 VIA = "otel-gate-via"  # names the gate that forwarded a request, so that it knows one that comes back
 
 MAX_REQUEST_BYTES = 64 << 20
+MAX_SPANS = 100_000
+MAX_PARTS = 1_000_000  # protobuf messages, or JSON objects and arrays
 TIMEOUT_SECONDS = 20  # for a request's body to arrive, and for the next hop to answer
 
 
@@ -26,7 +30,10 @@ class Signal(NamedTuple):
     response: type[Message]
 
     def parse(self, body: bytes) -> Any:
+        descriptor: Any = self.request.DESCRIPTOR
         try:
+            if protobuf_exceeds(body, descriptor, MAX_PARTS):
+                raise too_many(MAX_PARTS, "messages")
             return self.request.FromString(body)
         except DecodeError:
             raise undecodable(f"not OTLP {self.name} in protobuf: cut short, corrupt or nested too deep") from None
@@ -78,6 +85,10 @@ class Refusal(Exception):
 
 def too_large() -> Refusal:
     return Refusal(Answer.TOO_LARGE, "too_large", f"the request is over {MAX_REQUEST_BYTES >> 20} MiB uncompressed")
+
+
+def too_many(limit: int, things: str) -> Refusal:
+    return Refusal(Answer.TOO_LARGE, "too_large", f"the request holds over {limit:,} {things}; send smaller batches")
 
 
 def incomplete() -> Refusal:

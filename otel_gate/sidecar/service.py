@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import signal
-import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -16,8 +15,8 @@ from otel_gate.cost.export import otlp_metric_reader, own_resource
 from otel_gate.cost.metrics import publish
 from otel_gate.errors import SettingsError
 from otel_gate.gate import Gate
+from otel_gate.listening import listen_address, tls_context
 from otel_gate.settings import Settings
-from otel_gate.sidecar.addresses import listen_address
 from otel_gate.sidecar.admission import Admission
 from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.grpc_server import GrpcServer
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 async def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises SettingsError before anything is served."""
     grpc_address, http_address = listen_address(settings.grpc, "grpc"), listen_address(settings.http, "http")
-    http_tls, grpc_tls = _tls(settings)
+    http_tls, grpc_tls = tls_context(settings), _grpc_credentials(settings)
     if settings.token is not None and not settings.token.strip():
         raise SettingsError("token: it is empty, which would let anyone in; leave it out to mean that")
     if settings.judge and settings.queue is None:
@@ -94,18 +93,7 @@ def _meter_provider() -> MeterProvider:
     return MeterProvider([PrometheusMetricReader(), *([push] if push else [])], own_resource(), shutdown_on_exit=False)
 
 
-def _tls(settings: Settings) -> tuple[ssl.SSLContext | None, grpc.ServerCredentials | None]:
-    certificate, key = settings.tls_cert, settings.tls_key
-    if not certificate and not key:
-        return None, None
-    if not certificate or not key:
-        raise SettingsError("tls_cert and tls_key are needed together")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        pair = Path(key).read_bytes(), Path(certificate).read_bytes()
-        context.load_cert_chain(certificate, key, password="")  # or an encrypted key would prompt
-    except ssl.SSLError:
-        raise SettingsError("tls_cert and tls_key must be a PEM certificate and its unencrypted key") from None
-    except OSError as error:
-        raise SettingsError(f"cannot read {error.filename}: {error.strerror}") from None
-    return context, grpc.ssl_server_credentials([pair])
+def _grpc_credentials(settings: Settings) -> grpc.ServerCredentials | None:
+    if not (settings.tls_key and settings.tls_cert):
+        return None
+    return grpc.ssl_server_credentials([(Path(settings.tls_key).read_bytes(), Path(settings.tls_cert).read_bytes())])

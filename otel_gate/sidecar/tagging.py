@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from otel_gate.gate import Gate
 from otel_gate.otlp import protobuf
 from otel_gate.queue.job import Charge, Job
-from otel_gate.sidecar.protocol import TRACES
+from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many
 from otel_gate.steps.span import closing_order
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,10 @@ class Tagged(NamedTuple):
 
 
 def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
-    """Raises Refusal when the body cannot be decoded. Call it from one thread at a time."""
+    """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
     request = TRACES.parse(body)
+    if sum(len(scoped.spans) for group in request.resource_spans for scoped in group.scope_spans) > MAX_SPANS:
+        raise too_many(MAX_SPANS, "spans")
     spans, messages = [], {}
     for span, message in protobuf.spans_of(request):
         if protobuf.has_ids(span):

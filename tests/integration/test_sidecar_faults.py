@@ -15,9 +15,12 @@ from pathlib import Path
 import grpc
 import pytest
 
+from otel_gate.queue import open_queue
+from otel_gate.settings import Settings
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
 from tests.integration.programs import eventually, free_port
-from tests.sidecar.harness import answer, batch, ids, next_hop, sidecar, tool_call, verdicts
+from tests.integration.redis_server import RedisServer
+from tests.sidecar.harness import JSON, answer, batch, ids, next_hop, sidecar, tool_call, verdicts
 
 
 def accepted(gate, request):
@@ -133,6 +136,16 @@ def test_a_flood_behind_a_slow_next_hop_takes_bounded_memory(sender, tmp_path):
         assert peak_memory(gate) - idle < 5 * MAX_BYTES_IN_FLIGHT
 
 
+def test_millions_of_empty_spans_are_refused_before_they_take_memory(tmp_path):
+    request = batch()
+    request.resource_spans[0].scope_spans[0].MergeFromString(b"\x12\x00" * 2_000_000)
+    text = b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b{}]}]}]}' % (b"{}," * 2_000_000)
+    with sidecar(tmp_path) as gate:
+        idle = peak_memory(gate)
+        assert (gate.post(request).status, gate.post(text, JSON).status) == (413, 413)
+        assert peak_memory(gate) - idle < 50 << 20
+
+
 @contextlib.contextmanager
 def locked(gate):
     with contextlib.closing(sqlite3.connect(gate.queue_path, isolation_level=None)) as other:
@@ -172,3 +185,28 @@ def test_a_file_that_is_not_a_queue_is_left_alone_and_work_resumes_when_it_is_mo
         gate.queue_path.rename(tmp_path / "notes")
         accepted(gate, request)
         assert (gate.queued(), len(hop.spans)) == (ids(request), 1)
+
+
+def test_with_a_redis_queue_two_gates_and_a_restart_queue_and_charge_each_span_once(tmp_path):
+    earlier, request, other_folder = batch(tool_call(), answer()), batch(answer()), tmp_path / "other"
+    other_folder.mkdir()
+    with (
+        RedisServer(tmp_path, password="hunter2") as server,
+        next_hop() as hop,
+        sidecar(tmp_path, "--queue", server.url, "--forward", hop.urls["http"]) as gate,
+        sidecar(other_folder, "--queue", server.url) as other,
+    ):
+        gate.call(earlier)
+        server.kill()
+        assert [gate.post(request).status for _ in range(3)] == [503] * 3
+        assert (gate.get("/healthz").status, gate.metric("gate_requests_refused_total", reason="queue")) == (200, 3)
+        server.start()
+        accepted(gate, request)
+        accepted(other, request)
+        assert verdicts(hop.spans) == ["OK", "UNCERTAIN", "UNCERTAIN"]
+        with open_queue(Settings(queue=server.url)) as queue:
+            assert [entry.job.span_id for entry in queue.entries()] == ids(earlier)[1:] + ids(request)
+            assert queue.balance(3600).production == 0.5
+        assert gate.metric("gate_queue_depth") == 2
+        assert gate.log.count("cannot write to the queue") == 1
+        assert "hunter2" not in gate.log

@@ -3,7 +3,8 @@
 import ssl
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 
 import httpx2
@@ -12,6 +13,7 @@ import trustme
 import typesafe_sdk as ts
 
 from otel_gate.judge import FormatError, Judge
+from otel_gate.judge.server import MAX_WAITING
 from tests.integration.programs import free_port, running
 from tests.judge.examples import QUESTIONS, STATE
 from tests.judge.fakes import EXPLANATION, Failure, FakeApi, Pick, Refusal, Text
@@ -135,11 +137,30 @@ def test_a_bad_body_gets_a_clear_error(model, content, status):
     assert (reply.status_code, reply.json()["detail"]["error_type"]) == (status, "invalid_request")
 
 
+def test_a_call_past_those_that_may_wait_gets_429_and_the_rest_are_answered(api, tmp_path):
+    answering, room = threading.Event(), 1 + MAX_WAITING
+    api.decide = lambda request: answering.wait(60) and Pick()
+    with (
+        serving(tmp_path, "--judge", "jev", "--judge-url", api.url, "--concurrency", "1") as port,
+        httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, limits=httpx2.Limits()) as http,
+        ThreadPoolExecutor(room + 1) as callers,
+    ):
+        calls = [callers.submit(http.post, "/v1/systemone", json=BODY) for _ in range(room + 1)]
+        try:
+            refused = next(as_completed(calls, 30)).result()
+        finally:
+            answering.set()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+        assert sorted(call.result().status_code for call in calls) == [200] * room + [429]
+        assert http.post("/v1/systemone", json=BODY).status_code == 200
+
+
 def test_with_a_token_and_tls_only_its_holder_is_served(api, tmp_path):
     authority, trust = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(trust)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     flags = ["--judge", "jev", "--judge-url", api.url, "--token", "open-sesame", "--tls-cert", "server.pem"]
+    flags += ["--tls-key", "server.pem"]
     with serving(tmp_path, *flags) as port, httpx2.Client(base_url=f"https://127.0.0.1:{port}", verify=trust) as http:
         assert http.get("/healthz").status_code == 200
         for headers in ({}, {"Authorization": "Bearer wrong"}):

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_gate.sidecar.protocol import LOGS, MAX_REQUEST_BYTES, METRICS, PROTOBUF, TRACES
+from otel_gate.sidecar.protocol import LOGS, MAX_PARTS, MAX_REQUEST_BYTES, MAX_SPANS, METRICS, PROTOBUF, TRACES
 from tests.otlp.samples import fill, otlp_json, otlp_protobuf
 from tests.sidecar.harness import JSON, answer, batch, sidecar, spans_in, tags, tool_call, verdicts
 
@@ -148,6 +148,21 @@ def test_the_size_limit_holds_however_the_request_is_packed(gate):
         with pytest.raises(grpc.RpcError) as caught:
             gate.call(body, compression=compression)
         assert caught.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_small_request_of_very_many_parts_is_too_large(gate, hop):
+    spans, events, records = batch({}), batch({}), LOGS.request()
+    spans.resource_spans[0].scope_spans[0].MergeFromString(b"\x12\x00" * MAX_SPANS)
+    spans_in(events)[0].MergeFromString(b"\x5a\x00" * MAX_PARTS)
+    records.resource_logs.add().scope_logs.add().MergeFromString(b"\x12\x00" * MAX_PARTS)
+    for request, signal in [(spans, TRACES), (events, TRACES), (records, LOGS)]:
+        response = gate.post(request, path=f"/v1/{signal.name}")
+        assert (response.status, b"send smaller batches" in response.body) == (413, True)
+    assert gate.post(json.dumps({"unknown": [{}] * MAX_PARTS}), JSON).status == 413
+    with pytest.raises(grpc.RpcError) as caught:
+        gate.call(events)
+    assert caught.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert not hop.arrivals
 
 
 def test_a_request_above_grpcs_default_limit_is_taken(gate, hop):

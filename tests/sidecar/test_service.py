@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from otel_gate.sidecar.addresses import listen_address
+from otel_gate.listening import listen_address
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
 from otel_gate.sidecar.protocol import LOGS, METRICS
 from tests.integration.programs import eventually, free_port
@@ -36,6 +36,8 @@ def pushed(hop):
         (["--forward", "https://127.0.0.1:1", "--forward-ca", "absent.pem"], "forward_ca: cannot load absent.pem"),
         (["--tls-cert", "cert.pem"], "needed together"),
         (["--tls-cert", __file__, "--tls-key", __file__], "must be a PEM certificate"),
+        (["--queue", "redis://:hush@127.0.0.1:1/first"], "the queue's URL is not"),
+        (["--queue", "postgres://:hush@127.0.0.1:1"], "redis://"),
         (["--token", ""], "token: it is empty"),
         (["--judge", "auto"], "cannot run with queue none"),
     ],

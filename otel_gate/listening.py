@@ -1,11 +1,13 @@
-"""The addresses that the sidecar listens on."""
+"""The addresses and TLS settings of the two servers, `serve` and `judge serve`."""
 
 import ipaddress
 import socket
+import ssl
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from otel_gate.errors import SettingsError
+from otel_gate.settings import Settings
 
 
 class Address(NamedTuple):
@@ -17,10 +19,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     def reaches(self, listener: "Address") -> bool:
         """Whether connecting to this address plainly arrives at `listener`."""
@@ -32,6 +31,13 @@ class Address(NamedTuple):
         return not targets.isdisjoint(bound)
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def listen_address(text: str, setting: str) -> Address:
     try:
         parts = urlsplit(f"//{text}")
@@ -40,6 +46,22 @@ def listen_address(text: str, setting: str) -> Address:
     except ValueError:
         pass
     raise SettingsError(f"{setting}: write HOST:PORT, such as 127.0.0.1:4317, 0.0.0.0:4317 or [::1]:4317")
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    certificate, key = settings.tls_cert, settings.tls_key
+    if not certificate and not key:
+        return None
+    if not certificate or not key:
+        raise SettingsError("tls_cert and tls_key are needed together")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")  # or an encrypted key would prompt
+    except ssl.SSLError:
+        raise SettingsError("tls_cert and tls_key must be a PEM certificate and its unencrypted key") from None
+    except OSError as error:
+        raise SettingsError(f"cannot read {certificate} or {key}: {error.strerror}") from None
+    return context
 
 
 def _resolved(host: str) -> set[ipaddress.IPv4Address | ipaddress.IPv6Address]:
