@@ -60,10 +60,11 @@ spec:
             exec: *healthy
             periodSeconds: 20
             timeoutSeconds: 5
+          # Under steady load the gate levels off near 350 MB. The limit leaves room for a stalled next hop.
           resources:
             requests:
               cpu: 100m
-              memory: 256Mi
+              memory: 512Mi
             limits:
               cpu: "1"
               memory: 1Gi
