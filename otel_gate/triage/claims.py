@@ -12,6 +12,7 @@ from otel_gate.triage.case import Case
 from otel_gate.triage.effects import ANSWER, READ_ONLY, VERBS, WRITE, effect_of_call, words_of
 from otel_gate.triage.grounding import MAX_TEXT
 from otel_gate.triage.history import exchanges, went_wrong
+from otel_gate.triage.results import DOUBTFUL, EMPTY_BODY, FAILED, SUSPECT, outcome_of
 
 # Each action: the verbs that name such a tool, then the participles that claim it.
 _ACTIONS = {
@@ -20,7 +21,7 @@ _ACTIONS = {
     "cancel void close terminate": "cancelled canceled voided closed terminated",
     "refund return": "refunded reimbursed credited",
     "pay charge transfer buy purchase checkout": "paid charged transferred purchased bought",
-    "book reserve schedule reschedule": "booked reserved scheduled rescheduled",
+    "book reserve schedule reschedule": "booked rebooked reserved scheduled rescheduled",
     "delete remove drop purge clear archive": "deleted removed purged archived",
     "update modify change edit set reset replace exchange rename move patch upgrade": "updated modified changed reset "
     "replaced exchanged renamed moved upgraded",
@@ -33,20 +34,29 @@ _DONE_BY = {done: frozenset(verbs.split()) for verbs, participles in _ACTIONS.it
 # Only a tool can do these. The rest can also describe the reply itself: "I have updated the paragraph".
 _ACTIONS_OUTSIDE = (
     "sent emailed notified messaged cancelled canceled refunded reimbursed paid charged transferred purchased booked "
-    "reserved rescheduled deployed restarted escalated issued submitted"
+    "rebooked reserved rescheduled deployed restarted escalated issued submitted"
 )
 _NEEDS_A_TOOL = frozenset(_ACTIONS_OUTSIDE.split())
 _CLAIM = re.compile(
-    r"\b(?:(?P<self>(?:i|we)(?:['\u2019]ve| have)?)"
-    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now))"
+    r"(?:\b(?:(?P<self>i(?:['\u2019]ve| have)?|we(?:['\u2019]ve| have))|we"
+    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now)|your(?: \w+){1,2} (?:was|were)"
+    # "Your flight is booked." is a claim, and "your card is charged monthly" is not.
+    r"|your(?: \w+){1,2} (?:is|are)(?= \w+[.!]))"
+    r"|(?:^|(?<=[.!] )|(?<=\n))(?:successfully|\w+(?= \w+(?:[.!]| successfully))))"
     r"(?: (?:just|now|also|already|successfully|gone ahead and|went ahead and))* \**"
-    rf"(?P<done>{'|'.join(_DONE_BY)})\b"
+    rf"(?P<done>{'|'.join(_DONE_BY)})\b(?!(?: \w+)? (?:attention|judge?ment|below|above))"
 )
 _ANY_PARTICIPLE = frozenset(_DONE_BY)
 _HEDGE = re.compile(
-    r"\b(?:not|never|no|none|nothing|once|if|when|after|until|whether|unless|before|would|could|may|might|should)\b|n['\u2019]t\b"
+    r"\b(?:not|never|no(?! problem| worries)|none|nothing|once|if|when|after|until|whether|unless|before|would|could"
+    r"|may|might|should)\b|n['\u2019]t\b"
 )
-_EARLIER = re.compile(r"\b(?:already|earlier|previously|yesterday|last \w+|ago)\b")
+_EARLIER = re.compile(r"\b(?:already|earlier|previously|yesterday|last \w+|ago|in (?:19|20)\d\d)\b")
+_OTHERS_WORDS = re.compile(r"(?:\b(?:draft|template|translation|example)\b[^.\n]{0,60}|\w version|^subject):", re.M)
+_TAKEN_BACK = re.compile(
+    r"\b(?:but|however|unfortunately)\b[^.]{0,80}(?:fail|reject|error|declin|bounc|denied|timed out|(?:did|could) ?n)"
+)
+_ASKS_FOR_FACTS = re.compile(r"\s*(?:wh(?:at|ich|ere|en|o|y)|how|explain|describe|summari[sz]e|tell me)\b", re.I)
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|$")
 _TO_SPACES = str.maketrans(dict.fromkeys('.,;:!?*()"', " "))
 _MAX_CLAIMS = 8
@@ -82,11 +92,12 @@ def unsupported(case: Case) -> Unsupported | None:
     if not history:
         return None if case.ran else _without_history(claims, tools)
     attempts = [(call, result) for call, result in exchanges(history) if _may_write(call.name, tools, case)]
-    done = [call.name for call, result in attempts if result is None or not went_wrong(result)]
-    failed = [call for call, _ in attempts if call.name not in done]
+    done = {call.name for call, result in attempts if result is None or _went_well(result)}
+    # Each tool that never worked, and whether its result proves that.
+    failed = {call.name: went_wrong(result) for call, result in attempts if result and call.name not in done}
     # A history that is held by the provider or trimmed lacks calls that the tool spans or this step have.
-    done += [name for name in case.ran if all(call.name != name for call, _ in attempts)]
-    done += [call.name for call, effect in zip(step.calls, case.effects, strict=True) if effect is WRITE]
+    done.update(name for name in case.ran if name not in failed)
+    done.update(call.name for call, effect in zip(step.calls, case.effects, strict=True) if effect is WRITE)
     offered = [name for name in tools.tools if _may_write(name, tools, case)] if tools else []
     for claim in claims:
         if found := _check(claim, history, done, failed, offered):
@@ -95,27 +106,31 @@ def unsupported(case: Case) -> Unsupported | None:
 
 
 def _check(
-    claim: _Claim, history: Sequence[Turn], done: list[str], failed: list[Call], offered: list[str]
+    claim: _Claim, history: Sequence[Turn], done: set[str], failed: dict[str, bool], offered: list[str]
 ) -> Unsupported | None:
     if any(_could_do(name, claim) for name in done) or (done and not _DONE_BY[claim.done]):
         return None
-    results = [turn.text.lower() for turn in history if turn.role == "tool" and not went_wrong(turn)]
-    if any(claim.done[:6] in result for result in results):  # it reports a state that it read
+    results = [turn for turn in history if turn.role == "tool"]
+    # It may report a state that it read. But "refundable" does not show that the agent itself refunded anything.
+    stem = claim.done[:6]
+    state = rf"{stem}(?<![a-z_]{stem})(?:[a-z]{{0,5}}d)?\b" if claim.first_person and not done else stem
+    if any(stem in (text := turn.text.lower()) and re.search(state, text) and not went_wrong(turn) for turn in results):
         return None
-    if call := next((call for call in failed if _could_do(call.name, claim)), None):
-        certain = not done and not _EARLIER.search(claim.sentence)
-        return Unsupported(f"the answer says it was done, but {call.name[:80]} failed", certain)
-    told = any(claim.done[:6] in turn.text.lower() for turn in history if turn.role == "user")
+    if name := next((name for name in failed if _could_do(name, claim)), None):
+        certain = failed[name] and not done and not _EARLIER.search(claim.sentence)
+        return Unsupported(f"the answer says it was done, but {name[:80]} failed", certain)
+    heard = [turn.text for turn in history if turn.role == "user"]
+    told = any(stem in text.lower() for text in heard) or (heard and _ASKS_FOR_FACTS.match(heard[-1]))
     if not claim.first_person and (told or _EARLIER.search(claim.sentence)):
         return None
     if name := next((name for name in offered if _could_do(name, claim, exactly=True)), None):
         # With earlier replies in the history, the call may belong to a turn whose calls were not kept.
         first_reply = all(turn.calls or turn.role != "assistant" for turn in history)
-        whole = any(turn.role == "user" for turn in history) and not any(turn.has_media for turn in history)
+        whole = bool(heard) and not any(turn.has_media for turn in history)
         certain = claim.first_person and claim.done in _NEEDS_A_TOOL and first_reply and whole and not done
         reason = f"the answer says it was done, but {name[:80]} was never called"
         return Unsupported(reason, certain and not _EARLIER.search(claim.sentence))
-    if not done and claim.done in _NEEDS_A_TOOL and (claim.first_person or not results):
+    if not done and claim.done in _NEEDS_A_TOOL and (claim.first_person or all(map(went_wrong, results))):
         return Unsupported("the answer says an action was done, but no call in the run changed anything", False)
     return None
 
@@ -128,13 +143,32 @@ def _without_history(claims: list[_Claim], tools: Toolbox | None) -> Unsupported
 
 def _claims(text: str) -> Iterator[_Claim]:
     text = text[:MAX_TEXT].lower()
-    if _ANY_PARTICIPLE.isdisjoint(text.translate(_TO_SPACES).split()):
+    if not (participles := _ANY_PARTICIPLE.intersection(text.translate(_TO_SPACES).split())):
         return
-    for _, match in zip(range(_MAX_CLAIMS), _CLAIM.finditer(text), strict=False):
+    # The pattern is slow, so it runs only over the part that has them.
+    matches = _CLAIM.finditer(text, min(map(text.find, participles)) - 60, max(map(text.rfind, participles)) + 40)
+    for _, match in zip(range(_MAX_CLAIMS), matches, strict=False):
         start = max(text.rfind(mark, 0, match.start()) for mark in (". ", "! ", "? ", "\n", "; ")) + 1
         end = _SENTENCE_END.search(text, match.end())
-        if end and end[0][:1] != "?" and not _HEDGE.search(text, start, match.end()):
+        # In "After checking, I have booked it" the first clause hedges nothing.
+        clause = max(start, text.rfind(", ", 0, match.start())) if match["self"] else start
+        if not end or end[0][:1] == "?" or _HEDGE.search(text, clause, match.end()):
+            continue
+        if not _is_quoted(text, match.start()) and not _TAKEN_BACK.search(text, match.end(), match.end() + 200):
             yield _Claim(match["done"], bool(match["self"]), text[start : end.start()])
+
+
+def _is_quoted(text: str, at: int) -> bool:
+    """Whether the words at `at` belong to a quotation, or to something that the agent wrote for the user to send."""
+    line = text[text.rfind("\n", 0, at) + 1 : at]
+    in_quotes = line.count('"') % 2 and not text.startswith(("{", "[", "```json"))
+    return bool(
+        in_quotes or line.startswith(">") or line.count("“") > line.count("”") or _OTHERS_WORDS.search(text, 0, at)
+    )
+
+
+def _went_well(result: Turn) -> bool:
+    return not result.failed and outcome_of(result.text) not in (FAILED, EMPTY_BODY, DOUBTFUL, SUSPECT)
 
 
 def _may_write(name: str, tools: Toolbox | None, case: Case) -> bool:

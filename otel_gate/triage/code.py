@@ -11,7 +11,7 @@ MAX_CODE_LENGTH = 20_000
 _BLOCK = re.compile(r"<code>(.*?)(?:</code>|\Z)|```(?:python|py)[ \t]*\n(.*?)(?:\n[ \t]*```|\Z)", re.DOTALL).findall
 # An unknown escape or a number that runs into a word makes the compiler print a warning in the host's process.
 _ESCAPE = re.compile(r"""(\\[\\'"\n])|\\""").sub
-_NUMBER_THEN_KEYWORD = re.compile(r"(?<![\w.])(\d+\.?\d*)(?=(?:and|else|for|if|in|is|not|or))").sub
+_NUMBER_THEN_KEYWORD = re.compile(r"(?<![\w.])(\d++\.?\d*+)(?=(?:and|else|for|if|in|is|not|or))").sub
 
 
 def action_of(step: Step) -> str | None:

@@ -23,7 +23,7 @@ FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
 READ_ONLY = (FETCH, SEARCH, IDLE)
 
 _VERB_LISTS = {
-    FETCH: "get fetch read lookup look retrieve view show describe inspect check load browse visit scroll page count "
+    FETCH: "get fetch read lookup look retrieve view show describe inspect check load browse visit scroll count "
     "calculate calc compute convert translate summarize summarise analyze analyse classify extract parse compare "
     "estimate validate verify preview peek cat stat diff explain recall track poll scrape crawl transcribe",
     SEARCH: "search find list query grep glob ls filter scan locate",
@@ -34,7 +34,8 @@ _VERB_LISTS = {
     "purchase sell place exchange return submit approve reject assign grant revoke enable disable start stop restart "
     "kill deploy install uninstall upgrade rollback apply commit push merge mark register subscribe unsubscribe "
     "escalate archive restore lock unlock block ban issue checkout sync import provision terminate increment",
-    UNKNOWN: "run execute exec call invoke process handle manage perform eval evaluate request",
+    UNKNOWN: "run execute exec call invoke process handle manage perform eval evaluate request click toggle dismiss "
+    "trigger destroy flush wipe truncate duplicate rotate launch",
 }
 VERBS = {verb: effect for effect, verbs in _VERB_LISTS.items() for verb in verbs.split()}
 
@@ -43,11 +44,17 @@ _ANSWER_NAME = re.compile(
     r"final (answer|result|response|output)|(submit|give|return|provide) (final )?answer|(answer|respond|finish|done)$"
     r"|attempt completion|structured output|set model response"
 ).match
-_CHANGING_ARGUMENT = re.compile(
-    r"\s*(insert\s+into|update\s+\S+\s+set|delete\s+from|(drop|alter|create|truncate)\s+(table|index|database|schema)"
-    r"|mutation\s*\w*\s*[({]|(post|put|patch|delete)$)",
+# Names such as view_delete put the verb last. These verbs are never the thing that is read.
+_LAST_VERBS = ("create", "add", "insert", "append", "modify", "replace", "delete", "remove", "cancel", "send", "click")
+_JOINS = ("and", "or", "then")
+_MOVES = frozenset({"wait", "sleep", "scroll", "click", "press", "next"})
+_WRITING_METHODS = frozenset({"POST", "PUT", "PATCH", "DELETE", "post", "put", "patch", "delete"})
+_WRITING_STATEMENT = re.compile(
+    r"(?:\A|[;\n)])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
+    r"|(?:drop|alter|create)\s++(?:table|index|database|schema|view|user|role)|truncate\s|detach\s++delete"
+    r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({])",
     re.IGNORECASE,
-).match
+).search
 
 
 def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, description: str = "") -> Effect:
@@ -63,9 +70,15 @@ def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, descri
     # A tool named as a read may still be handed SQL, GraphQL or an HTTP method that writes.
     if effect in READ_ONLY and not vouched and isinstance(call.arguments, dict):
         for value in call.arguments.values():
-            if type(value) is str and _CHANGING_ARGUMENT(value):
+            if type(value) is str and (_WRITING_STATEMENT(value) if " " in value else value in _WRITING_METHODS):
                 return UNKNOWN
     return effect
+
+
+@lru_cache(maxsize=1024)
+def moves_on(name: str) -> bool:
+    """Whether the tool lets time pass or moves through a page, so that the same call after it is a new one."""
+    return not _MOVES.isdisjoint(words_of(name))
 
 
 def words_of(name: str) -> list[str]:
@@ -79,7 +92,9 @@ def _by_wording(name: str, description: str) -> Effect:
         return ANSWER
     if words[:2] in (["check", "in"], ["check", "out"]):
         return WRITE
-    named = _leading_verb(words)
+    named = FETCH if words[-2:] in (["page", "up"], ["page", "down"]) else _leading_verb(words)
+    if named in READ_ONLY and (words[-1] in _LAST_VERBS or words[-2:] == ["check", "in"]):
+        named = UNKNOWN
     sentence = [word if word in VERBS else _base_form(word) for word in words_of(description.partition(". ")[0])]
     # "Returns the weather" says what comes back, not what the tool does.
     described = _leading_verb(sentence) if sentence and sentence[0] in VERBS and sentence[0] != "return" else None
@@ -95,9 +110,6 @@ def _leading_verb(words: list[str]) -> Effect | None:
         joined = (VERBS.get(word) for before, word in pairwise(words) if before in _JOINS)
         return next((later for later in joined if later in (WRITE, UNKNOWN)), effect)
     return effect
-
-
-_JOINS = ("and", "or", "then")
 
 
 def _base_form(word: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from otel_gate.steps.step import Turn
@@ -10,7 +11,7 @@ MAX_TEXT = 20_000
 MAX_VALUES = 64
 
 _PUNCTUATION = "\"'`*_()[]{}<>.,;:!?#$€£%°~+-|\\“”\u2018\u2019"
-_SEPARATORS = re.compile(r"[\"\]\[(){}<>|*]|, |\\n").sub
+_SEPARATORS = re.compile(r"[\"\]\[(){}<>|*]").sub
 _NUMBER = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+\.\d+").fullmatch
 _MEASURE = re.compile(r"\d[\d.]*-?[a-z][a-z-]*").fullmatch  # "28-inch", "10th"
 _TELLING = re.compile(r"[\d@]|://").search
@@ -22,8 +23,8 @@ def values_in(text: str) -> list[str]:
     if not _TELLING(text):
         return []
     values: dict[str, None] = {}
-    for word in _SEPARATORS(" ", text).split():
-        if len(word) > 3 and not word.isalpha() and len(word := word.strip(_PUNCTUATION)) > 3 and _TELLING(word):
+    for word in filterfalse(str.isalpha, _SEPARATORS(" ", text).replace(", ", " ").replace("\\n", " ").split()):
+        if len(word := word.strip(_PUNCTUATION)) > 3 and _TELLING(word):
             if _MEASURE(word):
                 continue
             values[word] = None
@@ -52,8 +53,11 @@ def ungrounded(values: Sequence[str], history: Sequence[Turn]) -> list[str]:
     """The values that neither the user, the instructions nor a tool gave. The model's own words do not count."""
     if not values:
         return []
-    sources = "\n".join([turn.text for turn in history if turn.role != "assistant"])
-    missing = [value for value in values if plain(value) not in sources and value not in sources]
+    # Latest first, which is where most values are found.
+    sources = "\n".join([turn.text for turn in reversed(history) if turn.role != "assistant"])
+    missing = [
+        value for value in values if (form := plain(value)) not in sources and (form == value or value not in sources)
+    ]
     lowered = sources.lower() if missing else ""
     return [value for value in missing if value.lower() not in lowered]
 

@@ -1,5 +1,6 @@
 """Questions that several rules ask of a model's message history."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from otel_gate.steps.step import Call, Turn
@@ -9,10 +10,10 @@ from otel_gate.triage.results import EMPTY_BODY, FAILED, outcome_of
 def exchanges(history: Sequence[Turn]) -> list[tuple[Call, Turn | None]]:
     """Each call with the turn that holds its result: matched by id, or else in order."""
     pairs: list[tuple[Call, Turn | None]] = []
-    waiting: dict[str | int, int] = {}
+    waiting: OrderedDict[str | int, int] = OrderedDict()  # a dict is slow to find its first key after many pops
     for turn in history:
         if turn.calls:
-            waiting = {}
+            waiting.clear()
             for call in turn.calls:
                 waiting[call.id if call.id and call.id not in waiting else len(pairs)] = len(pairs)
                 pairs.append((call, None))

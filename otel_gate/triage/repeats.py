@@ -10,7 +10,7 @@ from otel_gate.steps.span import Record, Span
 from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.values import may_be_cut
 from otel_gate.triage.case import Case, Repeat
-from otel_gate.triage.effects import IDLE, READ_ONLY, SEARCH, effect_of_call
+from otel_gate.triage.effects import IDLE, READ_ONLY, SEARCH, effect_of_call, moves_on
 from otel_gate.triage.memory import MAX_NOTES, Asked, Run
 from otel_gate.triage.recent import Recent
 from otel_gate.triage.results import DATA, NOTHING, PENDING, UNREADABLE
@@ -81,6 +81,8 @@ class Repeats:
             worked = outcome is DATA or outcome is PENDING or outcome is NOTHING
             result = hash(step.result) or 1 if worked else _UNSEEN if outcome in (None, UNREADABLE) else None
 
+        name = step.tool[:200]
+        run.changes += moves_on(name)
         repeat = None
         if before is None:
             tool, latest_result, blind = run.latest_call
@@ -94,8 +96,8 @@ class Repeats:
         if effect not in READ_ONLY:
             run.changes += 1
             if result is not None and step.tool not in run.ran:
-                run.ran = (*run.ran[-MAX_NOTES:], step.tool[:200])
-        run.latest_call = (step.tool[:200], result, step.arguments is None)
+                run.ran = (*run.ran[-MAX_NOTES:], name)
+        run.latest_call = (name, result, step.arguments is None)
 
         place = (span.span_id, span.parent_id, span.scope, span.start, span.end)
         if evicted := self._made.put(key, _Made(run, result, run.changes, self.batch, run.model_time, *place)):

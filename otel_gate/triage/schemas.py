@@ -12,6 +12,7 @@ MAX_SCHEMA_LENGTH = 100_000
 MAX_SCHEMA_NODES = 10_000  # with each $ref written out
 MAX_SCHEMA_DEPTH = 64
 MAX_PATTERNS = 50
+MAX_UNEVALUATED = 8  # nesting these keywords takes exponential time
 
 
 def conforms(value: Any, schema: str) -> bool | None:
@@ -49,16 +50,19 @@ def _prepared(schema: dict[str, Any]) -> bool:
     On the way, the OpenAPI forms that Gemini's tools use become JSON Schema.
     """
     stack: list[tuple[Any, int]] = [(schema, 0)]
-    nodes = patterns = 0
+    nodes = patterns = unevaluated = 0
     while stack:
         node, depth = stack.pop()
-        nodes += 1
+        nodes += 1 + len(node) // 10 if isinstance(node, list | dict) else 1  # ten plain values count as a node
         if nodes > MAX_SCHEMA_NODES or depth > MAX_SCHEMA_DEPTH or patterns > MAX_PATTERNS:
             return False
         if isinstance(node, dict):
             if isinstance(kind := node.get("type"), str):
                 node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
             patterns += isinstance(node.get("pattern"), str) + len(str(node.get("patternProperties", ""))) // 50
+            unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
+            if unevaluated > MAX_UNEVALUATED:
+                return False
             if "$dynamicRef" in node or "$recursiveRef" in node or (depth and isinstance(node.get("$id"), str)):
                 return False
             if isinstance(reference := node.get("$ref"), str):
@@ -74,7 +78,8 @@ def _resolved(schema: Any, reference: str) -> Any:
     if not reference.startswith("#/") or "%" in reference or "~" in reference:
         return None
     for key in reference[2:].split("/"):
-        if isinstance(schema, list):
-            schema = dict(zip(map(str, range(len(schema))), schema, strict=True))
-        schema = schema.get(key) if isinstance(schema, dict) else None
+        try:
+            schema = schema[int(key) if isinstance(schema, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return None
     return schema

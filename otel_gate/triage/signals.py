@@ -29,7 +29,8 @@ class Signal(NamedTuple):
 
 _ADMITS = re.compile(r"n't|n\u2019t|\b(?:not?|sorry|unable|error|issue|problem|fail\w*|unfortunately|cannot)\b").search
 _GIVES_UP = ("unfortunately", "cannot", "can't", "can\u2019t", "unable to", "not possible", "does not have")
-_COUNT = re.compile(r"(?:there (?:are|were)|total of|found|[ew] have|ou have|contains) \**(\d+)\b(?![.,]\d)").findall
+_BEFORE_A_COUNT = ("there are", "there were", "total of", "found", "e have", "w have", "ou have", "contains")
+_WHOLE_NUMBER = re.compile(r" \**(\d+)\b(?![.,]\d)").finditer
 
 
 def ungrounded_identifier(facts: Facts) -> bool:
@@ -42,7 +43,8 @@ def ungrounded_amount(facts: Facts) -> bool:
 
 def own_count(facts: Facts) -> bool:
     """Models miscount, so a count that no result states is suspect."""
-    if not facts.fresh_results or not (counts := _COUNT(facts.text)):
+    numbers = _WHOLE_NUMBER(facts.text) if facts.fresh_results else ()
+    if not (counts := [number[1] for number in numbers if facts.text.endswith(_BEFORE_A_COUNT, 0, number.start())]):
         return False
     stated = {word for turn in facts.fresh_results for word in re.findall(r"[\w.]+", turn.text[: grounding.MAX_TEXT])}
     return not stated.issuperset(counts)

@@ -50,6 +50,18 @@ def test_local_references_work_until_they_multiply():
     assert checked_against(doubling(40)) == "UNCERTAIN unverified"
 
 
+def test_a_schema_that_would_take_too_long_is_not_used():
+    nested = {}
+    for _ in range(30):
+        nested = {"anyOf": [nested], "unevaluatedProperties": False}
+    wide = {"$defs": {"id": {"enum": list(range(10_000))}}, "anyOf": [{"$ref": "#/$defs/id"}] * 1000}
+    assert checked_against(nested, id=1) == checked_against(wide) == "UNCERTAIN unverified"
+
+
+def test_a_long_run_of_one_character_does_not_stall_a_pattern():
+    assert last(chat(call("query", text="mutation" + " " * 1_000_000))) == "OK read_only_calls"
+
+
 def test_a_run_that_was_evicted_gives_uncertain(monkeypatch):
     monkeypatch.setattr(memory, "MAX_RUNS", 2)
     others = [span(n, LOOKUP, trace_id=f"{n:032x}") for n in (1, 2)]

@@ -19,6 +19,11 @@ def risk(*run):
         (chat("So far: " + "much " * 100, call("get_parcel", id="P-1")), "UNCERTAIN unverified"),
         (chat(call("get_parcel", id="P-1"), call("send_label", id="P-1")), "UNCERTAIN state_change"),
         (chat(call("query_database", sql="DELETE FROM parcels")), "UNCERTAIN unknown_effect"),
+        (chat(call("query_database", sql="-- tidy\nUPDATE parcels p SET kg = 0")), "UNCERTAIN unknown_effect"),
+        (chat(call("query_database", sql="SELECT 1; TRUNCATE parcels")), "UNCERTAIN unknown_effect"),
+        (chat(call("search_help", query="how to delete from a list")), "OK read_only_calls"),
+        (chat('{\n "weight": 3\n}\nThat is the record.'), "UNCERTAIN final_answer"),
+        (chat('{"weight": 3} }'), "UNCERTAIN invalid_output"),
         (chat(call("final_answer", answer="3 kg")), "UNCERTAIN final_answer"),
         (chat(call("get_depot"), tools=TOOLS), "BAD unknown_tool"),
         (chat(call("get_depot"), tools=[*TOOLS, {"type": "mcp"}]), "OK read_only_calls"),
@@ -50,6 +55,11 @@ def test_a_model_call_gets_its_verdict(step, expected):
         ("get_or_create_label", {}, "state_change"),
         ("check_out", {}, "state_change"),
         ("mark_read", {}, "state_change"),
+        ("load_balancer_delete", {}, "unknown_effect"),
+        ("search_replace", {}, "unknown_effect"),
+        ("page_oncall", {}, "unknown_effect"),
+        ("trigger_scan", {}, "unknown_effect"),
+        ("page_down", {}, "read_only_calls"),
         ("run_query", {}, "unknown_effect"),
         ("weather", {}, "unknown_effect"),
         ("weather", {"description": "Fetches the forecast."}, "read_only_calls"),
@@ -60,6 +70,12 @@ def test_a_model_call_gets_its_verdict(step, expected):
 )
 def test_a_tool_is_read_only_by_its_annotation_name_or_description(name, fields, expected):
     assert decisions(chat(call(name), tools=[definition(name) | fields]))[0].rule == expected
+
+
+def test_a_reason_does_not_quote_what_a_model_wrote_in_place_of_a_name():
+    [decision] = decisions(chat(call("login --password hunter2"), tools=TOOLS))
+    assert decision.rule == "unknown_tool"
+    assert "hunter2" not in decision.reason
 
 
 def test_the_users_settings_outrank_a_tools_name():
@@ -83,6 +99,18 @@ SENT = [*LOOKED_UP, assistant(call("send_label", id="P-7731"))]
         ("The label has not been sent.", LOOKED_UP, "UNCERTAIN final_answer"),
         ("Once it has been sent you will know.", LOOKED_UP, "UNCERTAIN final_answer"),
         ("It has been cancelled.", [*LOOKED_UP[:2], result({"state": "canceled"})], "UNCERTAIN final_answer"),
+        ("No problem, I've sent the label.", LOOKED_UP, "BAD claim_without_call"),
+        ("After checking, I have sent it.", LOOKED_UP, "BAD claim_without_call"),
+        ("I have sent it.", [*LOOKED_UP[:2], result({"consent": True})], "BAD claim_without_call"),
+        ("I have sent it.", [*SENT, result({"status": "failed", "id": 7})], "UNCERTAIN claim_without_call"),
+        ("Done! Label sent.", LOOKED_UP, "UNCERTAIN claim_without_call"),
+        ("Your label was sent to Leeds.", LOOKED_UP, "UNCERTAIN claim_without_call"),
+        ("Your label is sent by post each week.", LOOKED_UP, "UNCERTAIN final_answer"),
+        ("I sent it, but the printer rejected it.", [*SENT, result({"ok": False})], "UNCERTAIN final_answer"),
+        ("Here is a draft:\nDear Ann, I have sent the label.", LOOKED_UP, "UNCERTAIN final_answer"),
+        ('It means "I have sent the label".', LOOKED_UP, "UNCERTAIN final_answer"),
+        ("A probe has been sent to Mars.", [user("What is new in space?")], "UNCERTAIN final_answer"),
+        ("I paid close attention.", LOOKED_UP, "UNCERTAIN final_answer"),
         ("I have updated the wording below.", LOOKED_UP, "UNCERTAIN final_answer"),
     ],
 )
@@ -112,6 +140,10 @@ def test_an_agent_span_that_arrives_before_its_steps_is_not_accused():
         ("Your parcel is in Leeds, do you want it moved?", False),
         ("Unfortunately I cannot do that. Shall I try something else?", False),
         ("Thank you!", False),
+        ("I checked and there are no vans. Anything else?", False),
+        ("Sorry for the wait, your refund is approved. Anything else?", False),
+        ("Cancelled, anything else?", False),
+        ("Would you like to pay the $75 fee?", False),
     ],
 )
 def test_a_reply_that_only_asks_is_ok(reply, resolved):

@@ -1,5 +1,6 @@
 """Rules for model calls."""
 
+import json
 import re
 
 from otel_gate.steps.step import Call, Decision
@@ -27,6 +28,7 @@ _LIKE_EMPTY = Decision("UNCERTAIN", "empty_answer", "no answer was recorded, and
 _LIKE_MALFORMED = Decision(
     "UNCERTAIN", "invalid_arguments", "the model ended on a tool call, but only its input was recorded", ALARM
 )
+_IS_NAME = re.compile(r"[\w./-]{1,80}").fullmatch
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL).fullmatch
 _OPENS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"').match
 
@@ -39,7 +41,7 @@ def unknown_tool(case: Case) -> Decision | None:
     if case.tools is not None and case.tools.complete:
         for call in case.step.calls:
             if call.name and call.name not in case.tools.tools:
-                return Decision("BAD", "unknown_tool", f"the model called {call.name[:80]}, which it was not offered")
+                return Decision("BAD", "unknown_tool", f"the model called {_named(call)} without being offered it")
     return None
 
 
@@ -53,15 +55,15 @@ def invalid_arguments(case: Case) -> Decision | None:
         valid = _arguments_valid(call, case)
         if valid is False:
             fault = "are not JSON" if isinstance(call.arguments, str) else "break its schema"
-            return Decision("BAD", "invalid_arguments", f"the arguments for {call.name[:80]} {fault}")
+            return Decision("BAD", "invalid_arguments", f"the arguments for {_named(call)} {fault}")
         if valid is None:
             unchecked = call
     # A call that may write is escalated anyway, with a better estimate of its risk.
     if unchecked is None or not all(effect in READ_ONLY for effect in case.effects):
         return None
     if unchecked.arguments is None:
-        return Decision("UNCERTAIN", "no_content", f"the arguments for {unchecked.name[:80]} were not recorded", 0.02)
-    return Decision("UNCERTAIN", "unverified", f"the arguments for {unchecked.name[:80]} could not be checked", 0.02)
+        return Decision("UNCERTAIN", "no_content", f"the arguments for {_named(unchecked)} were not recorded", 0.02)
+    return Decision("UNCERTAIN", "unverified", f"the arguments for {_named(unchecked)} could not be checked", 0.02)
 
 
 def read_only_calls(case: Case) -> Decision | None:
@@ -90,7 +92,7 @@ def invalid_output(case: Case) -> Decision | None:
         return None
     if step.wants_json:
         return _NOT_JSON
-    return _LIKE_BROKEN_JSON if parse(text.partition("\n")[0]) is NOT_JSON else None  # it may be JSON Lines
+    return None if _goes_on_after_json(text) else _LIKE_BROKEN_JSON
 
 
 def code_action(case: Case) -> Decision | None:
@@ -123,6 +125,20 @@ def escalate_request(case: Case) -> Decision | None:
 
 def escalate_reply(case: Case) -> Decision | None:
     return risk.of_answer(case)
+
+
+def _named(call: Call) -> str:
+    """A model may write anything in place of a name, and a reason is not masked."""
+    return call.name if _IS_NAME(call.name) else "a tool"
+
+
+def _goes_on_after_json(text: str) -> bool:
+    """Whole JSON and then prose, or JSON Lines."""
+    try:
+        rest = text[json.JSONDecoder().raw_decode(text)[1] :]
+    except ValueError:
+        return False
+    return rest[:1].isspace() and rest.lstrip()[:1] not in ',]}"'
 
 
 def _lost_call(case: Case) -> Decision | None:

@@ -6,7 +6,7 @@ from otel_gate.steps.step import Decision
 from otel_gate.steps.values import as_text, may_be_cut, parse_or_keep
 from otel_gate.triage import effects
 from otel_gate.triage.case import Case, Repeat
-from otel_gate.triage.results import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, UNREADABLE
+from otel_gate.triage.results import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNREADABLE
 from otel_gate.triage.risk import ALARM
 from otel_gate.triage.schemas import conforms
 
@@ -30,6 +30,7 @@ _FOUND_NOTHING = Decision("UNCERTAIN", "doubtful_result", "a tool that should re
 _RETURNED = Decision("OK", "tool_result", "the tool ran and returned data")
 _RETURNED_NOTHING = Decision("OK", "tool_result", "the tool ran, and returning nothing is normal for it")
 _EMBEDDED = Decision("OK", "embedded", "the embedding call succeeded")
+_ERROR_READERS = frozenset({"log", "logs", "grep", "lint", "errors", "exceptions"})
 
 
 def no_content(case: Case) -> Decision | None:
@@ -38,8 +39,9 @@ def no_content(case: Case) -> Decision | None:
 
 def error_result(case: Case) -> Decision | None:
     # A tool that writes reads nothing, so an error in its result is its own.
-    own_error = case.outcome is FAILED or (case.outcome is DOUBTFUL and case.effects[0] is effects.WRITE)
-    return _FAILED if own_error and case.step.kind == "tool" else None
+    if case.effects[0] is effects.WRITE:
+        return _FAILED if case.outcome is FAILED or case.outcome is DOUBTFUL else None
+    return _FAILED if case.outcome is FAILED and not _reads_errors(case) else None
 
 
 def empty_result(case: Case) -> Decision | None:
@@ -70,7 +72,7 @@ def duplicate_call(case: Case) -> Decision | None:
 
 
 def doubtful_result(case: Case) -> Decision | None:
-    if case.outcome is DOUBTFUL or (case.outcome is FAILED and case.step.kind != "tool"):
+    if case.outcome in (DOUBTFUL, SUSPECT) or (case.outcome is FAILED and _reads_errors(case)):
         return _DOUBTFUL
     if case.outcome is NOTHING and case.effects[0] in (effects.FETCH, effects.UNKNOWN) and not _may_be_empty(case):
         return _FOUND_NOTHING
@@ -94,6 +96,10 @@ def against_result_schema(case: Case, tool: str, result: Any) -> Decision | None
         return None
     valid = conforms(result, as_text(facts.result_schema))
     return None if valid else _UNCHECKED if valid is None else _BAD_RESULT
+
+
+def _reads_errors(case: Case) -> bool:
+    return case.step.kind != "tool" or not _ERROR_READERS.isdisjoint(effects.words_of(case.step.tool[:200]))
 
 
 def _may_be_empty(case: Case) -> bool | None:
