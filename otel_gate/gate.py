@@ -38,7 +38,7 @@ class Gate:
         self._seen: Recent[int, tuple[Decision, bool, bool] | None] | None = None
         if expect_resends:
             self._seen = Recent(MAX_REMEMBERED_SPANS)
-        self._evidence = Evidence(self.mask)
+        self._evidence = Evidence(settings, self.mask)
         self._contexts = Contexts()
         self._latest_agent: Step | None = None
         self._said: set[str] = set()

@@ -8,9 +8,11 @@ from typing import Any
 from msgspec import Struct, field
 
 from otel_gate.queue.excerpts import clip, excerpt
+from otel_gate.settings import Settings
 from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.values import as_text
 from otel_gate.triage import grounding
+from otel_gate.triage.effects import READ_ONLY, effect_of_call
 from otel_gate.triage.history import exchanges, went_wrong
 
 # In characters. Together they keep a job's evidence under about 40,000.
@@ -21,8 +23,10 @@ MAX_HISTORY = 12_000
 _MESSAGE = 1_000
 _RESULT = 4_000
 _ARGUMENTS = 500
+_CUT_MARK = 12  # one may stand before each entry of the history
 
 NOT_RECORDED = "(not recorded)"
+_MEDIA = "[cut: a part that is not text]"
 
 MAX_CONTEXT_CHARACTERS = 8_000_000
 _RECENT_TOOLS = 8
@@ -67,8 +71,8 @@ class Contexts:
 
 
 class Evidence:
-    def __init__(self, mask: Callable[[str], str]) -> None:
-        self._mask = mask
+    def __init__(self, settings: Settings, mask: Callable[[str], str]) -> None:
+        self._settings, self._mask = settings, mask
         self._preambles: dict[tuple[str, str], int] = {}
         self._instructions = lru_cache(maxsize=16)(lambda text: clip(mask(text), MAX_INSTRUCTIONS))
 
@@ -80,8 +84,10 @@ class Evidence:
         turns = [turn for turn in history if turn.role != "system"]
         values = [grounding.plain(value) for value in cited_values(step)]
         if turns and turns[0].role == "user":
-            evidence["task"] = task = clip(self._mask(turns.pop(0).text), MAX_TASK)
+            evidence["task"] = task = clip(self._text(turns[0]), MAX_TASK)
             values = [value for value in values if value not in task]
+            if not any(value in turns[0].text for value in values) or len(turns[0].text) <= MAX_TASK:
+                del turns[0]  # otherwise the history shows the cited parts that were cut
         if turns:
             evidence["history"] = self._history(turns, values, step)
         evidence["step"] = self._step(step)
@@ -107,8 +113,8 @@ class Evidence:
         if step.kind == "model":
             if step.text is None:
                 shown["output"] = NOT_RECORDED
-            elif step.text or not step.calls:
-                shown["says"] = clip(self._mask(step.text), MAX_STEP // (2 if step.calls else 1))
+            elif step.text or step.has_media or not step.calls:
+                shown["says"] = clip(self._text(step), MAX_STEP // (2 if step.calls else 1))
             if step.calls:
                 calls = step.calls[:20]
                 shown["calls"] = [self._call(call, MAX_STEP // 2 // len(calls)) for call in calls]
@@ -125,20 +131,26 @@ class Evidence:
         return shown
 
     def _history(self, turns: list[Turn], values: list[str], step: Step) -> list[Any]:
-        chosen = _chosen(turns, values, acts=bool(step.calls))
         asked_for = {id(result): call for call, result in exchanges(turns)}
+
+        def may_have_written(result: Turn) -> bool:
+            call = asked_for.get(id(result))
+            return call is not None and effect_of_call(call, None, self._settings) not in READ_ONLY
+
+        chosen = _chosen(turns, values, may_have_written, acts=bool(step.calls))
         entries: dict[int, Any] = {}
         room = MAX_HISTORY
-        for index in sorted(chosen, reverse=True):  # when room runs out, the oldest go
+        # When room runs out, the oldest go, and first those that the step does not cite.
+        for index in sorted(chosen, key=lambda at: (bool(chosen[at]) or at >= len(turns) - 2, at), reverse=True):
             turn, cited = turns[index], chosen[index]
-            text = self._mask(turn.text)
+            text = self._text(turn)
             if turn.role == "tool":
                 entry = self._call(call, _ARGUMENTS) if (call := asked_for.get(id(turn))) else {}
                 limit = _RESULT if cited or index == len(turns) - 1 else _ARGUMENTS
                 entry["error" if turn.failed else "result"] = excerpt(text, cited, limit) if len(text) > 200 else text
             else:
                 entry = {turn.role[:20]: excerpt(text, cited, _MESSAGE) if len(text) > _MESSAGE else text}
-            if (room := room - len(as_text(entry))) < 0:
+            if (room := room - len(as_text(entry)) - _CUT_MARK) < 0:
                 break
             entries[index] = entry
         selected: list[Any] = []
@@ -150,6 +162,9 @@ class Evidence:
             elif turn.text or not turn.calls:  # a call is shown with its result
                 skipped += 1
         return selected + [f"[cut {skipped}]"] * bool(skipped)
+
+    def _text(self, message: Turn | Step) -> str:
+        return self._mask(message.text or "") + _MEDIA * message.has_media
 
     def _call(self, call: Call, limit: int) -> dict[str, Any]:
         arguments = NOT_RECORDED if call.arguments is None else self._value(call.arguments, limit)
@@ -164,7 +179,9 @@ def cited_values(step: Step) -> list[str]:
     return grounding.values_in(step.text or "") + (grounding.values_of(given) if given else [])
 
 
-def _chosen(turns: list[Turn], values: list[str], *, acts: bool) -> dict[int, list[str]]:
+def _chosen(
+    turns: list[Turn], values: list[str], may_have_written: Callable[[Turn], bool], *, acts: bool
+) -> dict[int, list[str]]:
     """The turns to show, each with the cited values that it holds."""
     chosen: dict[int, list[str]] = {}
     unplaced = values
@@ -181,7 +198,8 @@ def _chosen(turns: list[Turn], values: list[str], *, acts: bool) -> dict[int, li
         if turn.role == "user":
             wanted, heard_user = acts or not heard_user, True
         else:
-            wanted = not replied or (not heard_user and went_wrong(turn))
+            # An answer reports on what was done since the user last spoke.
+            wanted = not replied or (not heard_user and (went_wrong(turn) or (not acts and may_have_written(turn))))
         if held or wanted:
             chosen[index] = held
             unplaced = [value for value in unplaced if value not in held]

@@ -8,48 +8,51 @@ from otel_gate.settings import Settings, load_function
 
 MASK = "[masked]"
 
-_NAMES = "(?:api|access|private|secret)[_ -]?key|secret|passw(?:or)?d|passphrase|token|authorization|cookie"
+_NAMES = (
+    r"(?:(?:api|access|private|secret|account|encryption|signing|master|subscription)[_ -]?keys?|secret|credentials?"
+    r"|passw(?:or)?d|pwd(?!=/)|passphrase|token|authorization|cookie)"
+)
+_QUOTE = r"""\\{0,15}["']"""  # JSON inside JSON escapes its quotes again at each level
+_IS = r"[ \t]{0,20}[:=][ \t]{0,20}"
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"
+_PREFIXES = ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "xai-", "nvapi-", "whsec_", "ya29.")
 # Each pattern follows the lower-case hints, one of which the text must hold. Most text holds none, and looking
 # for them is many times quicker than the patterns. Group 1, if there is one, is kept.
+_NAME_HINTS = ("key", "secret", "credential", "passw", "pwd", "passphrase", "token", "authorization", "cookie")
 _SECRETS = [
     (("private key",), r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{0,40}-----|\Z)"),
-    (("sk-", "k_live_", "k_test_"), r"(?:(?<![A-Za-z0-9])|(?<=\\n))(?:sk-|[sr]k_live_|[sr]k_test_)[\w-]{16,}"),
+    (("sk-", "k_live_", "k_test_"), rf"{_WORD_START}(?:sk-|[sr]k_live_|[sr]k_test_)[\w-]{{16,}}"),
     (("akia", "asia", "aiza"), r"(?:A[KS]IA[0-9A-Z]{16}(?![0-9A-Z])|AIza[\w-]{30,})"),
+    ((*_PREFIXES, "xox"), rf"(?:{'|'.join(map(re.escape, _PREFIXES))}|xox[a-z]-)[\w-]{{16,}}"),
+    (("hf_", "gsk_", "npm_", "sg."), r"(?:hf_|gsk_|npm_)[A-Za-z0-9]{30,}|SG\.[\w-]{22}\.[\w-]{20,}"),
+    (("eyj",), r"(?:(?<![\w-])|(?<=\\[nt]))eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
     (
-        (
-            "ghp_",
-            "gho_",
-            "ghs_",
-            "ghu_",
-            "ghr_",
-            "pat_",
-            "pat-",
-            "xox",
-            "hf_",
-            "gsk_",
-            "xai-",
-            "nvapi-",
-            "npm_",
-            "whsec_",
-        ),
-        r"(?:gh[posur]_|github_pat_|glpat-|xox[a-z]-|xai-|nvapi-|whsec_)[\w-]{16,}|(?:hf_|gsk_|npm_)[A-Za-z0-9]{30,}",
-    ),
-    (("eyj",), r"(?:(?<![\w-])|(?<=\\n))eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
-    (
-        ("bearer ", "basic "),
-        r"(?i)(bearer |authorization[\\\"']{0,4}[:=] ?[\\\"']{0,4}basic )"
+        ("bearer ", "authorization"),
+        rf"(?i)(bearer |authorization(?:{_QUOTE})?{_IS}(?:{_QUOTE})?(?:basic|token|apikey) )"
         r"(?=[a-z]{0,30}[^a-z\s]|\w{20})[\w.~+/=-]{12,}",
     ),
-    (("://",), r"(://[^\s:/@\"]{0,100}:)[^\s/@\"]{1,200}(?=@)"),
+    (("://",), r"(://[^\s:/@\"]{0,100}:)[^\s/\"]{1,200}(?=@)"),
+    (("key=", "sig=", "signature="), r"(?i)([?&](?:key|sig|[\w-]{0,10}signature)=)[\w%.+/=-]{16,}"),
+    (("hooks.slack.com",), r"(hooks\.slack\.com/services/)[\w/]+"),
+    (("curl",), r"""( (?:-u|--user) ["']?[^\s:]{1,100}:)[^\s"'\\]+"""),
+    (("cookie:",), r"""(?i)(cookie: )(?=[\w.-]{1,100}=)[^\n"'\\]+"""),
+    (("cvv", "cvc"), rf"(?i)(cv[vc]2?(?:{_QUOTE})?{_IS}(?:{_QUOTE})?)\d{{3,4}}\b"),
+    # A quoted value under a telling name, up to the same quote. The name may be a "name" beside a "value".
     (
-        ("key", "secret", "passw", "passphrase", "token", "authorization", "cookie"),
-        rf"(?i)((?:{_NAMES})[\\\"']{{0,4}} ?[:=] ?[\\\"']{{1,4}})(?!\[masked)[^\"'\\\n]{{4,}}"
-        rf"|((?:{_NAMES}) ?[:=] ?|password is )(?!\[masked|bearer |basic )"
-        rf"(?=[a-z]{{0,30}}[^a-z\s.,;]|\w{{16}})[^\s\"'\\,;&]{{6,}}",
+        _NAME_HINTS,
+        rf"(?i)({_NAMES}(?:{_QUOTE}, ?{_QUOTE}value)?(?:{_QUOTE})?{_IS}\[?({_QUOTE}))"
+        r"(?!\[masked|(?:bearer|basic|token) \[masked)(?:(?!(?<!\\)\2|\\n).){4,}+",
+    ),
+    # A bare value. One of letters alone may be prose, unless it is long, assigned or the end of its line.
+    (
+        _NAME_HINTS,
+        rf"(?i)({_NAMES}(?:{_QUOTE}: ?(?=\d)|>|=|(?:{_IS}|(?<=password) is )"
+        r"(?=[a-z]{0,30}(?:[^a-z\s.,;]|\n|$)|\w{16}))"
+        rf"|(?<![\w-])--[\w-]{{0,20}}?{_NAMES} (?!-))(?!\[masked)[^\s\"'\\,;&<}}]{{6,}}",
     ),
 ]
 _COMPILED = [(hints, re.compile(pattern)) for hints, pattern in _SECRETS]
-_CARD = re.compile(r"(?<![\d.])[2-6]\d{3}(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|[ -]\d{6}[ -]\d{4,5})(?!\d)")
+_CARD = re.compile(r"(?<!\d)(?<!\d\.)[2-6]\d{3}(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|[ -]\d{6}[ -]\d{4,5})(?!\d)")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -88,7 +91,7 @@ def _mask_secrets(text: str) -> str:
 
 
 def _masked(match: re.Match[str]) -> str:
-    return (match[match.lastindex] if match.lastindex else "") + MASK
+    return (match[1] if match.lastindex else "") + MASK
 
 
 def _passes_luhn(number: str) -> bool:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.trace import Status
+from opentelemetry.trace import Link, Status
 
 from otel_gate.errors import SettingsError
 from otel_gate.queue import open_queue
 from otel_gate.queue.job import Charge, Job
+from otel_gate.queue.masking import MASK
 from otel_gate.settings import Settings
 from otel_gate.steps.step import Step
 
@@ -116,13 +117,13 @@ class ExporterSink:
     def _masked_copy(self, span: ReadableSpan) -> ReadableSpan:
         status = span.status
         return ReadableSpan(
-            span.name,
+            self._mask(span.name),
             span.context,
             span.parent,
             span.resource,
             self._masked(span.attributes),
-            [Event(event.name, self._masked(event.attributes), event.timestamp) for event in span.events],
-            span.links,
+            [Event(self._mask(event.name), self._masked(event.attributes), event.timestamp) for event in span.events],
+            [Link(link.context, self._masked(link.attributes)) for link in span.links],
             span.kind,
             status=Status(status.status_code, self._masked(status.description)),
             start_time=span.start_time,
@@ -130,9 +131,15 @@ class ExporterSink:
             instrumentation_scope=span.instrumentation_scope,
         )
 
+    def _masked_under(self, name: str, value: Any) -> Any:
+        """A password has no shape of its own, and is known only by the name that it is under."""
+        if isinstance(value, str | tuple | list) and self._mask(f'{name}="value"') == f'{name}="{MASK}"':
+            return MASK
+        return self._masked(value)
+
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._mask(value)
         if isinstance(value, Mapping):
-            return {key: self._masked(item) for key, item in value.items()}
+            return {key: self._masked_under(key, item) for key, item in value.items()}
         return tuple(map(self._masked, value)) if isinstance(value, tuple | list) else value

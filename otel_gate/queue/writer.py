@@ -18,6 +18,7 @@ from otel_gate.steps.step import Step
 
 INTERVAL_SECONDS = 0.5
 RETRY_SECONDS = 2
+HUNG_SECONDS = 10
 MAX_PENDING_STEPS = 50_000
 MAX_HELD_JOBS = 20_000
 MAX_HELD_CHARGES = 200_000
@@ -44,7 +45,7 @@ class Writer:
         self._flushes: deque[_Flush] = deque()
         self._in_flight = 0
         self._problem = ""
-        self._retry_at = 0.0
+        self._retry_at = self._hung_at = 0.0
         self._wake = threading.Event()
         self.stopped = False
         self.backlog: tuple[int, float] | None = None
@@ -62,8 +63,8 @@ class Writer:
         """Note a span that could not even be handed to the gate. It is logged later, off the span's thread."""
         self._unread[cause] = self._unread.get(cause, 0) + 1
 
-    def account(self) -> None:
-        """Bring the ledger up to date with the steps that have closed so far."""
+    def account(self) -> bool:
+        """Bring the ledger up to date with the steps that have closed so far. False if some must wait their turn."""
         with self._accounting:
             if overflowed := self._overflowed - self._overflow_counted:
                 self._overflow_counted += overflowed
@@ -73,12 +74,13 @@ class Writer:
                 self._gate.ledger.add("gate.jobs.lost", count, "unreadable_span")
                 self._gate.say_once(f"spans pass untagged because reading them raised {cause}")
             left = len(self._pending)
-            while left > 0:
+            while left > 0 and not self._should_wait():
                 steps = [self._pending.popleft() for _ in range(min(left, BATCH))]
                 left -= BATCH
                 jobs, charges = self._gate.account(steps)
                 if self._sink:
                     self._hold(self._sink.items(steps, jobs), charges)
+            return left <= 0
 
     def flush(self, timeout: float) -> bool:
         """Whether everything submitted so far was delivered within `timeout` seconds."""
@@ -89,16 +91,27 @@ class Writer:
         return flush.done.wait(max(timeout, 0)) and flush.delivered
 
     def stop(self, timeout: float) -> None:
-        delivered = self.flush(timeout)
+        self.flush(timeout)
         self.stopped = True
         self._wake.set()
-        if not delivered and (lost := len(self._jobs) + self._in_flight + len(self._pending)):
+        # Steps may also have closed while a flush that succeeded was under way.
+        waiting = sum(step.decision.verdict == "UNCERTAIN" for step in self._pending.copy()) if self._sink else 0
+        if lost := len(self._jobs) + self._in_flight + waiting:
             self._gate.ledger.add("gate.jobs.lost", lost, "shutdown")
             logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
         if self._sink and not self._in_flight:
-            self._sink.close()
+            try:
+                self._sink.close()
+            except Exception as error:  # the provider has yet to shut down the service's other processors
+                logger.warning("closing the judge queue raised %s", type(error).__name__)
 
-    def _repeat(self, task: Callable[[], None], wait: Callable[[float], object]) -> None:
+    def _should_wait(self) -> bool:
+        """In a burst, steps wait while there is room for them, rather than shed jobs that a working queue can take."""
+        failing = self._problem or (self._in_flight and time.monotonic() >= self._hung_at)
+        crowded = len(self._jobs) > max(MAX_HELD_JOBS - BATCH, 0)
+        return crowded and not failing and len(self._pending) < 0.9 * MAX_PENDING_STEPS
+
+    def _repeat(self, task: Callable[[], object], wait: Callable[[float], object]) -> None:
         # Our own Redis and HTTP calls must not become spans in the host's traces.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while not self.stopped:
@@ -113,11 +126,12 @@ class Writer:
         self._wake.clear()
         flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
         try:
-            self.account()
+            while not self.account() and self._sink and not self.stopped:
+                self._put_all(self._sink)
             if self._sink and (flushes or time.monotonic() >= self._retry_at):
                 self._put_all(self._sink)
             for flush in flushes:
-                flush.delivered = True
+                flush.delivered = not self.stopped
         except Exception:
             self._retry_at, self.backlog = time.monotonic() + RETRY_SECONDS, None
             raise
@@ -131,7 +145,7 @@ class Writer:
             with self._holding:
                 jobs, charges = self._jobs[:BATCH], self._charges[:BATCH]
                 del self._jobs[:BATCH], self._charges[:BATCH]
-                self._in_flight = len(jobs)
+                self._in_flight, self._hung_at = len(jobs), time.monotonic() + HUNG_SECONDS
             try:
                 lost = sink.put([job for _, job in jobs], charges)
             except Exception:

@@ -54,6 +54,26 @@ def test_evidence_is_capped_whatever_the_span_holds():
     assert 20_000 < len(shown) < 45_000
 
 
+def test_an_answer_comes_with_the_writes_that_it_reports_on():
+    history = [user("Send it."), assistant(call("send_label")), result("done"), assistant(call("get_van")), result("a")]
+    assert [entry["tool"] for entry in evidence(chat("Sent.", history=history))["history"]] == ["send_label", "get_van"]
+
+
+def test_a_cited_value_outlasts_a_long_task_and_many_later_results():
+    task = user("filler " * 1000 + "van V-2290" + " filler" * 1000)
+    history = [task, assistant(*[call("get_page")] * 50), *[result("word " * 200)] * 50]
+    assert "van V-2290" in json.dumps(evidence(chat("It is V-2290.", history=history))["history"])
+
+
+def test_cut_marks_count_towards_the_cap():
+    shown = evidence(chat(call("send_label"), history=[user("a"), assistant("b")] * 2000))
+    assert len(json.dumps(shown["history"], separators=(",", ":"))) < 12_100
+
+
+def test_an_image_is_marked_as_left_out():
+    assert evidence(chat({"type": "blob", "modality": "image"}, finish="stop"))["step"]["says"].startswith("[cut")
+
+
 def test_a_step_with_no_history_of_its_own_borrows_the_runs():
     run = [chat(call("get_parcel")), tool("get_parcel", {}, "3 kg"), without(chat("3 kg"), "gen_ai.input.messages")]
     shown = evidence(*run)
@@ -80,6 +100,16 @@ def test_secrets_are_masked_in_every_part_of_the_evidence():
         (r'"{\"password\": \"two words\"}"', r'"{\"password\": \"[masked]\"}"'),
         ("DB_PASSWORD=hunter22 ./run", "DB_PASSWORD=[masked] ./run"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY----- ok", "[masked] ok"),
+        ("PGPASSWORD=swordfish psql", "PGPASSWORD=[masked] psql"),
+        ("aws_secret_access_key   = wJal/K7MDENG", "aws_secret_access_key   = [masked]"),
+        ('{"password": 12345678, "cvv": "123"}', '{"password": [masked], "cvv": "[masked]"}'),
+        ('{"pwd": "it\'s \\"x", "n": 1}', '{"pwd": "[masked]", "n": 1}'),
+        ('{"name": "DB_PASSWORD", "value": "letmein"}', '{"name": "DB_PASSWORD", "value": "[masked]"}'),
+        ("<password>hunter22</password>", "<password>[masked]</password>"),
+        ("mysql --password hunter22 db", "mysql --password [masked] db"),
+        ("curl -u app:hunter2 host", "curl -u app:[masked] host"),
+        ("Cookie: a=b; session=abc", "Cookie: [masked]"),
+        ("postgres://app:p@ss@db/x?sig=" + "a1" * 9, "postgres://app:[masked]@db/x?sig=[masked]"),
         ("card 4242424242424242, 3782-822463-10005", "card [masked], [masked]"),
     ],
 )
@@ -94,6 +124,9 @@ def test_keys_tokens_and_cards_are_masked(text, masked):
         "tracking 4242424242424241",
         "at 1798872422000 ms",
         '{"max_tokens": 100000}',
+        '{"password": "", "token": null, "name": "Ann"}',
+        "PWD=/home/app",
+        "the secret: practice every day",
     ],
 )
 def test_ordinary_text_is_left_alone(text):

@@ -79,6 +79,16 @@ def test_an_exporter_as_the_queue_gets_masked_copies_of_uncertain_spans_only(tmp
     assert not (tmp_path / "state").exists()
 
 
+def test_a_queue_exporter_gets_no_secret_in_a_name_or_under_one():
+    evaluator = InMemorySpanExporter()
+    secrets = {"db.password": "hunter", "http.request.header.x-api-key": ["letmein"]}
+    with Service(queue=evaluator) as service:
+        service.tracer.start_span("pay 4242424242424242", attributes=RUN[2] | secrets).end()
+    [copy] = evaluator.get_finished_spans()
+    assert [copy.name, *map(copy.attributes.get, secrets)] == ["pay [masked]", "[masked]", "[masked]"]
+    assert copy.attributes["gen_ai.usage.input_tokens"] == 1000
+
+
 def test_a_failed_export_is_counted():
     evaluator = InMemorySpanExporter()
     evaluator.shutdown()
@@ -100,6 +110,7 @@ def test_a_queue_that_hangs_times_out_the_flush_and_stops_neither_spans_nor_mete
 
 def test_while_the_queue_is_away_the_riskiest_jobs_are_held_and_the_rest_counted(monkeypatch):
     monkeypatch.setattr(writer, "MAX_HELD_JOBS", 2)
+    monkeypatch.setattr(writer, "HUNG_SECONDS", 0)
     stuck = Stuck()
     with Service(queue=stuck) as service:
         service.play(RUN[2])
@@ -108,6 +119,28 @@ def test_while_the_queue_is_away_the_riskiest_jobs_are_held_and_the_rest_counted
         assert service.metric("gate.jobs.lost", reason="queue_unavailable") == 3
         stuck.release.set()
     assert [span.attributes["gate.rule"] for span in stuck.received] == ["final_answer", *["state_change"] * 2]
+
+
+def test_a_burst_loses_nothing_while_the_queue_works(queue, monkeypatch):
+    for name, value in {"MAX_HELD_JOBS": 10, "BATCH": 4, "INTERVAL_SECONDS": 600}.items():
+        monkeypatch.setattr(writer, name, value)
+    with Service(queue=queue) as service:
+        service.play(*[RUN[2]] * 100)
+        assert service.gate.force_flush()
+    assert (len(jobs_in(queue)), service.metric("gate.jobs.lost")) == (100, None)
+
+
+def test_a_step_that_closes_during_shutdown_is_counted_and_an_exporter_that_raises_harms_nothing():
+    class Late(InMemorySpanExporter):
+        def export(self, spans):
+            service.play(RUN[2])
+
+        def shutdown(self):
+            raise OSError
+
+    with Service(queue=Late()) as service:
+        service.play(RUN[2])
+    assert service.metric("gate.jobs.lost", reason="shutdown") == 1
 
 
 def test_steps_past_the_buffer_are_still_tagged_and_are_counted(monkeypatch):
