@@ -91,6 +91,13 @@ class Settings(Struct, frozen=True, kw_only=True):
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _LISTS = ("rules", "rules_off")
 _JSON = ("tools", "prices", "mask_patterns")
+_HOW_TO_WRITE = {
+    "float": "; write a plain number, such as 0.25",
+    "int": "; write a whole number with no separators",
+    "bool": "; write true or false",
+}
+_OFF = ("none", "null", "off", "false", "no", "0")
+_HOST_AND_PORT = re.compile(r"[^/\\]+:\d+(/\d+)?").fullmatch
 # Kubernetes adds these to every pod in the namespace of a Service whose name starts with otel-gate.
 _SERVICE_LINK = re.compile(r"(^|_)(port|service_host)($|_)")
 
@@ -99,11 +106,12 @@ def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) 
     """Merge the settings file, the environment and `options`. A wrong setting is refused by name."""
     values = _from_file(config or os.environ.get(PREFIX + "CONFIG")) | _from_environment()
     values |= {name: _checked(name, value, name) for name, value in options.items()}
-    if str(values.get("queue")).lower() == "none" and "queue" in values:
-        values["queue"] = None
+    for name in ("queue", "judge"):  # otherwise these words would name a file or a model
+        if str(values.get(name, "")).lower() in _OFF:
+            values[name] = None
     settings = Settings(**values)
     scheme, is_url, _ = (settings.queue or "").partition("://")
-    if settings.queue == "" or (is_url and scheme not in ("redis", "rediss")):
+    if settings.queue == "" or (scheme not in ("redis", "rediss") if is_url else _HOST_AND_PORT(scheme)):
         raise SettingsError("queue must be a file's path, a redis:// or rediss:// URL, or none")
     if settings.fail_threshold > settings.pass_threshold:
         raise SettingsError("fail_threshold must not be above pass_threshold")
@@ -142,7 +150,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def _from_file(named: str | os.PathLike[str] | None) -> dict[str, Any]:
-    path = Path(named or FILE_NAME)
+    path = Path(named or FILE_NAME).expanduser()
     if not named and not path.exists():
         return {}
     import tomllib
@@ -166,11 +174,13 @@ def _from_environment() -> dict[str, Any]:
         value: Any = text.strip()
         if name in _LISTS:
             value = [item.strip() for item in text.split(",") if item.strip()]
+        elif re.fullmatch(r"\.\d+", value):
+            value = "0" + value
         elif name in _JSON:
             try:
                 value = msgspec.json.decode(text)
             except msgspec.DecodeError as error:
-                raise SettingsError(f"{variable}: {error}") from error
+                raise SettingsError(f"{variable} takes JSON: {error}") from error
         values[name] = _checked(name, value, variable)
     return values
 
@@ -190,4 +200,6 @@ def _converted(value: Any, kind: Any, where: str) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingsError(f"{where}: {error}") from error
+        # Every variable is text, so "got `str`" alone would not say what to change.
+        hint = next((hint for name, hint in _HOW_TO_WRITE.items() if str(error).startswith(f"Expected `{name}")), "")
+        raise SettingsError(f"{where}: {error}{hint}") from error

@@ -20,6 +20,12 @@ def test_keywords_beat_variables_which_beat_the_file(monkeypatch):
     assert (settings.budget, settings.judge_price, settings.concurrency) == (0.1, 2, 4)
 
 
+def test_variables_are_read_as_people_type_them(monkeypatch):
+    for name, text in {"BUDGET": ".1", "QUEUE": "off", "JUDGE": "None"}.items():
+        monkeypatch.setenv(f"OTEL_GATE_{name}", text)
+    assert load_settings() == Settings(budget=0.1, queue=None)
+
+
 def test_a_file_saved_on_windows_reads_the_same():
     Path("otel-gate.toml").write_bytes(b"\xef\xbb\xbf[tools.weather]\r\nread_only = true\r\n")
     assert load_settings().tools["weather"].read_only
@@ -37,6 +43,8 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("rules_off = ['duplicate']", "did you mean duplicate_call"),
         ("rules = ['nowhere:rule']", "rules: cannot load"),
         ("queue = 'postgres://app:hunter2@db'", "queue must be"),
+        ("queue = 'localhost:6379'", "queue must be"),
+        ("budget = '25%'", "budget.*such as 0.25"),
         ("budget = ", "otel-gate.toml"),
     ],
 )
