@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from otel_gate.cost.ledger import Ledger
 from otel_gate.cost.prices import Prices
 from otel_gate.cost.projection import Projection
-from otel_gate.queue.evidence import Context, Contexts, Evidence
+from otel_gate.queue.context import Context, Contexts
+from otel_gate.queue.evidence import Evidence
 from otel_gate.queue.job import Charge, Job
 from otel_gate.queue.masking import masker
 from otel_gate.settings import Settings

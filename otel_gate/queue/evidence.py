@@ -1,12 +1,10 @@
 """What a judge needs to know about one step: the instructions, the task, the step, and where its values came from."""
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct, field
-
+from otel_gate.queue.context import NOT_RECORDED, Context, history_for
 from otel_gate.queue.excerpts import clip, excerpt
 from otel_gate.settings import Settings
 from otel_gate.steps.step import Call, Step, Turn
@@ -25,49 +23,7 @@ _RESULT = 4_000
 _ARGUMENTS = 500
 _CUT_MARK = 12  # one may stand before each entry of the history
 
-NOT_RECORDED = "(not recorded)"
 _MEDIA = "[cut: a part that is not text]"
-
-MAX_CONTEXT_CHARACTERS = 8_000_000
-_RECENT_TOOLS = 8
-
-
-class Context(Struct, gc=False):
-    """The latest steps of a run, for steps whose own span has no history."""
-
-    model: Step | None = None
-    tools: deque[tuple[Step, int]] = field(default_factory=lambda: deque(maxlen=_RECENT_TOOLS))
-    model_size: int = 0
-    size: int = 0
-
-
-class Contexts:
-    """The contexts of the most recent runs, within a bound on the span content that they keep alive."""
-
-    def __init__(self) -> None:
-        self._by_trace: OrderedDict[str, Context] = OrderedDict()
-        self._size = 0
-
-    def of(self, step: Step) -> Context | None:
-        return self._by_trace.get(step.span.trace_id)
-
-    def remember(self, step: Step) -> None:
-        span = step.span
-        context = self._by_trace.pop(span.trace_id, None) or Context()
-        self._by_trace[span.trace_id] = context
-        size = 2000 + sum([len(value) for value in span.attributes.values() if type(value) is str])
-        for event in span.events:
-            size += sum([len(value) for value in event.attributes.values() if type(value) is str])
-        if step.kind == "model":
-            context.model, context.model_size, size = step, size, size - context.model_size
-        else:
-            dropped = context.tools[0][1] if len(context.tools) == _RECENT_TOOLS else 0
-            context.tools.append((step, size))
-            size -= dropped
-        context.size += size
-        self._size += size
-        while self._size > MAX_CONTEXT_CHARACTERS:
-            self._size -= self._by_trace.popitem(last=False)[1].size
 
 
 class Evidence:
@@ -77,7 +33,7 @@ class Evidence:
         self._instructions = lru_cache(maxsize=16)(lambda text: clip(mask(text), MAX_INSTRUCTIONS))
 
     def of(self, step: Step, context: Context | None) -> dict[str, Any]:
-        history = (step.history if step.kind == "model" else None) or _pieced_together(step, context)
+        history = history_for(step, context)
         evidence: dict[str, Any] = {}
         if instructions := "\n\n".join([turn.text for turn in history if turn.role == "system"]):
             evidence["instructions"] = self._instructions(instructions)
@@ -204,24 +160,3 @@ def _chosen(
             chosen[index] = held
             unplaced = [value for value in unplaced if value not in held]
     return chosen
-
-
-def _pieced_together(step: Step, context: Context | None) -> Sequence[Turn]:
-    """A history from the run's latest model call or, failing that, from its latest tool calls."""
-    if context is None:
-        return ()
-    if context.model and context.model.history and step.kind != "model":
-        return context.model.history
-    turns = [turn for turn in (context.model and context.model.history) or () if turn.role in ("system", "user")][:2]
-    for tool, _ in context.tools:
-        if tool.span.span_id == step.span.span_id:
-            break
-        facts = tool.facts
-        name = tool.tool or (as_text(facts.claimed_tool or "") if facts else "") or tool.span.name
-        result = as_text(facts.output) if facts and facts.output is not ... else tool.result
-        failed = tool.error is not None
-        turns += [
-            Turn("assistant", calls=[Call(name, tool.arguments)]),
-            Turn("tool", result or NOT_RECORDED, failed=failed),
-        ]
-    return turns

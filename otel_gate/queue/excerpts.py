@@ -5,7 +5,8 @@ from typing import Any
 
 from otel_gate.steps.values import as_text, parse
 
-_AROUND_A_VALUE = 100
+_SHORT_TEXT = 300
+_PROSE = 40  # characters for each quotation mark
 _SMALL_OBJECT = 80
 _MAX_DEPTH = 8
 
@@ -21,18 +22,21 @@ def clip(text: str, limit: int) -> str:
 def excerpt(text: str, values: Sequence[str], limit: int) -> Any:
     """The parts of a result that hold `values`, as JSON where it is JSON, in about `limit` characters."""
     parsed = parse(text) if text[:1] in "{[" else None
+    # A record can be cut down to the cited fields, but any sentence of a document may be what an answer rests on.
+    if len(text) <= limit and text.count('"') * _PROSE < len(text):
+        values = ()
     if isinstance(parsed, dict | list):
         kept = _pruned(parsed, values, _MAX_DEPTH) if values else parsed
         if len(compact := as_text(kept)) <= limit and compact.count("[") + compact.count("{") < 500:
             return kept if compact.count("[") + compact.count("{") < 40 or _is_shallow(kept, 40) else compact
         text = compact
-    return _windows(text, values, limit) if values and len(text) > 3 * _AROUND_A_VALUE else clip(text, limit)
+    return _windows(text, values, limit) if values and len(text) > _SHORT_TEXT else clip(text, limit)
 
 
 def _pruned(value: Any, values: Sequence[str], depth: int) -> Any:
     """Keep the branches that hold a value, and the plain fields beside them, which say what it belongs to."""
     if isinstance(value, str):
-        return _windows(value, values, 1000) if len(value) > 3 * _AROUND_A_VALUE else value
+        return _windows(value, values, 1000) if len(value) > _SHORT_TEXT else value
     if not isinstance(value, dict | list):
         return value
     if not depth:
@@ -64,8 +68,8 @@ def _is_shallow(value: Any, depth: int) -> bool:
 def _windows(text: str, values: Sequence[str], limit: int) -> str:
     found = sorted((at, at + len(value)) for value in values if (at := text.find(value)) >= 0)
     if not found:
-        return clip(text, min(limit, 3 * _AROUND_A_VALUE))
-    reach = max(10, min(_AROUND_A_VALUE, limit // (2 * len(found)) - 15))
+        return clip(text, min(limit, _SHORT_TEXT))
+    reach = max(10, min(2 * _SHORT_TEXT, limit // (2 * len(found)) - 30))
     pieces, done = [], 0
     for start, end in found:
         start, end = max(done, start - reach), max(done, min(end + reach, start + limit))

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class Sink(Protocol):
+    most_held: int  # items that may wait in memory while it is away
+
     def items(self, steps: Sequence[Step], jobs: list[Job]) -> list[tuple[float, Any]]:
         """What to deliver for these steps, each with its risk."""
 
@@ -39,6 +41,8 @@ class Sink(Protocol):
 
 class QueueSink:
     """Opens the queue on first use, off the thread that starts the service."""
+
+    most_held = 20_000
 
     def __init__(self, settings: Settings) -> None:
         self._is_file = "://" not in str(settings.queue)
@@ -91,6 +95,8 @@ def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
 
 class ExporterSink:
     """Hands an existing evaluator a masked copy of each UNCERTAIN span."""
+
+    most_held = 2_048  # as in the SDK's batch processor, since these are whole spans
 
     def __init__(self, exporter: SpanExporter, mask: Callable[[str], str]) -> None:
         self._exporter, self._mask = exporter, mask

@@ -20,7 +20,7 @@ INTERVAL_SECONDS = 0.5
 RETRY_SECONDS = 2
 HUNG_SECONDS = 10
 MAX_PENDING_STEPS = 50_000
-MAX_HELD_JOBS = 20_000
+MAX_WAITING_BYTES = 256_000_000
 MAX_HELD_CHARGES = 200_000
 BATCH = 512
 
@@ -35,6 +35,7 @@ class Writer:
 
     def __init__(self, gate: Gate, sink: Sink | None) -> None:
         self._gate, self._sink = gate, sink
+        self._most_held = sink.most_held if sink else 0
         self._pending: deque[Step] = deque()
         self._overflowed = self._overflow_counted = 0
         self._unread: dict[str, int] = {}
@@ -108,8 +109,13 @@ class Writer:
     def _should_wait(self) -> bool:
         """In a burst, steps wait while there is room for them, rather than shed jobs that a working queue can take."""
         failing = self._problem or (self._in_flight and time.monotonic() >= self._hung_at)
-        crowded = len(self._jobs) > max(MAX_HELD_JOBS - BATCH, 0)
-        return crowded and not failing and len(self._pending) < 0.9 * MAX_PENDING_STEPS
+        crowded = len(self._jobs) > max(self._most_held - BATCH, 0)
+        if failing or not crowded:
+            return False
+        # A waiting step keeps its span's content alive. The first few stand for the rest, at four bytes a token.
+        usages = [self._pending[index].usage for index in range(min(8, len(self._pending)))]
+        size = 1000 + 4 * max((usage.input for usage in usages if usage), default=0)
+        return len(self._pending) < min(0.9 * MAX_PENDING_STEPS, MAX_WAITING_BYTES / size)
 
     def _repeat(self, task: Callable[[], object], wait: Callable[[float], object]) -> None:
         # Our own Redis and HTTP calls must not become spans in the host's traces.
@@ -164,9 +170,9 @@ class Writer:
         with self._holding:
             self._jobs += jobs
             self._charges += charges
-            if (excess := len(self._jobs) - MAX_HELD_JOBS) > 0:
+            if (excess := len(self._jobs) - self._most_held) > 0:
                 self._jobs.sort(key=lambda job: -job[0])
-                del self._jobs[MAX_HELD_JOBS:]
+                del self._jobs[self._most_held :]
                 self._gate.ledger.add("gate.jobs.lost", excess, "queue_unavailable")
             if len(self._charges) > MAX_HELD_CHARGES:
                 # Only their sum matters to the budget.

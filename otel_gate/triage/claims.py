@@ -39,7 +39,7 @@ _ACTIONS_OUTSIDE = (
 _NEEDS_A_TOOL = frozenset(_ACTIONS_OUTSIDE.split())
 _CLAIM = re.compile(
     r"(?:\b(?:(?P<self>i(?:['\u2019]ve| have)?|we(?:['\u2019]ve| have))|we"
-    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now)|your(?: \w+){1,2} (?:was|were)"
+    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now)|(?:your|the)(?: \w+){1,2} (?:was|were)"
     # "Your flight is booked." is a claim, and "your card is charged monthly" is not.
     r"|your(?: \w+){1,2} (?:is|are)(?= \w+[.!]))"
     r"|(?:^|(?<=[.!] )|(?<=\n))(?:successfully|\w+(?= \w+(?:[.!]| successfully))))"
@@ -98,6 +98,8 @@ def unsupported(case: Case) -> Unsupported | None:
     # A history that is held by the provider or trimmed lacks calls that the tool spans or this step have.
     done.update(name for name in case.ran if name not in failed)
     done.update(call.name for call, effect in zip(step.calls, case.effects, strict=True) if effect is WRITE)
+    if not (failed or case.used_tools or any(turn.role == "user" for turn in history)):
+        return None  # the provider holds the earlier turns, and no tool span shows them
     offered = [name for name in tools.tools if _may_write(name, tools, case)] if tools else []
     for claim in claims:
         if found := _check(claim, history, done, failed, offered):
@@ -130,7 +132,8 @@ def _check(
         certain = claim.first_person and claim.done in _NEEDS_A_TOOL and first_reply and whole and not done
         reason = f"the answer says it was done, but {name[:80]} was never called"
         return Unsupported(reason, certain and not _EARLIER.search(claim.sentence))
-    if not done and claim.done in _NEEDS_A_TOOL and (claim.first_person or all(map(went_wrong, results))):
+    about_this_run = claim.first_person or (all(map(went_wrong, results)) and (results or "you" in claim.sentence))
+    if not done and claim.done in _NEEDS_A_TOOL and about_this_run:
         return Unsupported("the answer says an action was done, but no call in the run changed anything", False)
     return None
 

@@ -23,9 +23,9 @@ FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
 READ_ONLY = (FETCH, SEARCH, IDLE)
 
 _VERB_LISTS = {
-    FETCH: "get fetch read lookup look retrieve view show describe inspect check load browse visit scroll count "
-    "calculate calc compute convert translate summarize summarise analyze analyse classify extract parse compare "
-    "estimate validate verify preview peek cat stat diff explain recall track poll scrape crawl transcribe",
+    FETCH: "get fetch read lookup look retrieve view show describe inspect check browse visit scroll count "
+    "calculate calc compute translate summarize summarise analyze analyse classify extract parse compare "
+    "estimate validate verify preview peek cat stat diff explain recall poll scrape crawl transcribe",
     SEARCH: "search find list query grep glob ls filter scan locate",
     IDLE: "think reflect reason wait sleep",
     WRITE: "create add insert append update upsert modify edit change set put patch replace rename move copy write "

@@ -67,9 +67,8 @@ class Nesting:
             step.billed = _has_cost(step) and not (is_total and below & _USAGE)
             carried = below & ~_MODEL_CALL
         if placed is not None:
-            carried |= _USAGE * (placed.billed and placed.kind in ("model", "declared")) | _ANSWER * (
-                placed.text is not None
-            )
+            carried |= _USAGE * (placed.billed and placed.kind in ("model", "declared"))
+            carried |= _ANSWER * (placed.text is not None)
         if carried and span.parent_id:
             if len(run.below) >= MAX_NOTES:
                 run.below = {}
@@ -94,9 +93,8 @@ class Nesting:
             step.billed = not below & _USAGE and _has_cost(step)
             if step.text is not None and not below & _ANSWER:
                 self._is_twin(step)  # to learn that the inner span is covered
-            if (step.text is not None and not below & _ANSWER) or (
-                step.error is not None and run.failure_at < span.start
-            ):
+                return step
+            if step.error is not None and run.failure_at < span.start:
                 return step
             step.twin = True
             return step if step.billed else None

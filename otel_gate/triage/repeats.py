@@ -59,7 +59,10 @@ class Repeats:
                     repeat = Repeat.SIMILAR
             elif (history := step.history) is not None:
                 twice_at_once = sum(_same(call, other) for other in step.calls) > 1
-                run.requests[call.id] = asked = Asked.AGAIN if twice_at_once else _as_seen_in(history, call, case)
+                asked = Asked.AGAIN if twice_at_once else _as_seen_in(history, call, case)
+                if asked is Asked.UNAWARE and _hides_calls(history):
+                    continue
+                run.requests[call.id] = asked
                 if run.requests.get(call.name) is not Asked.AGAIN:
                     run.requests[call.name] = asked
         return repeat
@@ -153,6 +156,11 @@ def _as_seen_in(history: Sequence[Turn], call: Call, case: Case) -> Asked:
             return Asked.AFRESH
         heard_user |= turn.role == "user"
     return Asked.UNAWARE
+
+
+def _hides_calls(history: Sequence[Turn]) -> bool:
+    """Some histories show results and not the calls that gave them."""
+    return any(turn.role == "tool" for turn in history) and not any(turn.calls for turn in history)
 
 
 def _key(span: Span, tool: str, arguments: Any) -> int:

@@ -6,28 +6,32 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from otel_gate.steps.values import parse
+from otel_gate.steps.values import as_text, parse
 
 MAX_SCHEMA_LENGTH = 100_000
 MAX_SCHEMA_NODES = 10_000  # with each $ref written out
 MAX_SCHEMA_DEPTH = 64
 MAX_PATTERNS = 50
 MAX_UNEVALUATED = 8  # nesting these keywords takes exponential time
+MAX_WORK = 20_000_000  # the schema's nodes times the value's characters
+_SMALL = 30
 
 
 def conforms(value: Any, schema: str) -> bool | None:
     """None when the schema cannot be used or the value cannot be checked."""
-    is_valid = _validator(schema) if len(schema) <= MAX_SCHEMA_LENGTH else None
+    if len(schema) > MAX_SCHEMA_LENGTH or (validator := _validator(schema)) is None:
+        return None
+    is_valid, nodes = validator
     try:
-        return is_valid(value) if is_valid else None
+        return None if nodes > _SMALL and nodes * len(as_text(value)) > MAX_WORK else is_valid(value)
     except ValueError:
         return None
 
 
 @lru_cache(maxsize=512)
-def _validator(text: str) -> Callable[[Any], bool] | None:
+def _validator(text: str) -> tuple[Callable[[Any], bool], int] | None:
     schema = parse(text)
-    if not isinstance(schema, dict) or not _prepared(schema):
+    if not isinstance(schema, dict) or not (nodes := _prepared(schema)):
         return None
     # This engine runs in linear time. It has no look-around, so a schema that needs it is not used.
     patterns = jsonschema_rs.RegexOptions(size_limit=1_000_000)
@@ -37,15 +41,15 @@ def _validator(text: str) -> Callable[[Any], bool] | None:
         )
     except (ValueError, jsonschema_rs.ReferencingError):
         return None
-    return validator.is_valid
+    return validator.is_valid, nodes
 
 
 def _refuse(uri: str) -> NoReturn:
     raise ValueError("a schema may refer only to itself")
 
 
-def _prepared(schema: dict[str, Any]) -> bool:
-    """Walk the schema as a validator would. False if it is too large, recursive or refers to anything else.
+def _prepared(schema: dict[str, Any]) -> int:
+    """Count the nodes that a validator would walk; 0 if the schema is too large, recursive or refers to anything else.
 
     On the way, the OpenAPI forms that Gemini's tools use become JSON Schema.
     """
@@ -55,23 +59,23 @@ def _prepared(schema: dict[str, Any]) -> bool:
         node, depth = stack.pop()
         nodes += 1 + len(node) // 10 if isinstance(node, list | dict) else 1  # ten plain values count as a node
         if nodes > MAX_SCHEMA_NODES or depth > MAX_SCHEMA_DEPTH or patterns > MAX_PATTERNS:
-            return False
+            return 0
         if isinstance(node, dict):
             if isinstance(kind := node.get("type"), str):
                 node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
             patterns += isinstance(node.get("pattern"), str) + len(str(node.get("patternProperties", ""))) // 50
             unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
             if unevaluated > MAX_UNEVALUATED:
-                return False
+                return 0
             if "$dynamicRef" in node or "$recursiveRef" in node or (depth and isinstance(node.get("$id"), str)):
-                return False
+                return 0
             if isinstance(reference := node.get("$ref"), str):
                 if (target := _resolved(schema, reference)) is None:
-                    return False
+                    return 0
                 stack.append((target, depth + 1))
         children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
         stack += [(child, depth + 1) for child in children if isinstance(child, dict | list)]
-    return True
+    return nodes
 
 
 def _resolved(schema: Any, reference: str) -> Any:

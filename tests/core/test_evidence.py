@@ -40,7 +40,7 @@ def test_a_value_deep_in_plain_text_keeps_its_surroundings():
     shown = evidence(chat("Van V-2290.", history=[user("Which van?"), assistant(call("get_page")), result(page)]))
     assert "the van is V-2290 today" in (kept := shown["history"][0]["result"])
     assert kept.startswith("[cut]")
-    assert len(kept) < 300
+    assert len(kept) < 1300
 
 
 def test_evidence_is_capped_whatever_the_span_holds():
@@ -146,3 +146,14 @@ def test_when_the_mask_function_raises_nothing_is_stored_or_logged_and_the_loss_
     assert one.ledger.total("gate.jobs.lost", reason="no_evidence") == 1
     assert "ValueError" in caplog.text
     assert "parcel" not in caplog.text
+
+
+def test_when_the_provider_holds_the_history_the_task_comes_from_the_runs_first_call():
+    shown = evidence(chat(call("get_parcel")), *[chat("3 kg", history=[result("3 kg")])] * 2)
+    assert shown["task"] == "Help me with parcel P-7731."
+
+
+def test_documents_that_fit_are_kept_whole():
+    documents = [{"text": "The depot opens at nine on weekdays. " * 9}, {"text": "Van V-2290 is electric. " * 9}]
+    history = [user("When can I see the van?"), assistant(call("search_docs")), result(documents)]
+    assert evidence(chat("V-2290 is there from nine.", history=history))["history"][0]["result"] == documents

@@ -159,3 +159,9 @@ def test_a_rule_that_raises_or_returns_nonsense_gives_uncertain(rule):
     [decision] = decisions(LOOKUP, rules=[rule])
     assert (decision.verdict, decision.rule) == ("UNCERTAIN", "rule_error")
     assert "weight" not in decision.reason
+
+
+def test_a_history_that_shows_only_the_result_does_not_hide_a_duplicate():
+    request = call("get_parcel", **PARCEL)
+    again = chat(request, history=[user("Weigh P-7731."), result({"weight": 3})])
+    assert last(chat(request), LOOKUP, again, span(3, LOOKUP, parent_id="c" * 16)) == "BAD duplicate_call"

@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otel_gate import GateSpanProcessor, SettingsError, declare
 from otel_gate.queue import writer
+from otel_gate.queue.sinks import ExporterSink, QueueSink
 from tests.processor.service import Service, jobs_in
 from tests.spans import call, chat, tool
 
@@ -109,7 +110,7 @@ def test_a_queue_that_hangs_times_out_the_flush_and_stops_neither_spans_nor_mete
 
 
 def test_while_the_queue_is_away_the_riskiest_jobs_are_held_and_the_rest_counted(monkeypatch):
-    monkeypatch.setattr(writer, "MAX_HELD_JOBS", 2)
+    monkeypatch.setattr(ExporterSink, "most_held", 2)
     monkeypatch.setattr(writer, "HUNG_SECONDS", 0)
     stuck = Stuck()
     with Service(queue=stuck) as service:
@@ -122,7 +123,8 @@ def test_while_the_queue_is_away_the_riskiest_jobs_are_held_and_the_rest_counted
 
 
 def test_a_burst_loses_nothing_while_the_queue_works(queue, monkeypatch):
-    for name, value in {"MAX_HELD_JOBS": 10, "BATCH": 4, "INTERVAL_SECONDS": 600}.items():
+    monkeypatch.setattr(QueueSink, "most_held", 10)
+    for name, value in {"BATCH": 4, "INTERVAL_SECONDS": 600}.items():
         monkeypatch.setattr(writer, name, value)
     with Service(queue=queue) as service:
         service.play(*[RUN[2]] * 100)
