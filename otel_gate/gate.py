@@ -73,6 +73,7 @@ class Gate:
         jobs: list[Job] = []
         charges: list[Charge] = []
         tally: defaultdict[tuple[str, ...], float] = defaultdict(int)
+        advised: set[tuple[str, str, bool]] = set()
         queues, projection = self._settings.queue is not None, self.projection
         wants_context = queues or projection.needs_evidence
         for step in steps:
@@ -81,7 +82,8 @@ class Gate:
             counts["gate.steps", span.service, decision.verdict, decision.rule] += 1
             if step.billed and (usd := self._production_cost(step, counts)) and queues:
                 charges.append(Charge(span.trace_id, span.span_id, usd))
-            if decision.rule == "no_content":
+            if decision.rule == "no_content" and (source := (span.scope, step.kind, not span.dropped)) not in advised:
+                advised.add(source)
                 self.say_once(f"steps are escalated because their content is not recorded: {remedy(span)}", "capture")
             if step.twin:
                 if decision.verdict == "UNCERTAIN":  # its call is judged through the span that reported it first

@@ -71,6 +71,8 @@ def _pieced_together(step: Step, context: Context | None) -> Sequence[Turn]:
         if tool.span.span_id == step.span.span_id:
             break
         facts = tool.facts
+        if facts is None and tool.result is None and tool.arguments is None and tool.error is None:
+            continue
         name = tool.tool or (as_text(facts.claimed_tool or "") if facts else "") or tool.span.name
         result = as_text(facts.output) if facts and facts.output is not ... else tool.result
         failed = tool.error is not None

@@ -3,22 +3,28 @@
 import re
 from collections.abc import Callable
 
+import ahocorasick
+
 from otel_gate.errors import SettingsError
 from otel_gate.settings import Settings, load_function
 
 MASK = "[masked]"
 
+_KINDS_OF_KEY = ("api", "access", "private", "secret", "account", "encryption", "signing", "master", "subscription")
 _NAMES = (
-    r"(?:(?:api|access|private|secret|account|encryption|signing|master|subscription)[_ -]?keys?|secret|credentials?"
+    rf"(?:(?:{'|'.join(_KINDS_OF_KEY)})[_ -]?keys?|secret|credentials?"
     r"|passw(?:or)?d|pwd(?!=/)|passphrase|token|authorization|cookie)"
 )
 _QUOTE = r"""\\{0,15}["']"""  # JSON inside JSON escapes its quotes again at each level
 _IS = r"[ \t]{0,20}[:=][ \t]{0,20}"
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"
 _PREFIXES = ("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "xai-", "nvapi-", "whsec_", "ya29.")
-# Each pattern follows the lower-case hints, one of which the text must hold. Most text holds none, and looking
-# for them is many times quicker than the patterns. Group 1, if there is one, is kept.
-_NAME_HINTS = ("key", "secret", "credential", "passw", "pwd", "passphrase", "token", "authorization", "cookie")
+_NAME_HINTS = (
+    *(f"{kind}{between}key" for kind in _KINDS_OF_KEY for between in ("", "_", " ", "-")),
+    *("secret", "credential", "passw", "pwd", "passphrase", "token", "authorization", "cookie"),
+)
+# Each pattern follows the lower-case hints, one of which the text must hold. Most text holds none, and one pass
+# for all the hints is many times quicker than the patterns. Group 1, if there is one, is kept.
 _SECRETS = [
     (("private key",), r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{0,40}-----|\Z)"),
     (("sk-", "k_live_", "k_test_"), rf"{_WORD_START}(?:sk-|[sr]k_live_|[sr]k_test_)[\w-]{{16,}}"),
@@ -52,6 +58,10 @@ _SECRETS = [
     ),
 ]
 _COMPILED = [(hints, re.compile(pattern)) for hints, pattern in _SECRETS]
+_HINTS = ahocorasick.Automaton()
+for _hint in {hint for hints, _ in _SECRETS for hint in hints}:
+    _HINTS.add_word(_hint, _hint)
+_HINTS.make_automaton()
 _CARD = re.compile(r"(?<!\d)(?<!\d\.)[2-6]\d{3}(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|[ -]\d{6}[ -]\d{4,5})(?!\d)")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -79,12 +89,10 @@ def masker(settings: Settings) -> Callable[[str], str]:
 
 
 def _mask_secrets(text: str) -> str:
-    lowered = text.lower()
-    for hints, pattern in _COMPILED:
-        for hint in hints:
-            if hint in lowered:
+    if found := {hint for _, hint in _HINTS.iter(text.lower())}:
+        for hints, pattern in _COMPILED:
+            if not found.isdisjoint(hints):
                 text = pattern.sub(_masked, text)
-                break
     if b"0000000000000" in text.encode().translate(_DIGITS_AS_ZERO, b" -"):
         text = _CARD.sub(lambda match: MASK if _passes_luhn(match[0]) else match[0], text)
     return text

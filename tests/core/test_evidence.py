@@ -154,6 +154,6 @@ def test_when_the_provider_holds_the_history_the_task_comes_from_the_runs_first_
 
 
 def test_documents_that_fit_are_kept_whole():
-    documents = [{"text": "The depot opens at nine on weekdays. " * 9}, {"text": "Van V-2290 is electric. " * 9}]
+    documents = [{"page": "The depot opens at nine on weekdays. " * 9}, {"page": "Van V-2290 is electric. " * 9}]
     history = [user("When can I see the van?"), assistant(call("search_docs")), result(documents)]
     assert evidence(chat("V-2290 is there from nine.", history=history))["history"][0]["result"] == documents
