@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 class Sink(Protocol):
     most_held: int  # items that may wait in memory while it is away
+    batch: int
 
     def items(self, steps: Sequence[Step], jobs: list[Job]) -> list[tuple[float, Any]]:
         """What to deliver for these steps, each with its risk."""
@@ -43,6 +44,7 @@ class QueueSink:
     """Opens the queue on first use, off the thread that starts the service."""
 
     most_held = 20_000
+    batch = 4_096  # each statement must win the GIL back from a busy host, so few large commits go fastest
 
     def __init__(self, settings: Settings) -> None:
         self._is_file = "://" not in str(settings.queue)
@@ -96,7 +98,7 @@ def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
 class ExporterSink:
     """Hands an existing evaluator a masked copy of each UNCERTAIN span."""
 
-    most_held = 2_048  # as in the SDK's batch processor, since these are whole spans
+    most_held, batch = 2_048, 512  # as in the SDK's batch processor, since these are whole spans
 
     def __init__(self, exporter: SpanExporter, mask: Callable[[str], str]) -> None:
         self._exporter, self._mask = exporter, mask

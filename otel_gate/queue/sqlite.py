@@ -40,7 +40,7 @@ SCHEMA = [
     "CREATE TABLE counts (name TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID",
 ]
 # Each statement lets go of the GIL, and a busy host keeps it for milliseconds, so rows go in many to a statement.
-ROWS_A_STATEMENT = 128
+ROWS_A_STATEMENT = 320  # three variables each, and SQLite before 3.32 takes 999
 IN_KEYS = "key IN (SELECT value FROM json_each(?))"
 
 

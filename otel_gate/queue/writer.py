@@ -146,11 +146,11 @@ class Writer:
                 flush.done.set()
 
     def _put_all(self, sink: Sink) -> None:
-        rounds = -(-max(len(self._jobs), len(self._charges)) // BATCH)
+        rounds = -(-max(len(self._jobs), len(self._charges)) // sink.batch)
         for _ in range(rounds):
             with self._holding:
-                jobs, charges = self._jobs[:BATCH], self._charges[:BATCH]
-                del self._jobs[:BATCH], self._charges[:BATCH]
+                jobs, charges = self._jobs[: sink.batch], self._charges[: sink.batch]
+                del self._jobs[: sink.batch], self._charges[: sink.batch]
                 self._in_flight, self._hung_at = len(jobs), time.monotonic() + HUNG_SECONDS
             try:
                 lost = sink.put([job for _, job in jobs], charges)

@@ -1,7 +1,5 @@
 """Counting each call once: which wrappers are steps, and which span carries a call's cost."""
 
-from collections import deque
-
 from msgspec import Struct
 
 from otel_gate.steps.span import Span
@@ -40,7 +38,7 @@ class _Reported(Struct, gc=False):
 class Nesting:
     def __init__(self) -> None:
         self._by_response: Recent[str, _Reported] = Recent(MAX_CALLS)
-        self._by_usage: Recent[tuple[int, int], dict[str, deque[_Reported]]] = Recent(MAX_CALLS // 5)
+        self._by_usage: Recent[tuple[int, int], dict[str, list[_Reported]]] = Recent(MAX_CALLS // 5)
         # The (service, scope) of spans with no content whose calls another instrumentation has recorded in full.
         self._covered: Recent[tuple[str, str], bool] = Recent(MAX_COVERED)
 
@@ -131,14 +129,16 @@ class Nesting:
         if (by_scope := self._by_usage.get(counts)) is None:
             self._by_usage.put(counts, by_scope := {})
         if len(by_scope) > (span.scope in by_scope):
-            for scope, reports in tuple(by_scope.items()):
-                for other in tuple(reports) if scope != span.scope else ():
+            for scope, others in tuple(by_scope.items()):
+                for other in tuple(others) if scope != span.scope else ():
                     if _same_call(this, other):
                         other.end = -1  # it can be matched only once
                         return self._adds_nothing(step, other), True
-        if span.scope not in by_scope and len(by_scope) < 8:
-            by_scope[span.scope] = deque(maxlen=16)
-        by_scope.get(span.scope, deque()).append(this)
+        if (reports := by_scope.get(span.scope)) is not None:
+            reports.append(this)
+            del reports[:-16]
+        elif len(by_scope) < 8:
+            by_scope[span.scope] = [this]
         return False, False
 
     def _adds_nothing(self, step: Step, other: _Reported) -> bool:
