@@ -60,7 +60,7 @@ spec:
             exec: *healthy
             periodSeconds: 20
             timeoutSeconds: 5
-          # Under steady load the gate levels off near 350 MB. The limit leaves room for a stalled next hop.
+          # Under steady load the gate levels off near 300 MB. The limit leaves room for a stalled next hop.
           resources:
             requests:
               cpu: 100m

@@ -2,12 +2,27 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
 from otel_gate.cli import check, demo, judge, queue, serve, work
 from otel_gate.cli.common import printable
 from otel_gate.errors import GateError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"otel-gate {version('otel-gate')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -18,6 +33,7 @@ def main() -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_options)
     for command in (demo.demo, check.check, serve.serve, work.work):
         app.command()(command)
     app.add_typer(queue.app, name="queue")

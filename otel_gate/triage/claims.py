@@ -56,7 +56,7 @@ _OTHERS_WORDS = re.compile(r"(?:\b(?:draft|template|translation|example)\b[^.\n]
 _TAKEN_BACK = re.compile(
     r"\b(?:but|however|unfortunately)\b[^.]{0,80}(?:fail|reject|error|declin|bounc|denied|timed out|(?:did|could) ?n)"
 )
-_ASKS_FOR_FACTS = re.compile(r"\s*(?:wh(?:at|ich|ere|en|o|y)|how|explain|describe|summari[sz]e|tell me)\b", re.I)
+_ASKS_FOR_FACTS = re.compile(r"\s*(?:wh(?:at|ich|ere|en|o|y)|how|explain|describe|summari[sz]e|tell me)\b")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|$")
 _TO_SPACES = str.maketrans(dict.fromkeys('.,;:!?*()"', " "))
 _MAX_CLAIMS = 8
@@ -122,8 +122,10 @@ def _check(
         certain = failed[name] and not done and not _EARLIER.search(claim.sentence)
         return Unsupported(f"the answer says it was done, but {name[:80]} failed", certain)
     heard = [turn.text for turn in history if turn.role == "user"]
-    told = any(stem in text.lower() for text in heard) or (heard and _ASKS_FOR_FACTS.match(heard[-1]))
-    if not claim.first_person and (told or _EARLIER.search(claim.sentence)):
+    request = heard[-1][:MAX_TEXT].lower() if heard else ""
+    # "My order was cancelled" tells the agent; "cancel my order" only asks it to.
+    told = any(re.search(rf"\b(?:{claim.done}|{stem}l?ed)\b", text.lower()) for text in heard)
+    if not claim.first_person and (told or _ASKS_FOR_FACTS.match(request) or _EARLIER.search(claim.sentence)):
         return None
     if name := next((name for name in offered if _could_do(name, claim, exactly=True)), None):
         # With earlier replies in the history, the call may belong to a turn whose calls were not kept.
@@ -132,7 +134,9 @@ def _check(
         certain = claim.first_person and claim.done in _NEEDS_A_TOOL and first_reply and whole and not done
         reason = f"the answer says it was done, but {name[:80]} was never called"
         return Unsupported(reason, certain and not _EARLIER.search(claim.sentence))
-    about_this_run = claim.first_person or (all(map(went_wrong, results)) and (results or "you" in claim.sentence))
+    verbs = _DONE_BY[claim.done] or {word for word in claim.sentence.split() if VERBS.get(word) is WRITE}
+    nothing_to_report = all(map(went_wrong, results)) and (results or "you" in claim.sentence)
+    about_this_run = claim.first_person or nothing_to_report or not verbs.isdisjoint(words_of(request))
     if not done and claim.done in _NEEDS_A_TOOL and about_this_run:
         return Unsupported("the answer says an action was done, but no call in the run changed anything", False)
     return None

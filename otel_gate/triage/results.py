@@ -108,7 +108,8 @@ def _of_text(result: str) -> Outcome:
 def _of_object(result: dict[str, Any], arguments: Any) -> Outcome:
     if _TELLING.isdisjoint(result):
         return DATA
-    echoed = arguments if isinstance(arguments, dict) else {}
+    # LangChain records a tool's only argument as its bare value.
+    echoed = arguments if isinstance(arguments, dict) else {k: v for k, v in result.items() if v and v == arguments}
     # `hinted` is for a field that may describe the thing that was asked about: a failed build, an area code.
     failing = hinted = succeeded = http_success = pending = exited = crashed = False
     for key in _TELLING.intersection(result):

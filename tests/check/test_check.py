@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -157,3 +158,8 @@ def test_the_demo_says_it_is_scripted_and_ignores_the_users_settings(tmp_path):
     shown = subprocess.check_output([sys.executable, "-m", "otel_gate", "demo"], env=environment, text=True)
     assert all(part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "Judge queue: 5 jobs", "cost share"))
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_tells_its_version():
+    shown = subprocess.check_output([sys.executable, "-m", "otel_gate", "--version"], text=True)
+    assert shown == f"otel-gate {version('otel-gate')}\n"

@@ -199,3 +199,13 @@ def test_a_broken_snippet_in_an_answer_is_not_an_action():
 
 def test_the_judges_own_calls_are_not_steps():
     assert last(span(0, chat("yes"), trace_id=JUDGE_TRACE_PREFIX + "1" * 16)) is None
+
+
+@pytest.mark.parametrize("tools", [None, [*TOOLS, definition("cancel_parcel")]])
+@pytest.mark.parametrize(
+    ("asked", "alarm"),
+    [("Please cancel P-7731.", True), ("P-7731 was canceled, I think.", False), ("Where is P-7731?", False)],
+)
+def test_saying_that_a_requested_action_has_been_done_needs_a_call(asked, alarm, tools):
+    answer = chat("Your parcel has been cancelled.", history=[user(asked), *LOOKED_UP[1:]], tools=tools)
+    assert (risk(answer) >= 0.8) is alarm

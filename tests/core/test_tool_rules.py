@@ -165,3 +165,7 @@ def test_a_history_that_shows_only_the_result_does_not_hide_a_duplicate():
     request = call("get_parcel", **PARCEL)
     again = chat(request, history=[user("Weigh P-7731."), result({"weight": 3})])
     assert last(chat(request), LOOKUP, again, span(3, LOOKUP, parent_id="c" * 16)) == "BAD duplicate_call"
+
+
+def test_an_error_that_echoes_a_bare_argument_is_still_an_error():
+    assert last(tool("get_parcel", "P-7731", {"error": "no such parcel", "id": "P-7731"})) == "BAD error_result"

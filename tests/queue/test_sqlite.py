@@ -167,7 +167,7 @@ print(queue.backlog()[0], queue.balance(3600).production)
 @pytest.mark.parametrize(("exists", "cause"), [(False, "Permission denied"), (True, "read-only")])
 def test_a_read_only_folder_is_named(exists, cause):
     script = """
-import tempfile
+import tempfile, urllib.parse  # while Python's own files can still be read
 if os.getuid() == 0:  # root may write anywhere
     os.setuid(65534)
 with tempfile.TemporaryDirectory() as folder:

@@ -44,7 +44,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _by_question(reply: dict[str, Any], names: list[str], numbered: bool) -> dict[str, Any]:
+def _by_question(reply: dict[str, Any], names: list[str], numbered: bool, wrappers: int = 3) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in reply.items():
         if (name := _question_named(key, names, numbered)) is not None and values.setdefault(name, value) != value:
@@ -52,8 +52,8 @@ def _by_question(reply: dict[str, Any], names: list[str], numbered: bool) -> dic
     if values:
         return values
     inner = next(iter(reply.values())) if len(reply) == 1 else None
-    if isinstance(inner, dict):  # {"answers": {...}}
-        return _by_question(inner, names, numbered)
+    if wrappers and isinstance(inner, dict):  # {"answers": {...}}
+        return _by_question(inner, names, numbered, wrappers - 1)
     return {names[0]: reply} if len(names) == 1 else {}  # {"choice": "B", "confidence": 0.9}
 
 
