@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.judge.fakes import FakeApi
+
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
@@ -10,3 +12,17 @@ def clean_environment(monkeypatch, tmp_path):
         if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "TYPESAFE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def in_an_empty_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """Every hosted provider's address and key point at one fake."""
+    with FakeApi() as fake:
+        for name, value in fake.environment().items():
+            monkeypatch.setenv(name, value)
+        yield fake

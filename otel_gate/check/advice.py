@@ -84,7 +84,8 @@ class Advisor:
         """The one tool that keeps this step from being settled as read-only."""
         if len(step.text or "") > LONGEST_PREAMBLE or not all(isinstance(call.arguments, dict) for call in step.calls):
             return None
-        effects = {(call.name, effect_of_call(call, step.tools, self._settings)) for call in step.calls}
+        tools = step.tools
+        effects = {(call.name, effect_of_call(call, tools, self._settings)) for call in step.calls}
         blocking = [(name, effect) for name, effect in effects if effect not in READ_ONLY]
         return blocking[0][0] if len(blocking) == 1 and blocking[0][1] is UNKNOWN else None
 

@@ -16,6 +16,7 @@ from otel_gate.cli.common import (
     FormatOption,
     JudgeModelOption,
     JudgePriceOption,
+    option,
     printable,
     settings_from,
 )
@@ -29,12 +30,12 @@ def check(
     judge_price: JudgePriceOption = None,
     judge_model: JudgeModelOption = None,
     prod_cost: Annotated[
-        float | None, typer.Option(metavar="USD", help="What these runs cost. [default: worked out from the spans]")
+        float | None, option("USD", "What these runs cost. [default: worked out from the spans]")
     ] = None,
     budget: BudgetOption = None,
     format: FormatOption = Format.text,
-    verdicts: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one JSON line for each step.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained report page.")] = None,
+    verdicts: Annotated[Path | None, option("FILE", "Write one JSON line for each step.")] = None,
+    html: Annotated[Path | None, option("FILE", "Write a self-contained report page.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Triage trace files offline and compare the judge cost share with the budget.

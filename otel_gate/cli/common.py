@@ -15,18 +15,18 @@ class Format(StrEnum):
     json = "json"
 
 
-ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings file. [default: ./otel-gate.toml]")]
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+ConfigOption = Annotated[Path | None, option("FILE", "Settings file. [default: ./otel-gate.toml]")]
 FormatOption = Annotated[Format, typer.Option(help="Output format.")]
-QueueOption = Annotated[
-    str | None, typer.Option(metavar="PATH|URL", help="SQLite file or redis:// URL. [default: in your state folder]")
-]
-BudgetOption = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="Most judge cost per unit of production cost. [default: 0.25]")
-]
-JudgePriceOption = Annotated[float | None, typer.Option(metavar="USD", help="What one judge call costs.")]
-JudgeModelOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Price the judge as this model. [default: the agent's own]")
-]
+QueueOption = Annotated[str | None, option("PATH|URL", "SQLite file or redis:// URL. [default: in your state folder]")]
+BudgetOption = Annotated[float | None, option("SHARE", "Most judge cost per unit of production cost. [default: 0.25]")]
+JudgePriceOption = Annotated[float | None, option("USD", "What one judge call costs.")]
+JudgeModelOption = Annotated[str | None, option("MODEL", "Price the judge as this model. [default: the agent's own]")]
+TlsCertOption = Annotated[str | None, option("FILE", "Serve TLS with this PEM certificate chain.")]
+TlsKeyOption = Annotated[str | None, option("FILE", "The certificate's private key.")]
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

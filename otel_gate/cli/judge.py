@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from otel_gate.cli.common import ConfigOption, Format, FormatOption, JudgePriceOption, printable, settings_from
+from otel_gate.cli.common import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    JudgePriceOption,
+    TlsCertOption,
+    TlsKeyOption,
+    option,
+    printable,
+    settings_from,
+)
 from otel_gate.errors import GateError, SettingsError
 
 if TYPE_CHECKING:
@@ -18,22 +28,18 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Ask a judge, serve it over HTTP, or measure it.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
-JudgeOption = Annotated[str | None, _option("JUDGE", "auto, jev or provider:model.")]
-UrlOption = Annotated[str | None, _option("URL", "The judge's server, if it is your own.")]
-QuestionsOption = Annotated[Path | None, _option("FILE", "Questions as JSON: {name: {type, instructions, criteria}}.")]
-ItemsOption = Annotated[Path | None, _option("FILE", "JSON lines of {name, state, questions}. [default: ten bundled]")]
+JudgeOption = Annotated[str | None, option("JUDGE", "auto, jev or provider:model.")]
+UrlOption = Annotated[str | None, option("URL", "The judge's server, if it is your own.")]
+QuestionsOption = Annotated[Path | None, option("FILE", "Questions as JSON: {name: {type, instructions, criteria}}.")]
+ItemsOption = Annotated[Path | None, option("FILE", "JSON lines of {name, state, questions}. [default: ten bundled]")]
 
 
 @app.command()
 def ask(
     state: Annotated[str, typer.Argument(metavar="STATE", help="The text to decide about, or - for standard input.")],
-    yes_no: Annotated[list[str] | None, _option("QUESTION", "A yes/no question. Each kind can be repeated.")] = None,
-    choice: Annotated[list[str] | None, _option("QUESTION=A|B|...", "A question and its options.")] = None,
-    score: Annotated[list[str] | None, _option("QUESTION=LOW|...|HIGH", "A question and its levels.")] = None,
+    yes_no: Annotated[list[str] | None, option("QUESTION", "A yes/no question. Each kind can be repeated.")] = None,
+    choice: Annotated[list[str] | None, option("QUESTION=A|B|...", "A question and its options.")] = None,
+    score: Annotated[list[str] | None, option("QUESTION=LOW|...|HIGH", "A question and its levels.")] = None,
     questions: QuestionsOption = None,
     judge: JudgeOption = None,
     judge_url: UrlOption = None,
@@ -82,13 +88,13 @@ def serve(
     judge: JudgeOption = None,
     judge_url: UrlOption = None,
     judge_price: JudgePriceOption = None,
-    listen: Annotated[str, _option("HOST:PORT", "Any address but loopback needs a token.")] = "127.0.0.1:4322",
+    listen: Annotated[str, option("HOST:PORT", "Any address but loopback needs a token.")] = "127.0.0.1:4322",
     token: Annotated[
-        str | None, _option("TOKEN", "Bearer token that callers need. OTEL_GATE_TOKEN keeps it out of `ps`.")
+        str | None, option("TOKEN", "Bearer token that callers need. OTEL_GATE_TOKEN keeps it out of `ps`.")
     ] = None,
-    concurrency: Annotated[int | None, _option("N", "Calls to the judge at once. [default: 8]")] = None,
-    tls_cert: Annotated[str | None, _option("FILE", "Serve TLS with this PEM certificate chain.")] = None,
-    tls_key: Annotated[str | None, _option("FILE", "The certificate's private key.")] = None,
+    concurrency: Annotated[int | None, option("N", "Calls to the judge at once. [default: 8]")] = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Serve the judge as Jev's API, POST /v1/systemone. No budget applies."""
@@ -125,11 +131,11 @@ def measure(
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A judge; or chat:JUDGE, for plain chat asked for JSON.")],
     b: Annotated[str, typer.Argument(metavar="B", help="Another. JUDGE@URL gives one side its own server.")],
-    judge_url: Annotated[str | None, _option("URL", "The server of the self-hosted sides.")] = None,
+    judge_url: Annotated[str | None, option("URL", "The server of the self-hosted sides.")] = None,
     judge_price: JudgePriceOption = None,
     items: ItemsOption = None,
     questions: QuestionsOption = None,
-    html: Annotated[Path | None, _option("FILE", "Also write the comparison as a page.")] = None,
+    html: Annotated[Path | None, option("FILE", "Also write the comparison as a page.")] = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:

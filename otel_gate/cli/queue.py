@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, printable, settings_from
+from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, option, printable, settings_from
 from otel_gate.errors import GateError
 from otel_gate.queue import open_queue
 from otel_gate.queue.records import Entry, Outcome, State
@@ -29,9 +29,7 @@ ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<24}  {}"
 @app.command()
 def stats(
     queue: QueueOption = None,
-    budget: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Compare spending with this. [default: the last worker's]")
-    ] = None,
+    budget: Annotated[float | None, option("SHARE", "Compare spending with this. [default: the last worker's]")] = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:

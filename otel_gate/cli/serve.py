@@ -1,9 +1,7 @@
 """`otel-gate serve`."""
 
 import os
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from otel_gate.cli.common import (
     BudgetOption,
@@ -11,32 +9,31 @@ from otel_gate.cli.common import (
     JudgeModelOption,
     JudgePriceOption,
     QueueOption,
+    TlsCertOption,
+    TlsKeyOption,
+    option,
     settings_from,
 )
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def serve(
-    grpc: Annotated[str | None, _option("HOST:PORT", "OTLP/gRPC address. [default: 127.0.0.1:4317]")] = None,
+    grpc: Annotated[str | None, option("HOST:PORT", "OTLP/gRPC address. [default: 127.0.0.1:4317]")] = None,
     http: Annotated[
-        str | None, _option("HOST:PORT", "OTLP/HTTP, /metrics and /healthz. [default: 127.0.0.1:4318]")
+        str | None, option("HOST:PORT", "OTLP/HTTP, /metrics and /healthz. [default: 127.0.0.1:4318]")
     ] = None,
-    forward: Annotated[str | None, _option("URL", "Next hop: http(s)://HOST:PORT or grpc(s)://HOST:PORT.")] = None,
-    forward_headers: Annotated[str | None, _option("NAME=VALUE,...", "Headers for the next hop.")] = None,
-    forward_ca: Annotated[str | None, _option("FILE", "Trust these PEM certificates for the next hop.")] = None,
+    forward: Annotated[str | None, option("URL", "Next hop: http(s)://HOST:PORT or grpc(s)://HOST:PORT.")] = None,
+    forward_headers: Annotated[str | None, option("NAME=VALUE,...", "Headers for the next hop.")] = None,
+    forward_ca: Annotated[str | None, option("FILE", "Trust these PEM certificates for the next hop.")] = None,
     queue: QueueOption = None,
-    judge: Annotated[str | None, _option("JUDGE", "Also judge the queue here: auto, jev or provider:model.")] = None,
+    judge: Annotated[str | None, option("JUDGE", "Also judge the queue here: auto, jev or provider:model.")] = None,
     budget: BudgetOption = None,
     judge_price: JudgePriceOption = None,
     judge_model: JudgeModelOption = None,
     token: Annotated[
-        str | None, _option("TOKEN", "Bearer token that senders need. OTEL_GATE_TOKEN keeps it out of `ps`.")
+        str | None, option("TOKEN", "Bearer token that senders need. OTEL_GATE_TOKEN keeps it out of `ps`.")
     ] = None,
-    tls_cert: Annotated[str | None, _option("FILE", "Serve TLS with this PEM certificate chain.")] = None,
-    tls_key: Annotated[str | None, _option("FILE", "The certificate's private key.")] = None,
+    tls_cert: TlsCertOption = None,
+    tls_key: TlsKeyOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Run the gate as an OTLP server: tag spans, queue the uncertain ones and forward all of them.

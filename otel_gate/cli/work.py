@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from otel_gate.cli.common import BudgetOption, ConfigOption, JudgePriceOption, QueueOption, settings_from
+from otel_gate.cli.common import BudgetOption, ConfigOption, JudgePriceOption, QueueOption, option, settings_from
 
 GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
 
@@ -14,22 +14,16 @@ log = logging.getLogger(__name__)
 
 
 def work(
-    judge: Annotated[str | None, typer.Option(metavar="NAME", help="auto, jev or provider:model.")] = None,
+    judge: Annotated[str | None, option("NAME", "auto, jev or provider:model.")] = None,
     queue: QueueOption = None,
     budget: BudgetOption = None,
     once: Annotated[bool, typer.Option("--once", help="Judge what the budget allows, then exit.")] = False,
-    explain: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Have this model explain failed and needs-review steps.")
-    ] = None,
-    escalate: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Pass unsure calibrated answers to this stronger judge.")
-    ] = None,
-    questions: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your own questions, as JSON. [default: a short rubric]")
-    ] = None,
-    concurrency: Annotated[int | None, typer.Option(metavar="N", help="Calls at a time. [default: 8]")] = None,
+    explain: Annotated[str | None, option("MODEL", "Have this model explain failed and needs-review steps.")] = None,
+    escalate: Annotated[str | None, option("MODEL", "Pass unsure calibrated answers to this stronger judge.")] = None,
+    questions: Annotated[str | None, option("FILE", "Your own questions, as JSON. [default: a short rubric]")] = None,
+    concurrency: Annotated[int | None, option("N", "Calls at a time. [default: 8]")] = None,
     judge_price: JudgePriceOption = None,
-    judge_url: Annotated[str | None, typer.Option(metavar="URL", help="The judge's server.")] = None,
+    judge_url: Annotated[str | None, option("URL", "The judge's server.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Judge queued steps, riskiest first, within the budget."""

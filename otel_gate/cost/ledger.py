@@ -38,6 +38,10 @@ class Ledger:
                 labels = tuple(map(self.bounded, COUNTERS[counter], labels))
             totals[labels] = totals.get(labels, 0) + amount
 
+    def add_lost(self, jobs_by_reason: dict[str, int]) -> None:
+        for reason, count in jobs_by_reason.items():
+            self.add("gate.jobs.lost", count, reason)
+
     def series(self, counter: str) -> list[tuple[dict[str, str], float]]:
         with self._lock:
             totals = list(self._totals[counter].items())

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from otel_gate.settings import Price
 
@@ -44,7 +45,7 @@ class _Tier(NamedTuple):
 
 class Prices:
     def __init__(self, table: Mapping[str, Price]) -> None:
-        self._table = {model.lower(): (_tier(-1, **_fields(price)),) for model, price in table.items()}
+        self._table = {model.lower(): (_tier(-1, **asdict(price)),) for model, price in table.items()}
 
     def cost(self, usage: Usage, model: str, provider: str = "", at: float = 0) -> float | None:
         """USD for a call made `at` (Unix seconds), or None when the price is unknown."""
@@ -61,10 +62,6 @@ class Prices:
         model = model.lower()
         names = (f"{provider.lower()}:{model}", model, model.partition(":")[2])
         return next((self._table[name] for name in names if name in self._table), ())
-
-
-def _fields(price: Price) -> dict[str, Any]:
-    return {name: getattr(price, name) for name in price.__struct_fields__}
 
 
 def _tier(above: int, **rates: float | None) -> _Tier:

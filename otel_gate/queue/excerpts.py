@@ -27,8 +27,8 @@ def excerpt(text: str, values: Sequence[str], limit: int) -> Any:
         values = ()
     if isinstance(parsed, dict | list):
         kept = _pruned(parsed, values, _MAX_DEPTH) if values else parsed
-        if len(compact := as_text(kept)) <= limit and compact.count("[") + compact.count("{") < 500:
-            return kept if compact.count("[") + compact.count("{") < 40 or _is_shallow(kept, 40) else compact
+        if len(compact := as_text(kept)) <= limit and (containers := compact.count("[") + compact.count("{")) < 500:
+            return kept if containers < 40 or _is_shallow(kept, 40) else compact
         text = compact
     return _windows(text, values, limit) if values and len(text) > _SHORT_TEXT else clip(text, limit)
 

@@ -63,6 +63,9 @@ class Balance(Struct):
     spent: float
     reserved: float
 
+    def remaining(self, budget: float) -> float:
+        return max(0.0, budget * self.production - self.spent - self.reserved)
+
 
 class Grant(Struct):
     """The answer to a request for leases."""

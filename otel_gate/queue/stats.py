@@ -52,7 +52,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None) ->
         budget = worker.budget if worker else settings.budget
     hours = worker.window_hours if worker else settings.budget_window_hours
     balance = queue.balance(hours * 3600)
-    remaining = max(0.0, budget * balance.production - balance.spent - balance.reserved)
+    remaining = balance.remaining(budget)
     share = balance.spent / balance.production if balance.production else None
     agreed, disagreed = _counted(snapshot, "audit/agree/"), _counted(snapshot, "audit/disagree/")
     return Stats(

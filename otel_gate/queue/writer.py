@@ -159,8 +159,7 @@ class Writer:
                 raise
             finally:
                 self._in_flight = 0
-            for reason, count in lost.items():
-                self._gate.ledger.add("gate.jobs.lost", count, reason)
+            self._gate.ledger.add_lost(lost)
         self.backlog = sink.backlog()
         if self._problem:
             self._problem = ""

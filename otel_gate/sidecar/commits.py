@@ -65,5 +65,4 @@ class Commits:
 
     def _put(self, jobs: list[Job], charges: list[Charge]) -> None:
         self._queue = self._queue or open_queue(self._settings)
-        for reason, count in self._queue.put(jobs, charges).items():
-            self._ledger.add("gate.jobs.lost", count, reason)
+        self._ledger.add_lost(self._queue.put(jobs, charges))

@@ -14,6 +14,7 @@ from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.next_hop import NextHop
 from otel_gate.sidecar.protocol import METRICS, TRACES, Signal
 from otel_gate.sidecar.tagging import Tagged, tag
+from otel_gate.triage.recent import Recent
 
 _MAX_DELIVERED = 10_000
 
@@ -26,7 +27,7 @@ class Pipeline:
         self._gate, self._commits, self._next_hop = gate, commits, next_hop
         # One thread: requests are triaged in order, one is expanded in memory at a time, and probes are still answered.
         self._thread = ThreadPoolExecutor(1, "triage")
-        self._delivered: dict[int, Message] = {}
+        self._delivered: Recent[int, Message] = Recent(_MAX_DELIVERED)
 
     async def run(self, work: Callable[..., T], *arguments: object) -> T:
         """Do work that takes as long as the request is large."""
@@ -52,9 +53,8 @@ class Pipeline:
             return TRACES.response()
         response = self._delivered.get(tagged.identity)
         if response is None:
-            response = self._delivered[tagged.identity] = await self._next_hop.send(TRACES, tagged.payload)
-            if len(self._delivered) > _MAX_DELIVERED:
-                del self._delivered[next(iter(self._delivered))]
+            response = await self._next_hop.send(TRACES, tagged.payload)
+            self._delivered.put(tagged.identity, response)
         return response
 
     async def _relay(self, signal: Signal, body: bytes) -> Message:

@@ -24,7 +24,7 @@ def read(span: Span) -> Step | None:
         case {"content": dict(message)} if step.text is None:
             set_output(step, turns_of([message]))
             step.read_history, step.read_tools = _history, _tools
-            step.wants_json = _config(span).get("response_mime_type") == "application/json"
+            step.wants_json = _config(_request(span)).get("response_mime_type") == "application/json"
     return step
 
 
@@ -33,15 +33,16 @@ def _request(span: Span) -> dict[str, Any]:
     return request if isinstance(request, dict) else {}
 
 
-def _config(span: Span) -> dict[str, Any]:
-    config = _request(span).get("config")
+def _config(request: dict[str, Any]) -> dict[str, Any]:
+    config = request.get("config")
     return config if isinstance(config, dict) else {}
 
 
 def _history(span: Span) -> list[Turn] | None:
-    return with_instructions(_config(span).get("system_instruction"), turns_of(_request(span).get("contents")))
+    request = _request(span)
+    return with_instructions(_config(request).get("system_instruction"), turns_of(request.get("contents")))
 
 
 def _tools(span: Span) -> Toolbox | None:
-    tools = _config(span).get("tools")
+    tools = _config(_request(span)).get("tools")
     return toolbox(as_text(tools)) if tools else None

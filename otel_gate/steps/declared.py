@@ -55,7 +55,8 @@ def _tidied(facts: Record, span: Span) -> Record:
 def _names(tools: Any) -> list[str]:
     """A sequence, its JSON, or names with commas between them."""
     if isinstance(tools, str) and tools.lstrip().startswith("["):
-        tools = parse(tools) if isinstance(parse(tools), list) else tools.strip(" []").replace("'", "")
+        parsed = parse(tools)
+        tools = parsed if isinstance(parsed, list) else tools.strip(" []").replace("'", "")
     if isinstance(tools, str):
         return [name.strip() for name in tools.split(",") if name.strip()]
     return [as_text(name) for name in tools] if isinstance(tools, Sequence) else [as_text(tools)]

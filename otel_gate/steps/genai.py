@@ -9,9 +9,10 @@ from otel_gate.steps.messages import add_message, finish_of, set_output, turns_o
 from otel_gate.steps.span import Span
 from otel_gate.steps.step import Step, Turn
 from otel_gate.steps.tools import Toolbox, own_definition, toolbox
-from otel_gate.steps.usage import cost_of, error_of, usage_of
+from otel_gate.steps.usage import ModelKeys, error_of, metered
 from otel_gate.steps.values import as_name, as_text, first, parse, parse_or_keep
 
+MODEL_KEYS = ModelKeys(("gen_ai.response.model", "gen_ai.request.model"), ("gen_ai.provider.name", "gen_ai.system"))
 _MODEL_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "completion"})
 _AGENT_OPERATIONS = frozenset({"invoke_agent", "invoke_workflow"})
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -31,7 +32,7 @@ def read(span: Span) -> Step | None:
     if operation in _AGENT_OPERATIONS:
         return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     if operation == "embeddings":
-        return metered(Step(span, "embedding", error_of(span)))
+        return metered(Step(span, "embedding", error_of(span)), MODEL_KEYS)
     if operation == "retrieval":
         documents = attributes.get("gen_ai.retrieval.documents")
         result = None if documents is None else as_text(documents)
@@ -46,18 +47,9 @@ def read(span: Span) -> Step | None:
     return step if step.usage or step.finish or step.text is not None or step.error is not None else None
 
 
-def metered(step: Step) -> Step:
-    """Add the model, provider, usage and cost."""
-    attributes = step.span.attributes
-    step.model = as_name(attributes.get("gen_ai.response.model") or attributes.get("gen_ai.request.model"))
-    step.provider = as_name(attributes.get("gen_ai.provider.name") or attributes.get("gen_ai.system"))
-    step.usage, step.cost = usage_of(attributes), cost_of(attributes)
-    return step
-
-
 def model_step(span: Span) -> Step:
     attributes = span.attributes
-    step = metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools))
+    step = metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools), MODEL_KEYS)
     step.response_id = as_name(attributes.get("gen_ai.response.id"))
     reason = attributes.get("gen_ai.response.finish_reasons") or attributes.get("anthropic.message.stop_reason")
     step.finish = finish_of(reason)

@@ -10,9 +10,10 @@ from otel_gate.steps.messages import call_of, finish_of, set_output, turns_of
 from otel_gate.steps.span import Span
 from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox, own_definition, toolbox
-from otel_gate.steps.usage import cost_of, error_of, usage_of
+from otel_gate.steps.usage import ModelKeys, error_of, metered
 from otel_gate.steps.values import as_name, as_text, first, parse, parse_or_keep
 
+_MODEL_KEYS = ModelKeys(("llm.model_name", "embedding.model_name"), ("llm.provider", "llm.system"))
 _HIDDEN = "__REDACTED__"
 _AGENTS_SDK = "openinference.instrumentation.openai_agents"
 _MOST_HOSTED_TOOLS = 8  # in a row
@@ -32,7 +33,7 @@ def read(span: Span) -> Step | None:
     if kind == "AGENT":
         return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     if kind == "EMBEDDING":
-        return _metered(Step(span, "embedding", error_of(span)))
+        return metered(Step(span, "embedding", error_of(span)), _MODEL_KEYS)
     if kind in ("RETRIEVER", "RERANKER"):
         documents = ("output.value", "retrieval.documents.0.document.content", "retrieval.documents.0.document.id")
         result = _shown(first(span.attributes, (*documents, "reranker.output_documents.0.document.content")))
@@ -43,17 +44,9 @@ def read(span: Span) -> Step | None:
     return Step(span, "wrapper", "" if recovered else error_of(span))
 
 
-def _metered(step: Step) -> Step:
-    attributes = step.span.attributes
-    step.model = as_name(attributes.get("llm.model_name") or attributes.get("embedding.model_name"))
-    step.provider = as_name(attributes.get("llm.provider") or attributes.get("llm.system"))
-    step.usage, step.cost = usage_of(attributes), cost_of(attributes)
-    return step
-
-
 def _model_step(span: Span) -> Step:
     attributes = span.attributes
-    step = _metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools))
+    step = metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools), _MODEL_KEYS)
     step.finish = finish_of(attributes.get("llm.finish_reason"))
     # The flattened messages are the first to go at the attribute limit, and an empty one leaves no trace in them.
     turns = None if span.dropped else _flattened(attributes, "llm.output_messages")
@@ -97,7 +90,7 @@ def _raw_output(value: str | None) -> list[Turn] | None:
 
 
 def _agent_step(span: Span) -> Step:
-    step = _metered(Step(span, "model", error_of(span), read_history=_task))
+    step = metered(Step(span, "model", error_of(span), read_history=_task), _MODEL_KEYS)
     step.text = _shown(span.attributes.get("output.value"))
     return step
 

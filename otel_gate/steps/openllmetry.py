@@ -8,7 +8,7 @@ from otel_gate.steps.messages import call_of, finish_of, set_output, turns_of
 from otel_gate.steps.span import Span
 from otel_gate.steps.step import Call, Step, Turn
 from otel_gate.steps.tools import Toolbox, toolbox
-from otel_gate.steps.usage import error_of
+from otel_gate.steps.usage import error_of, metered
 from otel_gate.steps.values import as_name, as_text, parse_or_keep
 
 
@@ -37,7 +37,7 @@ def read_request(span: Span) -> Step | None:
     """A model call from before OpenLLMetry took up `gen_ai.input.messages`, or from LiteLLM's own callback."""
     attributes = span.attributes
     if attributes.get("llm.request.type") in ("embedding", "aembedding"):
-        return genai.metered(Step(span, "embedding", error_of(span)))
+        return metered(Step(span, "embedding", error_of(span)), genai.MODEL_KEYS)
     step = genai.model_step(span)
     if "gen_ai.tool.definitions" not in attributes:
         step.read_tools = _tools

@@ -1,51 +1,64 @@
-"""Token counts, cost and errors, which every dialect records in much the same way under different keys."""
+"""Model, tokens, cost and errors, which every dialect records in much the same way under different keys."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_gate.cost.prices import Usage
 from otel_gate.steps.span import Span
+from otel_gate.steps.step import Step
 from otel_gate.steps.values import as_amount, as_name
 
 # Where two keys give the same figure, the first wins.
-_KEYS = {
-    "input": (
-        "gen_ai.usage.input_tokens",
-        "gen_ai.usage.prompt_tokens",
-        "llm.token_count.prompt",
-        "ai.usage.inputTokens",
-        "ai.usage.promptTokens",
-    ),
-    "output": (
-        "gen_ai.usage.output_tokens",
-        "gen_ai.usage.completion_tokens",
-        "llm.token_count.completion",
-        "ai.usage.outputTokens",
-        "ai.usage.completionTokens",
-    ),
-    "cache_read": (
-        "gen_ai.usage.cache_read.input_tokens",
-        "gen_ai.usage.cache_read_input_tokens",
-        "gen_ai.usage.cache_read_tokens",
-        "gen_ai.usage.details.cache_read_tokens",
-        "llm.token_count.prompt_details.cache_read",
-        "ai.usage.cachedInputTokens",
-        "ai.usage.inputTokenDetails.cacheReadTokens",
-    ),
-    "cache_write": (
-        "gen_ai.usage.cache_creation.input_tokens",
-        "gen_ai.usage.cache_write.input_tokens",
-        "gen_ai.usage.cache_creation_input_tokens",
-        "gen_ai.usage.cache_write_input_tokens",
-        "gen_ai.usage.details.cache_write_tokens",
-        "llm.token_count.prompt_details.cache_write",
-        "ai.usage.inputTokenDetails.cacheWriteTokens",
-    ),
-    "total": ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens"),
-}
-_INPUT, _OUTPUT, _CACHE_READ, _CACHE_WRITE, _TOTAL = _KEYS.values()
+_INPUT = (
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.prompt_tokens",
+    "llm.token_count.prompt",
+    "ai.usage.inputTokens",
+    "ai.usage.promptTokens",
+)
+_OUTPUT = (
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+    "llm.token_count.completion",
+    "ai.usage.outputTokens",
+    "ai.usage.completionTokens",
+)
+_CACHE_READ = (
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_read_input_tokens",
+    "gen_ai.usage.cache_read_tokens",
+    "gen_ai.usage.details.cache_read_tokens",
+    "llm.token_count.prompt_details.cache_read",
+    "ai.usage.cachedInputTokens",
+    "ai.usage.inputTokenDetails.cacheReadTokens",
+)
+_CACHE_WRITE = (
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+    "gen_ai.usage.cache_write_input_tokens",
+    "gen_ai.usage.details.cache_write_tokens",
+    "llm.token_count.prompt_details.cache_write",
+    "ai.usage.inputTokenDetails.cacheWriteTokens",
+)
+_TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens")
 _COST = ("operation.cost", "gen_ai.usage.cost.amount", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
 _MAX_TOKENS = 10**12
+
+
+class ModelKeys(NamedTuple):
+    """Where a dialect names the model and its provider. The first that is not empty wins."""
+
+    model: tuple[str, ...]
+    provider: tuple[str, ...]
+
+
+def metered(step: Step, keys: ModelKeys) -> Step:
+    """Add the model, provider, usage and cost."""
+    attributes = step.span.attributes
+    step.model, step.provider = _name(attributes, keys.model), _name(attributes, keys.provider)
+    step.usage, step.cost = usage_of(attributes), _cost_of(attributes)
+    return step
 
 
 def usage_of(attributes: Mapping[str, Any]) -> Usage | None:
@@ -60,7 +73,7 @@ def usage_of(attributes: Mapping[str, Any]) -> Usage | None:
     return Usage(given, written, cache_read, cache_write)
 
 
-def cost_of(attributes: Mapping[str, Any]) -> float | None:
+def _cost_of(attributes: Mapping[str, Any]) -> float | None:
     """A cost of zero is what instrumentations write when their price lookup misses, so it counts as none."""
     for key in _COST:
         if key in attributes and attributes.get("gen_ai.usage.cost.currency", "USD") == "USD":
@@ -75,6 +88,13 @@ def error_of(span: Span) -> str | None:
         return None
     raised = (event.attributes.get("exception.type") for event in span.events if event.name == "exception")
     return as_name(named or next(raised, ""))
+
+
+def _name(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> str:
+    for key in keys:
+        if value := attributes.get(key):
+            return as_name(value)
+    return ""
 
 
 def _count(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> int:

@@ -5,8 +5,10 @@ from otel_gate.steps.messages import call_of, finish_of, turns_of, with_instruct
 from otel_gate.steps.span import Span
 from otel_gate.steps.step import Step, Turn
 from otel_gate.steps.tools import Toolbox, toolbox
-from otel_gate.steps.usage import cost_of, error_of, usage_of
+from otel_gate.steps.usage import ModelKeys, error_of, metered, usage_of
 from otel_gate.steps.values import as_amount, as_name, as_text, first, parse, parse_or_keep
+
+_MODEL_KEYS = ModelKeys(("ai.response.model", "ai.model.id"), ("ai.model.provider",))
 
 
 def read(span: Span) -> Step | None:
@@ -23,23 +25,15 @@ def read(span: Span) -> Step | None:
         set_result(step, parse_or_keep(result) if as_name(result).startswith('"') else result)
         return step
     if operation.endswith(".doEmbed"):
-        step = _metered(Step(span, "embedding", error_of(span)))
+        step = metered(Step(span, "embedding", error_of(span)), _MODEL_KEYS)
         step.usage = usage_of({"ai.usage.inputTokens": as_amount(attributes.get("ai.usage.tokens"))})
         return step
     return Step(span, "wrapper", error_of(span), read_as_model=_model_step)
 
 
-def _metered(step: Step) -> Step:
-    attributes = step.span.attributes
-    step.model = as_name(attributes.get("ai.response.model") or attributes.get("ai.model.id"))
-    step.provider = as_name(attributes.get("ai.model.provider"))
-    step.usage, step.cost = usage_of(attributes), cost_of(attributes)
-    return step
-
-
 def _model_step(span: Span) -> Step:
     attributes = span.attributes
-    step = _metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools))
+    step = metered(Step(span, "model", error_of(span), read_history=_history, read_tools=_tools), _MODEL_KEYS)
     step.response_id = as_name(attributes.get("ai.response.id"))
     step.finish = finish_of(attributes.get("ai.response.finishReason"))
     text = first(attributes, ("ai.response.text", "ai.response.object"))

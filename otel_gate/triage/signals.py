@@ -1,4 +1,4 @@
-"""Signs that an escalated step is a fault. docs/rules.md shows what each one earns."""
+"""Signs that an escalated step is a fault. docs/accuracy.md shows what each one earns."""
 
 import re
 from collections.abc import Callable, Sequence

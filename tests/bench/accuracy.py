@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 from otel_gate.gate import Gate
-from otel_gate.otlp.files import read_file
 from otel_gate.queue.evidence import cited_values
 from otel_gate.settings import Settings
 from otel_gate.steps.values import as_text
 from otel_gate.triage import grounding, signals
+from tests.bench.captured import read
 
 
 def caught(steps, labels, share):
@@ -80,7 +80,6 @@ def evidence(spans):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    with (folder / "traces.jsonl.gz").open("rb") as stream:
-        all_spans = [span for batch in read_file(stream, "traces") for span in batch]
+    all_spans = read(folder / "traces.jsonl.gz")
     ablation(all_spans, json.loads((folder / "labels.json").read_text()))
     evidence(all_spans)

@@ -21,7 +21,6 @@ from tests.bench.captured import FRAMEWORKS, opened, read, unlimited_provider
 
 ROUNDS = 7
 SPANS_A_ROUND = 1500
-HOUR = 3600 * 10**9
 
 
 def cpu(work, clock=time.thread_time):

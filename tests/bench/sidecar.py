@@ -18,7 +18,7 @@ import psutil
 
 from otel_gate.otlp.transcode import json_to_protobuf
 from otel_gate.sidecar.protocol import TRACES
-from tests.integration.programs import collector, free_port
+from tests.integration.programs import TOOLS, collector, free_port, peak_memory
 from tests.sidecar.harness import next_hop, sidecar, spans_in, tags
 
 CASES = [(512, 20_000), (5120, 20_000), (8, 5_000)]  # spans a request, and in all
@@ -116,16 +116,15 @@ def measure(start, load):
             large = len(load[0][0]) > 24 << 20  # several at once would rightly meet back-pressure
             list((map if large else senders.map)(export, [body for body, _ in load[1:]]))
             seconds = sum(watched.cpu_times()[:2]) - before
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = peak_memory(process)
         assert len(hop.accepted) == len(load)
         assert any(map(tags, spans_in(TRACES.parse(hop.accepted[-1].body))))
-    return sum(count for _, count in load[1:]) / seconds, int(status.split("VmHWM:")[1].split()[0]) / 1024
+    return sum(count for _, count in load[1:]) / seconds, peak / 2**20
 
 
 def main():
     files = list(map(Path, sys.argv[1:])) or sorted(Path(__file__).parents[1].glob("data/frameworks/*/*.jsonl"))
-    tools = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache" / "otel-gate-tools")
-    os.environ["PATH"] += os.pathsep + str(tools / "bin")
+    os.environ["PATH"] += os.pathsep + str(TOOLS / "bin")
     print("spans a request  KB a span  gate spans/CPU-s  Collector  ratio  gate MB  Collector MB")
     for size, total in CASES:
         load = requests(files, size, total)

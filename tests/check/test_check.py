@@ -18,10 +18,7 @@ DATA = Path(__file__).parents[1] / "data"
 STRUCTURED, CLEAN = DATA / "flat" / "structured.jsonl", DATA / "frameworks" / "strands" / "clean.jsonl"
 PRICED = ("--judge-price", "1", "--prod-cost", "100")
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
 def report(*arguments, **options):

@@ -6,10 +6,7 @@ from otel_gate.errors import SettingsError
 from otel_gate.settings import Settings, load_settings
 from tests.spans import gate, last, tool
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
 def test_keywords_beat_variables_which_beat_the_file(monkeypatch):

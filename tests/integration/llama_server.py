@@ -1,14 +1,11 @@
 """A real llama.cpp server with SmolLM2-360M-Instruct, both put in place by install/llama.sh."""
 
-import os
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from tests.integration.programs import eventually, free_port, running
+from tests.integration.programs import TOOLS, eventually, free_port, running
 
-TOOLS = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache/otel-gate-tools")
 MODEL = "smol"
 
 

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 ROOT = Path(__file__).parents[2]
+TOOLS = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache" / "otel-gate-tools")
 _handed_out = set()
 
 
@@ -71,6 +72,11 @@ def running(folder, command, *, ports=(), env=None):
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+def peak_memory(process):
+    """The most bytes that it has held."""
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 def collector(folder, *configs, ports=(), env=None):

@@ -1,7 +1,6 @@
 """A real redis-server on loopback. `REDIS_SERVER` names another program, such as valkey-server."""
 
 import os
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -10,15 +9,15 @@ from urllib.parse import quote
 import redis
 import trustme
 
+from tests.integration.programs import free_port
+
 
 class RedisServer:
     """`with RedisServer(folder) as server:` gives `server.url`. It keeps its port and data over kill() and start()."""
 
     def __init__(self, folder, *options, password=None, tls=False):
         self.folder = Path(folder)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.options = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", *options]
         credentials = f":{quote(password, safe='')}@" if password else ""
         self.url = f"redis{'s' * tls}://{credentials}127.0.0.1:{self.port}/0"

@@ -1,7 +1,6 @@
 """The sidecar with programs that are not written in Python."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -10,10 +9,8 @@ from urllib.request import urlopen
 import grpc
 import pytest
 
-from tests.integration.programs import collector, environment, eventually, free_port
+from tests.integration.programs import TOOLS, collector, environment, eventually, free_port
 from tests.sidecar.harness import answer, batch, next_hop, sidecar, tool_call, verdicts
-
-TOOLS = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache" / "otel-gate-tools")
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])

@@ -10,7 +10,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
@@ -18,7 +17,7 @@ import pytest
 from otel_gate.queue import open_queue
 from otel_gate.settings import Settings
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
-from tests.integration.programs import eventually, free_port
+from tests.integration.programs import eventually, free_port, peak_memory
 from tests.integration.redis_server import RedisServer
 from tests.sidecar.harness import JSON, answer, batch, ids, next_hop, sidecar, tool_call, verdicts
 
@@ -102,10 +101,6 @@ def test_a_next_hop_that_never_answers_is_given_up_on(tmp_path):
         assert (gate.queued(), gate.charged(), gate.metric("gate_steps_total")) == (ids(request), 0.25, 1)
 
 
-def peak_memory(gate):
-    return int(Path(f"/proc/{gate.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-
-
 @pytest.mark.parametrize("sender", ["http", "http-gzip", "grpc", "grpc-gzip"])
 def test_a_flood_behind_a_slow_next_hop_takes_bounded_memory(sender, tmp_path):
     request = batch({"blob": "x" * (8 << 20)}).SerializeToString()
@@ -121,7 +116,7 @@ def test_a_flood_behind_a_slow_next_hop_takes_bounded_memory(sender, tmp_path):
         return 200
 
     with next_hop() as hop, sidecar(tmp_path, "--forward", hop.urls["http"]) as gate, ThreadPoolExecutor(48) as pool:
-        idle = peak_memory(gate)
+        idle = peak_memory(gate.process)
         hop.open.clear()
         sent = [pool.submit(send, number) for number in range(200)]  # 1.6 GB
 
@@ -133,7 +128,7 @@ def test_a_flood_behind_a_slow_next_hop_takes_bounded_memory(sender, tmp_path):
         finally:
             hop.open.set()
         assert {each.result() for each in sent} == {200, 503}
-        assert peak_memory(gate) - idle < 5 * MAX_BYTES_IN_FLIGHT
+        assert peak_memory(gate.process) - idle < 5 * MAX_BYTES_IN_FLIGHT
 
 
 def test_millions_of_empty_spans_are_refused_before_they_take_memory(tmp_path):
@@ -141,9 +136,9 @@ def test_millions_of_empty_spans_are_refused_before_they_take_memory(tmp_path):
     request.resource_spans[0].scope_spans[0].MergeFromString(b"\x12\x00" * 2_000_000)
     text = b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b{}]}]}]}' % (b"{}," * 2_000_000)
     with sidecar(tmp_path) as gate:
-        idle = peak_memory(gate)
+        idle = peak_memory(gate.process)
         assert (gate.post(request).status, gate.post(text, JSON).status) == (413, 413)
-        assert peak_memory(gate) - idle < 50 << 20
+        assert peak_memory(gate.process) - idle < 50 << 20
 
 
 @contextlib.contextmanager

@@ -1,20 +1,14 @@
 import pytest
 
 from otel_gate.judge import Judge
-from tests.judge.fakes import FakeApi
 
 HOSTED = ["jev", "openai-decisions", "openai", "anthropic", "nvidia:small"]
 SELF_HOSTED = ["llamacpp", "ollama:small", "vllm:small", "compatible:small", "local"]
 
 
 @pytest.fixture
-def api(monkeypatch, tmp_path):
-    """Every hosted provider's address and key point at one fake."""
-    monkeypatch.chdir(tmp_path)
-    with FakeApi() as fake:
-        for name, value in fake.environment().items():
-            monkeypatch.setenv(name, value)
-        yield fake
+def api(api, in_an_empty_folder):
+    return api
 
 
 @pytest.fixture

@@ -7,17 +7,13 @@ from otel_gate.judge.worker.loop import Worker
 from otel_gate.judge.worker.telemetry import Telemetry
 from otel_gate.queue import open_queue
 from otel_gate.settings import load_settings
-from tests.judge.fakes import FakeApi
 from tests.queue.helpers import charge
 
 
 @pytest.fixture
-def api(monkeypatch):
+def api(api, monkeypatch):
     monkeypatch.setattr(outage, "FIRST_PAUSE", 0.01)
-    with FakeApi() as api:
-        for name, value in api.environment().items():
-            monkeypatch.setenv(name, value)
-        yield api
+    return api
 
 
 @pytest.fixture

@@ -244,7 +244,7 @@ class Worker:
                 "if the agent's model has no known price, add it to prices"
             )
         else:
-            left = max(0.0, settings.budget * balance.production - balance.spent - balance.reserved)
+            left = balance.remaining(settings.budget)
             self.short_of_budget = (
                 f"the budget is used up: the next job could cost ${grant.needs:,.6f}, and ${left:,.6f} is left "
                 f"of {settings.budget:.1%} of the ${balance.production:,.6f} that production cost {hours}"

@@ -48,8 +48,7 @@ class Telemetry:
             self._duration.record(seconds, {"service": service, "gate.process": self._ledger.process})
 
     def lost(self, jobs_by_reason: dict[str, int]) -> None:
-        for reason, count in jobs_by_reason.items():
-            self._ledger.add("gate.jobs.lost", count, reason)
+        self._ledger.add_lost(jobs_by_reason)
 
     def judged(self, job: Job, result: Result) -> None:
         self._ledger.add("gate.judge.outcomes", 1, job.service, result.outcome)
