@@ -12,12 +12,13 @@ demo: .venv/product
 	@$(BIN)/otel-gate demo
 
 test: .venv/dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto
 
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 integration: tools
 	$(BIN)/pytest -q tests/integration

@@ -4,22 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from otel_gate.autoinstall import install
-    from otel_gate.errors import GateError, SettingsError
-    from otel_gate.facts import declare
-    from otel_gate.processor import GateSpanProcessor
-    from otel_gate.steps.step import Step, Verdict
+    from otel_gate.model.decision import Verdict
+    from otel_gate.model.errors import GateError, SettingsError
+    from otel_gate.model.step import Step
+    from otel_gate.processor.autoinstall import install
+    from otel_gate.processor.facts import declare
+    from otel_gate.processor.span_processor import GateSpanProcessor
 
 __all__ = ["GateError", "GateSpanProcessor", "SettingsError", "Step", "Verdict", "declare", "install"]
 
 _HOMES = {
-    "GateError": "errors",
-    "GateSpanProcessor": "processor",
-    "SettingsError": "errors",
-    "Step": "steps.step",
-    "Verdict": "steps.step",
-    "declare": "facts",
-    "install": "autoinstall",
+    "GateError": "model.errors",
+    "GateSpanProcessor": "processor.span_processor",
+    "SettingsError": "model.errors",
+    "Step": "model.step",
+    "Verdict": "model.decision",
+    "declare": "processor.facts",
+    "install": "processor.autoinstall",
 }
 
 

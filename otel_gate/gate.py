@@ -5,23 +5,27 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from otel_gate.cost.ledger import Ledger
-from otel_gate.cost.prices import Prices
-from otel_gate.cost.projection import Projection
-from otel_gate.queue.context import Context, Contexts
-from otel_gate.queue.evidence import Evidence
-from otel_gate.queue.job import Charge, Job
-from otel_gate.queue.masking import masker
+from otel_gate.conversations.memory import Memory
+from otel_gate.dialects import read_step
+from otel_gate.dialects.capture import remedy
+from otel_gate.dialects.declared import record_step
+from otel_gate.evidence.context import Context, Contexts
+from otel_gate.evidence.evidence import Evidence
+from otel_gate.evidence.masking import masker
+from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.decision import Decision, Triaged
+from otel_gate.model.job import Charge, Job
+from otel_gate.model.recent import Recent
+from otel_gate.model.span import JUDGE_TRACE_PREFIX, Record, Span
+from otel_gate.model.step import Step
+from otel_gate.model.values import as_text
+from otel_gate.pricing.prices import Prices
+from otel_gate.ranking.projection import Projection
 from otel_gate.settings import Settings
-from otel_gate.steps import read_step
-from otel_gate.steps.capture import remedy
-from otel_gate.steps.declared import record_step
-from otel_gate.steps.span import JUDGE_TRACE_PREFIX, Record, Span
-from otel_gate.steps.step import Decision, Step
-from otel_gate.steps.values import as_text
 from otel_gate.triage import Triage
-from otel_gate.triage.recent import Recent
 from otel_gate.triage.rules.own import rule_error
+
+Quoted = Callable[[Triaged, int, float], None]  # a step, the size of its evidence, and its judge cost
 
 MAX_REMEMBERED_SPANS = 200_000
 
@@ -35,37 +39,37 @@ class Gate:
         self._prices = Prices(settings.prices)
         self.projection = Projection(settings, self._prices)
         self._settings = settings
-        self._triage = Triage(settings)
+        self._memory = Memory()
+        self._triage = Triage(settings, self._memory)
         self._seen: Recent[int, tuple[Decision, bool, bool] | None] | None = None
         if expect_resends:
             self._seen = Recent(MAX_REMEMBERED_SPANS)
         self._evidence = Evidence(settings, self.mask)
         self._contexts = Contexts()
-        self._latest_agent: Step | None = None
+        self._agents: Recent[str, Step] = Recent(200)  # the latest model call of each service
         self._said: set[str] = set()
 
     def new_batch(self) -> None:
-        """Spans may be missing between those that came before and those that come next."""
-        self._triage.repeats.batch += 1
+        self._memory.new_batch()
 
-    def triage(self, span: Span) -> Step | None:
-        """The span's step with its decision, or None when it is not a step. Never raises."""
+    def triage(self, span: Span) -> Triaged | None:
+        """None when the span is not a step. Never raises."""
         if span.trace_id.startswith(JUDGE_TRACE_PREFIX):
             return None
         try:
             step = read_step(span)
-            return step and self._once(step, self._triage.decide)
+            return None if step is None else self._once(step, self._triage.decide)
         except Exception as error:
-            return Step(span, "wrapper", decision=rule_error(error, "reading the span"), billed=True)
+            return Triaged(Step(span, "wrapper"), rule_error(error, "reading the span"), billed=True)
 
-    def triage_record(self, record: Record) -> Step | None:
+    def triage_record(self, record: Record) -> Triaged | None:
         """A span id alone may be a line number that another file uses too, so only both ids identify a record."""
         step = record_step(record)
         if step.span.trace_id and step.span.span_id:
             return self._once(step, self._triage.decide_record)
         return self._triage.decide_record(step)
 
-    def account(self, steps: Iterable[Step]) -> tuple[list[Job], list[Charge]]:
+    def account(self, steps: Iterable[Triaged], quoted: Quoted = lambda *_: None) -> tuple[list[Job], list[Charge]]:
         """Add the steps to the ledger, and return what a queue should store.
 
         A resent step adds nothing, but its job and charge are returned again in case the first commit failed.
@@ -73,29 +77,21 @@ class Gate:
         jobs: list[Job] = []
         charges: list[Charge] = []
         tally: defaultdict[tuple[str, ...], float] = defaultdict(int)
-        advised: set[tuple[str, str, bool]] = set()
-        queues, projection = self._settings.queue is not None, self.projection
-        wants_context = queues or projection.needs_evidence
-        for step in steps:
-            span, decision = step.span, step.decision
-            counts = defaultdict(int) if step.resent else tally
+        queues = self._settings.queue is not None
+        for each in steps:
+            step, decision, span = each.step, each.decision, each.step.span
+            counts = defaultdict(int) if each.resent else tally
             counts["gate.steps", span.service, decision.verdict, decision.rule] += 1
-            if step.billed and (usd := self._production_cost(step, counts)) and queues:
+            if each.billed and (usd := self._production_cost(step, counts)) and queues:
                 charges.append(Charge(span.trace_id, span.span_id, usd))
-            if decision.rule == "no_content" and (source := (span.scope, step.kind, not span.dropped)) not in advised:
-                advised.add(source)
+            if decision.rule == "no_content":
                 self.say_once(f"steps are escalated because their content is not recorded: {remedy(span)}", "capture")
-            if step.twin:
+            if each.twin:
                 if decision.verdict == "UNCERTAIN":  # its call is judged through the span that reported it first
                     counts["gate.jobs.lost", "twin"] += 1
                 continue
-            if not wants_context:
-                step.judge_cost = usd = self._settings.judge_price or 0
-                counts["gate.judge.cost", span.service, "ungated"] += usd
-                counts["gate.judge.cost", span.service, "projected"] += usd * (decision.verdict == "UNCERTAIN")
-                continue
             try:
-                if (job := self._project(step, counts)) and queues:
+                if job := self._project(each, counts, quoted):
                     jobs.append(job)
             except Exception as error:  # most likely the user's mask function, and unmasked text must not be stored
                 counts["gate.jobs.lost", "no_evidence"] += decision.verdict == "UNCERTAIN"
@@ -103,9 +99,9 @@ class Gate:
                 self.say_once(f"a job was dropped because preparing its evidence raised {type(error).__name__}")
         for (counter, *labels), amount in tally.items():
             self.ledger.add(counter, amount, *labels)
-        return jobs, charges
+        return jobs if queues else [], charges
 
-    def _once(self, step: Step, decide: Callable[[Step], Step | None]) -> Step | None:
+    def _once(self, step: Step, decide: Callable[[Step], Triaged | None]) -> Triaged | None:
         if self._seen is None:
             return decide(step)
         key = hash((step.span.trace_id, step.span.span_id))
@@ -125,16 +121,17 @@ class Gate:
             counts["gate.unpriced.calls", span.service, step.model or "unknown", "production"] += 1
         return usd
 
-    def _project(self, step: Step, counts: defaultdict[tuple[str, ...], float]) -> Job | None:
+    def _project(self, each: Triaged, counts: defaultdict[tuple[str, ...], float], quoted: Quoted) -> Job | None:
         """Count what judging the step would cost, and make its job if it is to be judged."""
-        span, decision = step.span, step.decision
+        step, span, decision = each.step, each.step.span, each.decision
         context = self._contexts.of(step)
         if step.model and step.kind == "model":
-            self._latest_agent = step
-        agent = context.model if context and context.model and step.kind != "model" else self._latest_agent
+            self._agents.put(span.service, step)
+        agent = context.model if context and context.model and step.kind != "model" else self._agents.get(span.service)
         uncertain = decision.verdict == "UNCERTAIN"
-        job = self._job(step, context) if uncertain or self._is_audited(step) else None
-        if span.trace_id and not step.resent:
+        wanted = self._settings.queue is not None or self.projection.needs_evidence
+        job = self._job(step, decision, context) if wanted and (uncertain or self._is_audited(step)) else None
+        if span.trace_id and not each.resent:
             self._contexts.remember(step)
         size = 0
         if self.projection.needs_evidence:
@@ -143,13 +140,13 @@ class Gate:
             side = "judge" if uncertain else "ungated"
             counts["gate.unpriced.calls", span.service, self.projection.judge_of(agent), side] += 1
         else:
-            step.evidence_size, step.judge_cost = size, usd
+            quoted(each, size, usd)
             counts["gate.judge.cost", span.service, "ungated"] += usd
             counts["gate.judge.cost", span.service, "projected"] += usd * uncertain
         return job
 
-    def _job(self, step: Step, context: Context | None) -> Job:
-        span, decision, evidence = step.span, step.decision, self._evidence.of(step, context)
+    def _job(self, step: Step, decision: Decision, context: Context | None) -> Job:
+        span, evidence = step.span, self._evidence.of(step, context)
         verdict, rule, reason, risk = decision.verdict, decision.rule, decision.reason, decision.risk
         return Job(span.trace_id, span.span_id, span.service, verdict, rule, reason, risk, evidence, step.response_id)
 
@@ -164,11 +161,9 @@ class Gate:
             logging.getLogger(f"otel_gate.{topic}").warning(message)
 
 
-def _as_before(step: Step, before: tuple[Decision, bool, bool] | None) -> Step | None:
+def _as_before(step: Step, before: tuple[Decision, bool, bool] | None) -> Triaged | None:
     if before is None:
         return None
     if step.kind == "wrapper":
         step = step.read_as_model(step.span) or step
-    step.decision, step.billed, step.twin = before
-    step.resent = True
-    return step
+    return Triaged(step, *before, resent=True)

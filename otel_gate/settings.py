@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from otel_gate.errors import SettingsError
+from otel_gate.model.errors import SettingsError
 
 PREFIX = "OTEL_GATE_"
 FILE_NAME = "otel-gate.toml"

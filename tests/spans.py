@@ -3,8 +3,8 @@
 import json
 
 from otel_gate.gate import Gate
+from otel_gate.model.span import Span
 from otel_gate.settings import load_settings
-from otel_gate.steps.span import Span
 
 TRACE, ROOT = "a" * 32, "b" * 16
 

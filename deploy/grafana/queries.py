@@ -1,6 +1,6 @@
 """The dashboard's PromQL. docs/metrics.md says why it does not use increase()."""
 
-from otel_gate.cost.ledger import COUNTERS
+from otel_gate.metrics.ledger import COUNTERS
 
 RANGE = "$__range"
 SERVICE = 'service=~"$service"'

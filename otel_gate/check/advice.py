@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct
 
-from otel_gate.cost.prices import Prices
-from otel_gate.cost.projection import Projection
+from otel_gate.dialects.capture import remedy
+from otel_gate.model.decision import Triaged
+from otel_gate.model.step import Step
+from otel_gate.model.tools import NOTHING, READ_ONLY, UNKNOWN
+from otel_gate.pricing.prices import Prices
+from otel_gate.ranking.projection import Projection
 from otel_gate.settings import Settings
-from otel_gate.steps.capture import remedy
-from otel_gate.steps.step import Step
-from otel_gate.triage.effects import READ_ONLY, UNKNOWN, effect_of_call
-from otel_gate.triage.results import NOTHING, outcome_of
+from otel_gate.triage.effects import effect_of_call
+from otel_gate.triage.results import outcome_of
 from otel_gate.triage.rules.model import LONGEST_PREAMBLE
 
 DECISION_MODEL = "typesafe:jev-latest"
@@ -45,13 +47,15 @@ class Advisor:
         if settings.judge_price is None and settings.judge_model is None:
             self._cheaper = Projection(Settings(judge_model=DECISION_MODEL), Prices({}))
 
-    def consider(self, step: Step) -> None:
-        """Take note of an UNCERTAIN step."""
-        if change := self._change_for(step):
+    def consider(self, each: Triaged, size: int, usd: float) -> None:
+        step = each.step
+        if each.decision.verdict != "UNCERTAIN" or each.resent:
+            return
+        if change := self._change_for(step, each.decision.rule):
             # A final answer is escalated with its content too.
             settles = step.kind != "model" or step.finish != "stop" or bool(step.calls)
-            self._add(change, step.judge_cost * settles)
-        if self._cheaper and (saving := step.judge_cost - (self._cheaper.cost(step.evidence_size, step) or 0)) > 0:
+            self._add(change, usd * settles)
+        if self._cheaper and (saving := usd - (self._cheaper.cost(size, step) or 0)) > 0:
             self._add(_CHEAPER_JUDGE, saving)
 
     def advice(self) -> list[Advice]:
@@ -66,8 +70,7 @@ class Advisor:
             self._steps[change] += 1
             self._savings[change] += saving
 
-    def _change_for(self, step: Step) -> _Change | None:
-        rule = step.decision.rule
+    def _change_for(self, step: Step, rule: str) -> _Change | None:
         if step.kind == "declared":
             return _DECLARE_OK if rule == "unverified" else None
         if rule == "no_content":

@@ -6,24 +6,22 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from otel_gate.errors import GateError
+from otel_gate.formats.files import read_file
 from otel_gate.gate import Gate
-from otel_gate.otlp.files import read_file
-from otel_gate.steps.span import Record
-from otel_gate.steps.step import Step
+from otel_gate.model.decision import Triaged
+from otel_gate.model.errors import GateError
+from otel_gate.model.span import Record
 
 LONG_INPUT_BYTES = 5_000_000
 
 
-def steps_of(files: Sequence[Path], gate: Gate) -> Iterator[list[Step]]:
-    """Batches of decided steps, already added to the gate's ledger. A span that appears twice is marked `resent`."""
+def steps_of(files: Sequence[Path], gate: Gate) -> Iterator[list[Triaged]]:
+    """Batches of decided steps. A span that appears twice is marked `resent`."""
     for path in files:
         with _opened(path) as stream:
             for batch in read_file(stream, "standard input" if str(path) == "-" else str(path)):
                 triage: Any = gate.triage_record if isinstance(batch[0], Record) else gate.triage
-                steps = [step for step in map(triage, batch) if step is not None]
-                gate.account(steps)
-                yield steps
+                yield [step for step in map(triage, batch) if step is not None]
 
 
 def _opened(path: Path) -> AbstractContextManager[BinaryIO]:

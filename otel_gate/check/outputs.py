@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from otel_gate.errors import GateError
-from otel_gate.steps.step import Step
+from otel_gate.model.decision import Triaged
+from otel_gate.model.errors import GateError
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -25,18 +25,18 @@ class _Line(msgspec.Struct, gc=False):
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def verdict_lines(steps: Sequence[Step]) -> bytes:
+def verdict_lines(steps: Sequence[Triaged]) -> bytes:
     return _encode_lines(
         _Line(
-            step.span.trace_id,
-            step.span.span_id,
-            step.decision.verdict,
-            step.decision.rule,
-            step.decision.reason,
-            step.decision.risk if step.decision.verdict == "UNCERTAIN" else None,
-            step.usage.input if step.billed and step.usage else 0,
+            each.step.span.trace_id,
+            each.step.span.span_id,
+            each.decision.verdict,
+            each.decision.rule,
+            each.decision.reason,
+            each.decision.risk if each.decision.verdict == "UNCERTAIN" else None,
+            each.step.usage.input if each.billed and each.step.usage else 0,
         )
-        for step in steps
+        for each in steps
     )
 
 

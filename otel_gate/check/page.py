@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jinja2
 
 from otel_gate.check.report import Report, counted, percent, usd
-from otel_gate.steps.step import Decision, Step
-from otel_gate.steps.values import as_text
+from otel_gate.model.decision import Decision, Triaged
+from otel_gate.model.step import Step
+from otel_gate.model.values import as_text
 
 MAX_ROWS = 5_000
 _PREVIEW = 240
@@ -31,10 +32,10 @@ class Page:
         self._rows: list[_Row] = []
         self._seen = 0
 
-    def add(self, steps: Sequence[Step]) -> None:
-        for step in steps:
+    def add(self, steps: Sequence[Triaged]) -> None:
+        for each in steps:
             self._seen += 1
-            decision, span = step.decision, step.span
+            step, decision, span = each.step, each.decision, each.step.span
             rank = ({"BAD": 2, "OK": -1}.get(decision.verdict, decision.risk), -self._seen)
             full = len(self._rows) == MAX_ROWS
             if not full or rank > self._rows[0].rank:

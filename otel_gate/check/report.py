@@ -5,9 +5,9 @@ from collections import Counter
 from msgspec import Struct
 
 from otel_gate.check.advice import Advice
-from otel_gate.cost.ledger import Ledger
-from otel_gate.errors import GateError
 from otel_gate.gate import Gate
+from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.errors import GateError
 
 
 class Report(Struct, kw_only=True):

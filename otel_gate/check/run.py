@@ -29,9 +29,7 @@ def run_check(
             for batch in steps_of(files, gate):
                 steps = [step for step in batch if not step.resent]
                 repeated += len(batch) - len(steps)
-                for step in steps:
-                    if step.decision.verdict == "UNCERTAIN" and not step.twin:
-                        advisor.consider(step)
+                gate.account(batch, advisor.consider)
                 if lines:
                     lines.write(verdict_lines(steps))
                 if html:

@@ -8,7 +8,7 @@ import typer
 
 from otel_gate.cli import check, demo, judge, queue, serve, work
 from otel_gate.cli.common import printable
-from otel_gate.errors import GateError
+from otel_gate.model.errors import GateError
 
 
 def _print_version(asked: bool) -> None:

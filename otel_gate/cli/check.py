@@ -20,7 +20,7 @@ from otel_gate.cli.common import (
     printable,
     settings_from,
 )
-from otel_gate.errors import GateError
+from otel_gate.model.errors import GateError
 
 
 def check(

@@ -18,7 +18,7 @@ from otel_gate.cli.common import (
     printable,
     settings_from,
 )
-from otel_gate.errors import GateError, SettingsError
+from otel_gate.model.errors import GateError, SettingsError
 
 if TYPE_CHECKING:
     from otel_gate.judge import Answer, Question
@@ -100,7 +100,7 @@ def serve(
     """Serve the judge as Jev's API, POST /v1/systemone. No budget applies."""
     flags = {name: value for name, value in locals().items() if name != "listen"}
     from otel_gate.judge import server
-    from otel_gate.listening import listen_address
+    from otel_gate.serving.listening import listen_address
 
     server.serve(settings_from(**flags), *listen_address(listen, "--listen"))
 

@@ -11,13 +11,13 @@ import msgspec
 import typer
 
 from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, option, printable, settings_from
-from otel_gate.errors import GateError
-from otel_gate.queue import open_queue
-from otel_gate.queue.records import Entry, Outcome, State
+from otel_gate.model.errors import GateError
+from otel_gate.store import open_queue
+from otel_gate.store.records import Entry, Outcome, State
 
 if TYPE_CHECKING:
-    from otel_gate.queue.base import Queue
-    from otel_gate.queue.stats import Stats
+    from otel_gate.store.base import Queue
+    from otel_gate.store.stats import Stats
 
 app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -34,7 +34,7 @@ def stats(
     config: ConfigOption = None,
 ) -> None:
     """Show states, outcomes, losses, spending against the budget, audits, and why jobs wait."""
-    from otel_gate.queue.stats import read_stats
+    from otel_gate.store.stats import read_stats
 
     settings = settings_from(config, queue=queue, budget=budget)
     with open_queue(settings, create=False) as opened:

@@ -29,12 +29,12 @@ def work(
     """Judge queued steps, riskiest first, within the budget."""
     from opentelemetry.sdk.metrics import MeterProvider
 
-    from otel_gate.cost.export import otlp_metric_reader, own_resource
-    from otel_gate.cost.ledger import Ledger
-    from otel_gate.cost.metrics import publish
-    from otel_gate.judge.worker.loop import Worker
-    from otel_gate.judge.worker.telemetry import Telemetry
-    from otel_gate.queue import QueueError, open_queue
+    from otel_gate.metrics.export import otlp_metric_reader, own_resource
+    from otel_gate.metrics.instruments import publish
+    from otel_gate.metrics.ledger import Ledger
+    from otel_gate.store import QueueError, open_queue
+    from otel_gate.worker.loop import Worker
+    from otel_gate.worker.telemetry import Telemetry
 
     settings = settings_from(
         config,

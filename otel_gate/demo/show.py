@@ -15,9 +15,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from rich.console import Console
 
 from otel_gate.demo.agent import MODEL, TICKETS, run_tickets
-from otel_gate.processor import GateSpanProcessor
-from otel_gate.queue import open_queue
+from otel_gate.processor.span_processor import GateSpanProcessor
 from otel_gate.settings import Settings
+from otel_gate.store import open_queue
 
 _COLOURS = {"OK": "green", "BAD": "red", "UNCERTAIN": "yellow"}
 

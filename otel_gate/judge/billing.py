@@ -3,9 +3,10 @@
 import time
 from collections.abc import Mapping
 
-from otel_gate.cost.prices import Prices, Usage
 from otel_gate.judge.answers import Receipt
 from otel_gate.judge.backends.base import Backend, Request, Response
+from otel_gate.model.usage import Usage
+from otel_gate.pricing.prices import Prices
 from otel_gate.settings import Price
 
 

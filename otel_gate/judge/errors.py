@@ -1,7 +1,7 @@
 """Why a judge gave no answer. No message holds the state, the model's text or a key, so all are fit to log."""
 
-from otel_gate.errors import GateError
 from otel_gate.judge.answers import Receipt
+from otel_gate.model.errors import GateError
 
 
 class JudgeError(GateError):

@@ -83,12 +83,6 @@ def decode(source: str | bytes, what: str) -> Any:
         raise InvalidRequest(f"{what}: not JSON ({error})") from None
 
 
-def as_text(content: Content | None) -> str:
-    if content is None:
-        return ""
-    return content if isinstance(content, str) else msgspec.json.encode(content).decode()
-
-
 def _plain(value: Any, what: str) -> Any:
     """`value` as JSON data within the limits."""
     try:

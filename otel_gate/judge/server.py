@@ -1,7 +1,6 @@
 """A judge as Jev's HTTP API. Every request spends money, so a web page must not be able to make one."""
 
 import asyncio
-import hmac
 import logging
 import math
 import time
@@ -11,12 +10,13 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge.answers import Receipt, to_wire
 from otel_gate.judge.client import Judge
 from otel_gate.judge.errors import DecisionOnly, FormatError, InvalidRequest, JudgeError, Unavailable
 from otel_gate.judge.questions import MAX_BYTES, decode, parse_questions
-from otel_gate.listening import is_loopback, tls_context
+from otel_gate.model.errors import SettingsError
+from otel_gate.serving.headers import has_bearer
+from otel_gate.serving.listening import is_loopback, tls_context
 from otel_gate.settings import Settings
 
 MAX_WAITING = 256
@@ -115,8 +115,7 @@ class _Service:
 
     def _refusal(self, request: web.Request) -> web.Response | None:
         if self._token:
-            sent = request.headers.get("Authorization", "").encode(errors="replace")
-            if not hmac.compare_digest(sent, f"Bearer {self._token}".encode()):
+            if not has_bearer(request.headers.get("Authorization", ""), self._token):
                 return _error(401, "unauthorized", "the bearer token is missing or wrong")
         # Browsers put Origin on every POST. A page that points its own domain at loopback still sends that Host.
         elif "Origin" in request.headers or not is_loopback(_host_of(request)):

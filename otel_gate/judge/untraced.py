@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from opentelemetry import context, trace
 
-from otel_gate.steps.span import JUDGE_TRACE_PREFIX
+from otel_gate.model.span import JUDGE_TRACE_PREFIX
 
 _JUDGING = context.create_key("otel_gate.judging")
 

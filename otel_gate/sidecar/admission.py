@@ -1,7 +1,6 @@
 """Decides which requests are let in, and accounts for those that are turned away."""
 
 import asyncio
-import hmac
 import logging
 import secrets
 import time
@@ -9,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from otel_gate.serving.headers import has_bearer
 from otel_gate.sidecar.protocol import TRACES, Answer, Refusal, Signal
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
@@ -24,14 +24,13 @@ class Admission:
     def __init__(self, token: str | None, count_refusal: Callable[[str], None]) -> None:
         self.id = secrets.token_hex(8)
         self.draining = False
-        self._token = token.encode() if token else None
+        self._token = token
         self._count_refusal = count_refusal
         self._held = 0
         self._last_seen: dict[str, float] = {}
 
     def authenticate(self, authorization: str) -> None:
-        scheme, _, token = authorization.encode(errors="replace").partition(b" ")
-        if self._token and not (scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token)):
+        if self._token and not has_bearer(authorization, self._token):
             raise Refusal(Answer.UNAUTHENTICATED, "token", "the bearer token is missing or wrong")
 
     @contextmanager

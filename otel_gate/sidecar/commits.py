@@ -3,12 +3,12 @@
 import asyncio
 import logging
 
-from otel_gate.cost.ledger import Ledger
-from otel_gate.queue import QueueError, QueueSettingError, open_queue
-from otel_gate.queue.base import Queue
-from otel_gate.queue.job import Charge, Job
+from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.job import Charge, Job
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import Answer, Refusal
+from otel_gate.store import QueueError, QueueSettingError, open_queue
+from otel_gate.store.base import Queue
 
 log = logging.getLogger(__name__)
 

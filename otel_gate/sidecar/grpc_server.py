@@ -5,8 +5,8 @@ from functools import partial
 
 import grpc
 
-from otel_gate.errors import SettingsError
-from otel_gate.listening import Address
+from otel_gate.model.errors import SettingsError
+from otel_gate.serving.listening import Address
 from otel_gate.sidecar.admission import Admission
 from otel_gate.sidecar.pipeline import Pipeline
 from otel_gate.sidecar.protocol import (

@@ -15,10 +15,10 @@ from aiohttp.http import HttpProcessingError
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from otel_gate.errors import SettingsError
-from otel_gate.listening import Address
-from otel_gate.otlp.counting import json_exceeds
-from otel_gate.otlp.transcode import json_to_protobuf
+from otel_gate.formats.counting import json_exceeds
+from otel_gate.formats.transcode import json_to_protobuf
+from otel_gate.model.errors import SettingsError
+from otel_gate.serving.listening import Address
 from otel_gate.sidecar.admission import Admission
 from otel_gate.sidecar.pipeline import Pipeline
 from otel_gate.sidecar.protocol import (

@@ -8,10 +8,8 @@ import math
 import os
 import re
 import ssl
-import time
 import urllib.request
 from abc import ABC, abstractmethod
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -22,8 +20,9 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
-from otel_gate.errors import SettingsError
-from otel_gate.listening import Address
+from otel_gate.model.errors import SettingsError
+from otel_gate.serving.headers import retry_after
+from otel_gate.serving.listening import Address
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import PROTOBUF, STATUS_DETAILS, TIMEOUT_SECONDS, TRACES, VIA, Answer, Refusal, Signal
 
@@ -59,8 +58,8 @@ class NextHop(ABC):
         """
         if answer and (answer is not Answer.NOT_SERVED or signal is not TRACES):
             return Refusal(answer, "rejected", f"the next hop {self} rejected them ({cause})", detail)
-        retry_after = math.ceil(min(max(wait, 0), _MAX_RETRY_AFTER))
-        return Refusal(Answer.RETRY, "next_hop", f"the next hop {self} failed ({cause})", retry_after=retry_after)
+        seconds = math.ceil(min(max(wait, 0), _MAX_RETRY_AFTER))
+        return Refusal(Answer.RETRY, "next_hop", f"the next hop {self} failed ({cause})", retry_after=seconds)
 
 
 class _OverHttp(NextHop):
@@ -93,7 +92,7 @@ class _OverHttp(NextHop):
                 raise self._refusal(signal, None, "it answered with a web page, so it is not an OTLP endpoint")
             return _parsed(signal.response, reply)
         answer = next((answer for answer in _PERMANENT if answer.http_status == response.status), None)
-        wait = _seconds(response.headers.get("retry-after", ""))
+        wait = retry_after(response.headers, 0)
         raise self._refusal(signal, answer, f"HTTP {response.status}", _parsed(Status, reply).message, wait)
 
     async def close(self) -> None:
@@ -173,17 +172,6 @@ def _parsed(kind: type[M], data: bytes) -> M:
         return kind.FromString(data)
     except DecodeError:
         return kind()
-
-
-def _seconds(retry_after: str) -> float:
-    try:
-        return (
-            float(retry_after)
-            if retry_after.isdigit()
-            else parsedate_to_datetime(retry_after).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return 0
 
 
 def _cause(error: Exception) -> str:

@@ -10,11 +10,11 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from otel_gate.gate import Gate
+from otel_gate.model.recent import Recent
 from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.next_hop import NextHop
 from otel_gate.sidecar.protocol import METRICS, TRACES, Signal
 from otel_gate.sidecar.tagging import Tagged, tag
-from otel_gate.triage.recent import Recent
 
 _MAX_DELIVERED = 10_000
 

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
-from otel_gate.otlp.counting import protobuf_exceeds
+from otel_gate.formats.counting import protobuf_exceeds
 
 PROTOBUF = "application/x-protobuf"
 STATUS_DETAILS = "grpc-status-details-bin"

@@ -11,11 +11,11 @@ import grpc
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
 
-from otel_gate.cost.export import otlp_metric_reader, own_resource
-from otel_gate.cost.metrics import publish
-from otel_gate.errors import SettingsError
 from otel_gate.gate import Gate
-from otel_gate.listening import listen_address, tls_context
+from otel_gate.metrics.export import otlp_metric_reader, own_resource
+from otel_gate.metrics.instruments import publish
+from otel_gate.model.errors import SettingsError
+from otel_gate.serving.listening import listen_address, tls_context
 from otel_gate.settings import Settings
 from otel_gate.sidecar.admission import Admission
 from otel_gate.sidecar.commits import Commits
@@ -36,8 +36,6 @@ async def serve(settings: Settings) -> None:
     http_tls, grpc_tls = tls_context(settings), _grpc_credentials(settings)
     if settings.token is not None and not settings.token.strip():
         raise SettingsError("token: it is empty, which would let anyone in; leave it out to mean that")
-    if settings.judge and settings.queue is None:
-        raise SettingsError("judge: it takes its jobs from the queue, so it cannot run with queue none")
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -55,7 +53,7 @@ async def serve(settings: Settings) -> None:
         )
         worker = None
         if settings.judge:
-            from otel_gate.judge.worker import BackgroundWorker
+            from otel_gate.worker import BackgroundWorker
 
             worker = BackgroundWorker(settings, gate.ledger, meter, own_resource())
         if next_hop := open_next_hop(settings, admission.id):

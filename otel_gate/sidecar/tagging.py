@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from otel_gate.formats import protobuf
 from otel_gate.gate import Gate
-from otel_gate.otlp import protobuf
-from otel_gate.queue.job import Charge, Job
+from otel_gate.model.job import Charge, Job
+from otel_gate.model.span import closing_order
 from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many
-from otel_gate.steps.span import closing_order
 
 log = logging.getLogger(__name__)
 

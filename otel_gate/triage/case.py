@@ -1,23 +1,15 @@
 """What the rules are given: a step, and what the run's memory adds to it."""
 
 from collections.abc import Callable, Sequence
-from enum import Enum
 from typing import Any
 
 from msgspec import Struct
 
+from otel_gate.conversations.repeats import Repeat
+from otel_gate.model.decision import Decision
+from otel_gate.model.step import Step
+from otel_gate.model.tools import Effect, Outcome, Toolbox
 from otel_gate.settings import Settings
-from otel_gate.steps.step import Decision, Step
-from otel_gate.steps.tools import Toolbox
-from otel_gate.triage.effects import Effect
-from otel_gate.triage.results import Outcome
-
-
-class Repeat(Enum):
-    PROVEN = 1  # the same call gave the same result, and nothing changed between
-    LIKELY = 2  # the same, but a span that shows a change may still be on its way
-    UNKNOWN = 3  # the memory or the content that would tell is gone
-    SIMILAR = 4  # one of several calls that barely differ
 
 
 class Case(Struct, gc=False):

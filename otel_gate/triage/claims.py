@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from otel_gate.steps.step import Call, Step, Turn
-from otel_gate.steps.tools import Toolbox
-from otel_gate.steps.values import as_text
+from otel_gate.model.step import Call, Step, Turn
+from otel_gate.model.tools import ANSWER, DOUBTFUL, EMPTY_BODY, FAILED, READ_ONLY, SUSPECT, WRITE, Toolbox
+from otel_gate.model.values import as_text
 from otel_gate.triage.case import Case
-from otel_gate.triage.effects import ANSWER, READ_ONLY, VERBS, WRITE, effect_of_call, words_of
+from otel_gate.triage.effects import VERBS, effect_of_call, words_of
 from otel_gate.triage.grounding import MAX_TEXT
 from otel_gate.triage.history import exchanges, went_wrong
-from otel_gate.triage.results import DOUBTFUL, EMPTY_BODY, FAILED, SUSPECT, outcome_of
+from otel_gate.triage.results import outcome_of
 
 # Each action: the verbs that name such a tool, then the participles that claim it.
 _ACTIONS = {

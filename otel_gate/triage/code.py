@@ -3,7 +3,7 @@
 import ast
 import re
 
-from otel_gate.steps.step import Step
+from otel_gate.model.step import Step
 
 MAX_CODE_LENGTH = 20_000
 

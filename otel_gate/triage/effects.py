@@ -1,26 +1,12 @@
 """Whether a tool reads or writes: by the user's settings, its MCP annotation, then the verbs that name it."""
 
 import re
-from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 
+from otel_gate.model.step import Call
+from otel_gate.model.tools import ANSWER, FETCH, IDLE, READ_ONLY, SEARCH, UNKNOWN, WRITE, Effect, Toolbox
 from otel_gate.settings import Settings
-from otel_gate.steps.step import Call
-from otel_gate.steps.tools import Toolbox
-
-
-class Effect(Enum):
-    FETCH = "reads"
-    SEARCH = "reads, and may rightly find nothing"
-    IDLE = "thinks or waits, and returns nothing by design"
-    ANSWER = "hands the agent's answer to the user"
-    WRITE = "changes state"
-    UNKNOWN = "may change state"
-
-
-FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
-READ_ONLY = (FETCH, SEARCH, IDLE)
 
 _VERB_LISTS = {
     FETCH: "get fetch read lookup look retrieve view show describe inspect check browse visit scroll count "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import filterfalse
 from typing import Any
 
-from otel_gate.steps.step import Turn
+from otel_gate.model.step import Turn
 
 MAX_TEXT = 20_000
 MAX_VALUES = 64

@@ -3,8 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from otel_gate.steps.step import Call, Turn
-from otel_gate.triage.results import EMPTY_BODY, FAILED, outcome_of
+from otel_gate.model.step import Call, Turn
+from otel_gate.model.tools import EMPTY_BODY, FAILED
+from otel_gate.triage.results import outcome_of
 
 
 def exchanges(history: Sequence[Turn]) -> list[tuple[Call, Turn | None]]:

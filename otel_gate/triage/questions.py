@@ -2,11 +2,12 @@
 
 import re
 
-from otel_gate.steps.step import Step
-from otel_gate.steps.values import may_be_cut
+from otel_gate.model.step import Step
+from otel_gate.model.tools import DATA
+from otel_gate.model.values import may_be_cut
 from otel_gate.triage import grounding
 from otel_gate.triage.history import fresh_results
-from otel_gate.triage.results import DATA, outcome_of
+from otel_gate.triage.results import outcome_of
 
 LONGEST_QUESTION = 600
 

@@ -2,24 +2,10 @@
 
 import json
 import re
-from enum import Enum
 from typing import Any
 
-from otel_gate.steps.values import NOT_JSON, OVER_LIMIT, as_amount, is_left_open, parse, truth_of
-
-
-class Outcome(Enum):
-    DATA = 1
-    PENDING = 2  # data that says the work is still going on, so asking again is polling
-    NOTHING = 3
-    EMPTY_BODY = 4  # a success status around nothing
-    FAILED = 5
-    DOUBTFUL = 6  # holds an error, which may be the call's own or part of what it read
-    SUSPECT = 7  # only hints at an error
-    UNREADABLE = 8
-
-
-DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNREADABLE = Outcome
+from otel_gate.model.tools import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNREADABLE, Outcome
+from otel_gate.model.values import NOT_JSON, OVER_LIMIT, as_amount, is_left_open, parse, truth_of
 
 FAILURE_WORDS = frozenset({"error", "failed", "failure", "fail", "fatal", "timeout", "unauthorized", "forbidden"})
 SUCCESS_WORDS = frozenset({"ok", "success", "succeeded", "successful"})

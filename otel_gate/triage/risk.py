@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from otel_gate.steps.step import Call, Decision
+from otel_gate.model.decision import Decision
+from otel_gate.model.step import Call
+from otel_gate.model.tools import READ_ONLY, WRITE
 from otel_gate.triage import grounding, signals
 from otel_gate.triage.case import Case
 from otel_gate.triage.claims import said
-from otel_gate.triage.effects import READ_ONLY, WRITE
 from otel_gate.triage.history import fresh_results
 
 # Rules that come close to proof give this. Signals alone stay under 0.8, where alarms start.

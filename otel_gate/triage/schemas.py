@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from otel_gate.steps.values import as_text, parse
+from otel_gate.model.values import as_text, parse
 
 MAX_SCHEMA_LENGTH = 100_000
 MAX_SCHEMA_NODES = 10_000  # with each $ref written out

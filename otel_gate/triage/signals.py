@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from otel_gate.steps.step import Call, Turn
+from otel_gate.model.step import Call, Turn
 from otel_gate.triage import grounding
 from otel_gate.triage.history import exchanges, went_wrong
 

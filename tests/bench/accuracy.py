@@ -10,10 +10,10 @@ import statistics
 import sys
 from pathlib import Path
 
+from otel_gate.evidence.evidence import cited_values
 from otel_gate.gate import Gate
-from otel_gate.queue.evidence import cited_values
+from otel_gate.model.values import as_text
 from otel_gate.settings import Settings
-from otel_gate.steps.values import as_text
 from otel_gate.triage import grounding, signals
 from tests.bench.captured import read
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
 
-from otel_gate.otlp.files import read_file
+from otel_gate.formats.files import read_file
 
 FRAMEWORKS = Path(__file__).parents[1] / "data" / "frameworks"
 

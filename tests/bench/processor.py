@@ -14,8 +14,8 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_gate import GateSpanProcessor
-from otel_gate.queue import writer
-from otel_gate.steps.span import Span
+from otel_gate.model.span import Span
+from otel_gate.processor import writer
 from tests import spans as made
 from tests.bench.captured import FRAMEWORKS, opened, read, unlimited_provider
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import grpc
 import psutil
 
-from otel_gate.otlp.transcode import json_to_protobuf
+from otel_gate.formats.transcode import json_to_protobuf
 from otel_gate.sidecar.protocol import TRACES
 from tests.integration.programs import TOOLS, collector, free_port, peak_memory
 from tests.sidecar.harness import next_hop, sidecar, spans_in, tags

@@ -14,13 +14,13 @@ import psutil
 from aiohttp import web
 
 from otel_gate.judge import Judge
-from otel_gate.judge.worker.rubric import Rubric
-from otel_gate.queue import open_queue
-from otel_gate.queue.job import Charge, Job
+from otel_gate.model.job import Charge, Job
 from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from otel_gate.worker.rubric import Rubric
 from tests.integration.redis_server import RedisServer
 from tests.judge import fakes
-from tests.queue.helpers import COMMAND, wait_for
+from tests.store.helpers import COMMAND, wait_for
 
 LATENCY = 0.05
 CONCURRENCY = Settings().concurrency

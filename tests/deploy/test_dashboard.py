@@ -6,7 +6,7 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.grafana.dashboard import FILE, render
-from otel_gate.cost.ledger import COUNTERS
+from otel_gate.metrics.ledger import COUNTERS
 
 BOARD = json.loads(FILE.read_text())
 PANELS = [panel for panel in BOARD["panels"] if panel["type"] != "row"]

@@ -15,16 +15,16 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["otel_gate.otlp", "otel_gate.sidecar"]):
-    from otel_gate.errors import GateError
+with atheris.instrument_imports(include=["otel_gate.formats", "otel_gate.sidecar"]):
+    from otel_gate.formats import json_text, protobuf
+    from otel_gate.formats.files import read_file
+    from otel_gate.formats.transcode import json_to_protobuf
     from otel_gate.gate import Gate
-    from otel_gate.otlp import json_text, protobuf
-    from otel_gate.otlp.files import read_file
-    from otel_gate.otlp.transcode import json_to_protobuf
+    from otel_gate.model.errors import GateError
     from otel_gate.settings import Settings
     from otel_gate.sidecar.protocol import SIGNALS, TRACES, Refusal
     from otel_gate.sidecar.tagging import tag
-    from tests.otlp import samples
+    from tests.formats import samples
     from tests.sidecar.harness import answer, batch, tool_call
 
 CONSOLE_SPAN = {

@@ -1,11 +1,11 @@
 import pytest
 
-from otel_gate.queue import QueueError, open_queue
-from otel_gate.queue.records import Balance, Settlement
 from otel_gate.settings import Settings
+from otel_gate.store import QueueError, open_queue
+from otel_gate.store.records import Balance, Settlement
 from tests.integration.redis_server import RedisServer
-from tests.queue.contract import QueueContract
-from tests.queue.helpers import charge, job, key, offers, result, run, states
+from tests.store.contract import QueueContract
+from tests.store.helpers import charge, job, key, offers, result, run, states
 
 PASSWORD = "hunter2/@#"
 

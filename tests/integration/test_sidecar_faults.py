@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from otel_gate.queue import open_queue
 from otel_gate.settings import Settings
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
+from otel_gate.store import open_queue
 from tests.integration.programs import eventually, free_port, peak_memory
 from tests.integration.redis_server import RedisServer
 from tests.sidecar.harness import JSON, answer, batch, ids, next_hop, sidecar, tool_call, verdicts

@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
-from otel_gate.queue import open_queue
-from otel_gate.queue.base import MAX_FAILURES
 from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from otel_gate.store.base import MAX_FAILURES
 from tests.integration.redis_server import RedisServer
 from tests.judge.fakes import FakeApi, Hang, Pick, Text
-from tests.queue.helpers import COMMAND, charge, job, key, number_in, run, states, wait_for
+from tests.store.helpers import COMMAND, charge, job, key, number_in, run, states, wait_for
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge import FormatError, Judge, Unavailable
+from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Price
 from tests.judge.examples import GOOD_JSON, QUESTIONS, STATE
 

@@ -11,7 +11,7 @@ from otel_gate.judge import Choice, FormatError, Score, YesNo
 from otel_gate.judge.emulation.json_reader import read_json
 from otel_gate.judge.emulation.label_reader import Token, read_labels
 from otel_gate.judge.emulation.options import construct
-from otel_gate.judge.questions import as_text
+from otel_gate.model.values import as_text
 from tests.judge.examples import GOOD_JSON, QUESTIONS
 
 TEAM = {"team": QUESTIONS["team"]}

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge import Judge, Unavailable
+from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
 from tests.judge.conftest import HOSTED, SELF_HOSTED
 from tests.judge.examples import QUESTIONS, STATE

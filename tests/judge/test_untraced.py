@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_gate.judge.untraced import untraced
-from otel_gate.steps.span import JUDGE_TRACE_PREFIX
+from otel_gate.model.span import JUDGE_TRACE_PREFIX
 from tests.judge.examples import QUESTIONS, STATE
 
 

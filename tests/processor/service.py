@@ -7,8 +7,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate import GateSpanProcessor
-from otel_gate.queue import open_queue
 from otel_gate.settings import Settings
+from otel_gate.store import open_queue
 
 
 def jobs_in(queue):

@@ -82,7 +82,7 @@ def test_the_services_own_gate_replaces_the_automatic_one(code, run, tmp_path):
 
 def test_the_automatic_gate_never_takes_the_global_provider_from_the_service(run):
     done = run("""
-        from otel_gate.autoinstall import GateInstrumentor
+        from otel_gate.processor.autoinstall import GateInstrumentor
         GateInstrumentor().instrument()
         trace.set_tracer_provider(own := TracerProvider())
         assert trace.get_tracer_provider() is own

@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate import GateSpanProcessor, SettingsError, declare
-from otel_gate.queue import writer
-from otel_gate.queue.sinks import ExporterSink, QueueSink
+from otel_gate.processor import writer
+from otel_gate.processor.sinks import ExporterSink, QueueSink
 from tests.processor.service import Service, jobs_in
 from tests.spans import call, chat, tool
 

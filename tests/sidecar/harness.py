@@ -16,11 +16,11 @@ from types import SimpleNamespace
 import grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from otel_gate.queue import open_queue
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import PROTOBUF, SIGNALS, STATUS_DETAILS, TRACES
+from otel_gate.store import open_queue
+from tests.formats.samples import fill
 from tests.integration.programs import eventually, running
-from tests.otlp.samples import fill
 
 ANY_PORTS = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 SERVE = [sys.executable, "-m", "otel_gate", "serve", *ANY_PORTS]

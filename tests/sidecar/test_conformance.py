@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate.sidecar.protocol import LOGS, MAX_PARTS, MAX_REQUEST_BYTES, MAX_SPANS, METRICS, PROTOBUF, TRACES
-from tests.otlp.samples import fill, otlp_json, otlp_protobuf
+from tests.formats.samples import fill, otlp_json, otlp_protobuf
 from tests.sidecar.harness import JSON, answer, batch, sidecar, spans_in, tags, tool_call, verdicts
 
 EXPORTERS = {

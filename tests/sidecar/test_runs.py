@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_gate.otlp.transcode import json_to_protobuf
+from otel_gate.formats.transcode import json_to_protobuf
 from otel_gate.sidecar.protocol import TRACES
 from tests.integration.programs import eventually
 from tests.sidecar.harness import answer, batch, ids, sidecar, spans_in, tags, tool_call, verdicts

@@ -7,7 +7,7 @@ import trustme
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from otel_gate.listening import listen_address
+from otel_gate.serving.listening import listen_address
 from otel_gate.settings import Settings
 from tests.sidecar.harness import JSON, answer, batch, next_hop, sidecar
 from tests.sidecar.test_conformance import sdk_spans

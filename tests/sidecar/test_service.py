@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from otel_gate.listening import listen_address
+from otel_gate.serving.listening import listen_address
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
 from otel_gate.sidecar.protocol import LOGS, METRICS
 from tests.integration.programs import eventually, free_port
@@ -39,7 +39,7 @@ def pushed(hop):
         (["--queue", "redis://:hush@127.0.0.1:1/first"], "the queue's URL is not"),
         (["--queue", "postgres://:hush@127.0.0.1:1"], "redis://"),
         (["--token", ""], "token: it is empty"),
-        (["--judge", "auto"], "cannot run with queue none"),
+        (["--judge", "auto"], "needs a queue"),
     ],
 )
 def test_a_wrong_setting_is_refused_at_start_by_name(flags, said, tmp_path):

@@ -1,13 +1,13 @@
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 
-from otel_gate.cost.ledger import Ledger
-from otel_gate.judge.worker import outage
-from otel_gate.judge.worker.loop import Worker
-from otel_gate.judge.worker.telemetry import Telemetry
-from otel_gate.queue import open_queue
+from otel_gate.metrics.ledger import Ledger
 from otel_gate.settings import load_settings
-from tests.queue.helpers import charge
+from otel_gate.store import open_queue
+from otel_gate.worker import outage
+from otel_gate.worker.loop import Worker
+from otel_gate.worker.telemetry import Telemetry
+from tests.store.helpers import charge
 
 
 @pytest.fixture

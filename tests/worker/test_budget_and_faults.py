@@ -5,13 +5,13 @@ from contextlib import closing, contextmanager
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 
-from otel_gate.errors import GateError
-from otel_gate.judge.worker import BackgroundWorker
-from otel_gate.judge.worker.panel import Panel
-from otel_gate.queue import open_queue
-from otel_gate.queue.stats import read_stats
+from otel_gate.model.errors import GateError
+from otel_gate.store import open_queue
+from otel_gate.store.stats import read_stats
+from otel_gate.worker import BackgroundWorker
+from otel_gate.worker.panel import Panel
 from tests.judge.fakes import Failure, Hang, Pick, Text
-from tests.queue.helpers import charge, job, key, number_in, states, wait_for
+from tests.store.helpers import charge, job, key, number_in, states, wait_for
 
 BY_THE_TOKEN = {"judge": "openai:house", "judge_price": None, "prices": {"house": {"input": 100, "output": 100}}}
 RETRY_NOW = {"Retry-After": "0"}

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from tests.judge.fakes import EXPLANATION, Failure, Pick
-from tests.queue.helpers import COMMAND, TRACE, job, number_in, run, states, wait_for
+from tests.store.helpers import COMMAND, TRACE, job, number_in, run, states, wait_for
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 import subprocess
 import sys
 
-from tests.queue.helpers import states
+from tests.store.helpers import states
 
 SERVICE = """
 import os, sys, time
 from opentelemetry.sdk.trace import TracerProvider
 from otel_gate import GateSpanProcessor
-from otel_gate.queue import open_queue
+from otel_gate.store import open_queue
 from otel_gate.settings import Settings
 
 provider = TracerProvider()

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from otel_gate.errors import SettingsError
-from otel_gate.queue.stats import read_stats
+from otel_gate.model.errors import SettingsError
+from otel_gate.store.stats import read_stats
 from tests.judge.fakes import EXPLANATION, Failure, Pick, Refusal, Text
-from tests.queue.helpers import job, key, number_in, states
+from tests.store.helpers import job, key, number_in, states
 
 CHAT = "openai:house"
 

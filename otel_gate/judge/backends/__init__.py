@@ -6,9 +6,9 @@ import pkgutil
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge.backends.base import Backend
 from otel_gate.judge.backends.chat import PLAIN_CHAT, ChatBackend
+from otel_gate.model.errors import SettingsError
 from otel_gate.settings import did_you_mean
 
 logger = logging.getLogger("otel_gate.judge")

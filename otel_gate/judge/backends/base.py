@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from otel_gate.cost.prices import Usage
-from otel_gate.errors import SettingsError
 from otel_gate.judge.errors import DecisionOnly
 from otel_gate.judge.questions import Content, Questions
+from otel_gate.model.errors import SettingsError
+from otel_gate.model.usage import Usage
 
 # Tokens that a server may add to a request: its chat template, or its own instructions.
 OVERHEAD_TOKENS = 600

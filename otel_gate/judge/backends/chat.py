@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.answers import Answer
 from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Backend, Request, Response
 from otel_gate.judge.emulation import options, prompts
@@ -13,6 +12,7 @@ from otel_gate.judge.emulation.label_reader import Token, read_labels
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import FormatError, Refused
 from otel_gate.judge.questions import Content, Questions
+from otel_gate.model.usage import Usage
 
 PLAIN_CHAT = "chat:"
 MAX_LABELS = 20  # the most alternatives for which the chat API gives log probabilities

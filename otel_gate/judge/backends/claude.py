@@ -10,7 +10,7 @@ from otel_gate.judge.backends.claude_usage import ClaudeUsage
 from otel_gate.judge.backends.command import CommandBackend
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import TooLong
-from otel_gate.judge.questions import as_text
+from otel_gate.model.values import as_text
 
 _ONE_SHOT = [
     *("-p", "--safe-mode", "--tools", "", "--strict-mcp-config", "--disable-slash-commands"),
@@ -45,7 +45,7 @@ class Claude(CommandBackend):
             if "prompt is too long" in result.result.lower():
                 raise TooLong("the state is too long for the model")
             raise self.failure(ran)
-        text = as_text(result.structured_output) or result.result
+        text = as_text(result.structured_output or result.result)
         return Completion(
             text, next(iter(result.models), None), result.usage.total() if result.usage else None, refused
         )

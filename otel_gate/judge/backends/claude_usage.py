@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.backends.native import Count
+from otel_gate.model.usage import Usage
 
 
 class ClaudeUsage(Struct):

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.backends.chat import Completion
 from otel_gate.judge.backends.command import CommandBackend
 from otel_gate.judge.backends.native import Count
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import TooLong
+from otel_gate.model.usage import Usage
 
 _TOOLS = ("shell_tool", "unified_exec", "apps", "plugins", "hooks", "browser_use", "computer_use", "view_image")
 _ONE_SHOT = [

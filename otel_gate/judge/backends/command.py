@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge.backends.chat import ChatBackend
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import Unavailable
+from otel_gate.model.errors import SettingsError
 
 # Telemetry settings would send the tool's own spans to the gate, and the rest are other providers' keys.
 _WITHHELD = ("OTEL_", "CLAUDE_CODE_ENABLE_TELEMETRY", "TYPESAFE_", "NVIDIA_", "OPENAI_", "ANTHROPIC_")

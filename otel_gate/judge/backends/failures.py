@@ -1,12 +1,11 @@
 """What an HTTP error means for the judge: is it this request's fault, was it billed, is a retry worthwhile."""
 
 import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from otel_gate.judge.errors import FormatError, InvalidRequest, JudgeError, Refused, TooLong, Unavailable
+from otel_gate.serving.headers import retry_after
 
 DEFAULT_RETRY_SECONDS = 0.5
 
@@ -38,7 +37,8 @@ def status_error(status: int, body: Any, headers: Mapping[str, str], key_source:
         cause = "rate limited" if status == 429 else "the server failed"
         # 503 and 529 turn a request away. After any other 5xx, the model may have run.
         billed = status >= 500 and status not in (503, 529)
-        return Unavailable(f"{cause} {said}", billed=billed, detail=detail, retry_after=_retry_after(headers))
+        wait = retry_after(headers, DEFAULT_RETRY_SECONDS)
+        return Unavailable(f"{cause} {said}", billed=billed, detail=detail, retry_after=wait)
     if status == 413 or _TOO_LONG.search(detail):
         return TooLong(f"the state is too long for the model {said}", detail=detail)
     if _FILTERED.search(detail):
@@ -46,13 +46,3 @@ def status_error(status: int, body: Any, headers: Mapping[str, str], key_source:
     if status not in (400, 422) or _WRONG_MODEL.search(detail):
         return Unavailable(f"the server cannot serve this model {said}; check its name and URL", detail=detail)
     return InvalidRequest(f"the server rejected the request {said}", detail=detail)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers.get(header, "")):
-            return float(headers[header]) * unit
-    try:
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return DEFAULT_RETRY_SECONDS

@@ -7,12 +7,12 @@ import msgspec
 from msgspec import Struct
 from typesafe_sdk import AsyncTypeSafeClient, RetryPolicy, TypeSafeAPIError
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
 from otel_gate.judge.backends import native
 from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Request, Response
 from otel_gate.judge.backends.remote import RemoteBackend
 from otel_gate.judge.questions import Content, Questions
+from otel_gate.model.usage import Usage
 
 
 class _Score(Struct, tag_field="type", tag="score"):

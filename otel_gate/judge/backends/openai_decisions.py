@@ -4,14 +4,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
 from otel_gate.judge.backends import native
 from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Request, Response
 from otel_gate.judge.backends.openai_sdk import AtOpenAI, InputDetails, usage_of
 from otel_gate.judge.emulation.options import described
 from otel_gate.judge.errors import FormatError, InvalidRequest, Refused
-from otel_gate.judge.questions import Choice, Content, Question, Questions, YesNo, as_text
+from otel_gate.judge.questions import Choice, Content, Question, Questions, YesNo
+from otel_gate.model.usage import Usage
+from otel_gate.model.values import as_text
 
 
 class _Option(Struct):
@@ -73,7 +74,7 @@ class Decisions(AtOpenAI):
 
 
 def _question(name: str, question: Question) -> Any:
-    instructions = as_text(question.instructions)
+    instructions = as_text(question.instructions or "")
     if isinstance(question, YesNo):
         meanings = described(question) if question.criteria else []
         return {"type": "predicate", "name": name, "instructions": "\n".join([instructions, *meanings]).strip()}

@@ -4,9 +4,9 @@ import httpx2
 from msgspec import Struct
 from openai import AsyncOpenAI
 
-from otel_gate.cost.prices import Usage
 from otel_gate.judge.backends.native import Count
 from otel_gate.judge.backends.remote import RemoteBackend
+from otel_gate.model.usage import Usage
 
 
 class InputDetails(Struct):

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 import httpx2
 import msgspec
 
-from otel_gate.errors import SettingsError
 from otel_gate.judge.backends.base import Backend
 from otel_gate.judge.backends.failures import status_error
 from otel_gate.judge.errors import FormatError, Unavailable
+from otel_gate.model.errors import SettingsError
 
 Client = TypeVar("Client")
 Body = TypeVar("Body")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from otel_gate.judge.answers import Answer, ChoiceAnswer, ScoreAnswer, YesNoAnswer
-from otel_gate.judge.questions import Choice, Question, YesNo, as_text
+from otel_gate.judge.questions import Choice, Question, YesNo
+from otel_gate.model.values import as_text
 
 _LETTERS = [*ascii_uppercase, *(first + second for first in ascii_uppercase for second in ascii_uppercase)]
 

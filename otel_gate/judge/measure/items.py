@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_gate.errors import GateError
 from otel_gate.judge.errors import InvalidRequest
 from otel_gate.judge.questions import Content, Questions, decode, parse_questions, parse_state
+from otel_gate.model.errors import GateError
 
 _BUNDLED = Path(__file__).parent
 

@@ -3,11 +3,12 @@
 import json
 import re
 
-from otel_gate.steps.step import Call, Decision
-from otel_gate.steps.values import NOT_JSON, may_be_cut, parse
+from otel_gate.model.decision import Decision
+from otel_gate.model.step import Call
+from otel_gate.model.tools import ANSWER, READ_ONLY, WRITE
+from otel_gate.model.values import NOT_JSON, may_be_cut, parse
 from otel_gate.triage import claims, code, risk
 from otel_gate.triage.case import Case
-from otel_gate.triage.effects import ANSWER, READ_ONLY, WRITE
 from otel_gate.triage.questions import only_asks
 from otel_gate.triage.risk import ALARM
 from otel_gate.triage.schemas import conforms

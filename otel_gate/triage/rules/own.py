@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+from otel_gate.model.decision import UNDECIDED, DecidedStep, Decision
 from otel_gate.settings import load_function
-from otel_gate.steps.step import UNDECIDED, Decision, Step
 
 _UNRATED_RISK = 0.5  # for a step that the user escalates although the built-in rules had settled it
 
 
-def own_rule(reference: Any) -> Callable[[Step], Decision | None]:
+def own_rule(reference: Any) -> Callable[[DecidedStep], Decision | None]:
     function = load_function(reference, "rules")
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     reason = f"your rule {name} decided"
 
-    def rule(step: Step) -> Decision | None:
+    def rule(step: DecidedStep) -> Decision | None:
         try:
             match function(step):
                 case None:

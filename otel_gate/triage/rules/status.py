@@ -1,6 +1,6 @@
 """The one rule that every kind of step shares."""
 
-from otel_gate.steps.step import Decision
+from otel_gate.model.decision import Decision
 from otel_gate.triage.case import Case
 
 ERROR_STATUS = Decision("BAD", "error_status", "the step ended with an error status")

@@ -2,11 +2,24 @@
 
 from typing import Any
 
-from otel_gate.steps.step import Decision
-from otel_gate.steps.values import as_text, may_be_cut, parse_or_keep
-from otel_gate.triage import effects
-from otel_gate.triage.case import Case, Repeat
-from otel_gate.triage.results import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNREADABLE
+from otel_gate.conversations.repeats import Repeat
+from otel_gate.model.decision import Decision
+from otel_gate.model.tools import (
+    DATA,
+    DOUBTFUL,
+    EMPTY_BODY,
+    FAILED,
+    FETCH,
+    NOTHING,
+    PENDING,
+    SUSPECT,
+    UNKNOWN,
+    UNREADABLE,
+    WRITE,
+)
+from otel_gate.model.values import as_text, may_be_cut, parse_or_keep
+from otel_gate.triage.case import Case
+from otel_gate.triage.effects import words_of
 from otel_gate.triage.risk import ALARM
 from otel_gate.triage.schemas import conforms
 
@@ -39,7 +52,7 @@ def no_content(case: Case) -> Decision | None:
 
 def error_result(case: Case) -> Decision | None:
     # A tool that writes reads nothing, so an error in its result is its own.
-    if case.effects[0] is effects.WRITE:
+    if case.effects[0] is WRITE:
         return _FAILED if case.outcome is FAILED or case.outcome is DOUBTFUL else None
     return _FAILED if case.outcome is FAILED and not _reads_errors(case) else None
 
@@ -74,7 +87,7 @@ def duplicate_call(case: Case) -> Decision | None:
 def doubtful_result(case: Case) -> Decision | None:
     if case.outcome in (DOUBTFUL, SUSPECT) or (case.outcome is FAILED and _reads_errors(case)):
         return _DOUBTFUL
-    if case.outcome is NOTHING and case.effects[0] in (effects.FETCH, effects.UNKNOWN) and not _may_be_empty(case):
+    if case.outcome is NOTHING and case.effects[0] in (FETCH, UNKNOWN) and not _may_be_empty(case):
         return _FOUND_NOTHING
     return None
 
@@ -99,7 +112,7 @@ def against_result_schema(case: Case, tool: str, result: Any) -> Decision | None
 
 
 def _reads_errors(case: Case) -> bool:
-    return case.step.kind != "tool" or not _ERROR_READERS.isdisjoint(effects.words_of(case.step.tool[:200]))
+    return case.step.kind != "tool" or not _ERROR_READERS.isdisjoint(words_of(case.step.tool[:200]))
 
 
 def _may_be_empty(case: Case) -> bool | None:

@@ -1,0 +1,65 @@
+"""Bounded memory of each run. It holds hashes, names and times, and never any content."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from otel_gate.model.recent import Recent
+from otel_gate.model.tools import Toolbox
+
+MAX_RUNS = 20_000
+MAX_FORGOTTEN_RUNS = 50_000
+MAX_NOTES = 64  # of each kind, in one run
+
+
+class Asked(Enum):
+    """What the model could see when it asked for a call that the run had made before."""
+
+    AFRESH = 1  # a write or a new message from the user came between
+    AGAIN = 2  # the same call, with nothing changed since
+    UNAWARE = 3  # the earlier call is not in this model's history
+
+
+class Below(NamedTuple):
+    """What the spans below a span have already reported."""
+
+    usage: bool = False
+    answer: bool = False
+    model_call: bool = False  # one of its own children is a model call
+
+
+class Run(Struct, gc=False):
+    tools: Toolbox | None = None  # those offered to the model most recently
+    ran: tuple[str, ...] = ()  # tools that may have changed state
+
+    # Kept by repeats.py
+    changes: int = 0  # goes up whenever something may have changed
+    forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
+    model_time: int = 0  # nanoseconds spent in model calls
+    requests: dict[str, Asked] = {}  # by call id and by tool name
+    requested: tuple[int, ...] = ()  # a tool's span may write its arguments in another way than the request did
+    queries: tuple[frozenset[int], ...] = ()
+    latest_call: tuple[str, int | None, bool] = ("", None, False)  # tool, result, and whether arguments were missing
+
+    # Kept by nesting.py
+    below: dict[str, Below] = {}  # by the span id of a parent that is still open
+    usage_at: int = -1
+    answer_at: int = -1
+    failure_at: int = -1
+    prepaid: tuple[int, int] | None = None
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._runs: Recent[str, Run] = Recent(MAX_RUNS)
+        self._forgotten: Recent[int, bool] = Recent(MAX_FORGOTTEN_RUNS)
+
+    def of(self, trace_id: str) -> Run:
+        if (run := self._runs.get(trace_id)) is not None:
+            self._runs.refresh(trace_id)
+            return run
+        run = Run(forgot_at=0) if hash(trace_id) in self._forgotten else Run()
+        if evicted := self._runs.put(trace_id, run):
+            self._forgotten.put(hash(evicted[0]), True)
+        return run

@@ -1,1 +1,0 @@
-"""Prices, the running ledger and its metrics."""

@@ -1,0 +1,48 @@
+"""How to make each instrumentation record the content that the rules need."""
+
+from otel_gate.model.span import Span
+from otel_gate.model.values import NOT_JSON, parse
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_OFFICIAL = f"set {_CAPTURE}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+_OPENLLMETRY = "set TRACELOOP_TRACE_CONTENT=true"
+_OPENINFERENCE = "unset the OPENINFERENCE_HIDE_* variables, such as OPENINFERENCE_HIDE_OUTPUTS"
+
+# By the start of the instrumentation scope's name. The first that matches wins.
+_REMEDIES = {
+    "openinference.instrumentation.openai_agents": f"leave trace_include_sensitive_data on, and {_OPENINFERENCE}",
+    "openinference": _OPENINFERENCE,
+    "com.anthropic.sdk": "set ANTHROPIC_OPEN_TELEMETRY=false if another instrumentation records these calls, "
+    "and otherwise ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content",
+    "agent_framework": "set ENABLE_SENSITIVE_DATA=true",
+    "litellm": f"set {_CAPTURE}=SPAN_ONLY, and leave litellm.turn_off_message_logging off",
+    "pydantic-ai": "pass InstrumentationSettings(include_content=True)",
+    "gcp.vertex.agent": f"set {_CAPTURE}=SPAN_ONLY",
+    "opentelemetry.instrumentation.genai": f"set {_CAPTURE}=SPAN_ONLY",
+    "opentelemetry.instrumentation.openai_v2": _OFFICIAL,
+    "opentelemetry.util.genai": _OFFICIAL,
+    "opentelemetry.instrumentation.openai.v1": _OPENLLMETRY,
+    "opentelemetry.instrumentation.anthropic": _OPENLLMETRY,
+    "strands": "remove gen_ai_unredacted_attributes from OTEL_SEMCONV_STABILITY_OPT_IN",
+}
+
+
+def remedy(span: Span) -> str:
+    """What to change so that spans like this one carry their content."""
+    attributes = span.attributes
+    if "anthropic.content.truncated" in attributes:
+        return "raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES"
+    if span.dropped:
+        return "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=4096 (and OTEL_SPAN_EVENT_COUNT_LIMIT for events)"
+    if parse(attributes.get("gen_ai.output.messages")) is NOT_JSON:
+        return "raise or unset OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+    if "ai.operationId" in attributes or span.scope == "gen_ai":
+        return "set recordInputs and recordOutputs to true in the AI SDK's telemetry settings"
+    for scope, advice in _REMEDIES.items():
+        if span.scope.startswith(scope):
+            return advice
+    if "llm.request.type" in attributes or any(key.startswith("traceloop.") for key in attributes):
+        return _OPENLLMETRY
+    if attributes.get("gen_ai.operation.name") == "execute_tool":
+        return "record gen_ai.tool.call.arguments and gen_ai.tool.call.result on tool spans"
+    return _OFFICIAL

@@ -1,0 +1,73 @@
+"""Tool definitions in each provider's shape. An agent repeats them on every call, so they are parsed once."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from otel_gate.model.tools import Tool, Toolbox
+from otel_gate.model.values import as_name, as_text, first, parse
+
+_SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
+_GROUP_KEYS = ("function_declarations", "functionDeclarations", "function_tools")
+_MAX_CACHED_LENGTH = 500_000
+
+
+def toolbox(definitions: Any) -> Toolbox | None:
+    """From a JSON list of definitions, or a sequence with one JSON definition each."""
+    if not definitions:
+        return None
+    texts = tuple(map(as_text, definitions)) if isinstance(definitions, list | tuple) else (as_text(definitions),)
+    return _cached(texts) if sum(map(len, texts)) <= _MAX_CACHED_LENGTH else _read(texts)
+
+
+@lru_cache(maxsize=256)
+def own_definition(name: str, schema: str) -> Toolbox | None:
+    """The schema that some instrumentations put on the tool's own span."""
+    parsed = parse(schema)
+    is_schema = isinstance(parsed, dict) and parsed.get("type") == "object"
+    return Toolbox({name: Tool(name, schema=schema)}, complete=False) if is_schema else None
+
+
+def _read(texts: tuple[str, ...]) -> Toolbox | None:
+    found = [_tool(definition) for text in texts for definition in _definitions(parse(text))]
+    tools = {tool.name: tool for tool in found if tool}
+    # A provider's own tool (MCP, tool search) has no name here and may bring in tools that are not listed.
+    return Toolbox(tools, complete=all(found)) if tools else None
+
+
+_cached = lru_cache(maxsize=64)(_read)
+
+
+def _definitions(value: Any) -> Iterator[Any]:
+    for item in value if isinstance(value, list) else [value]:
+        group = first(item, _GROUP_KEYS) if isinstance(item, dict) else None
+        yield from group if isinstance(group, list) else [item]
+
+
+def _tool(definition: Any) -> Tool | None:
+    if not isinstance(definition, dict):
+        return None
+    inner = first(definition, ("function", "toolSpec"))
+    fields = inner if isinstance(inner, dict) else definition
+    if not (name := as_name(fields.get("name"))):
+        return None
+    schema = parse(first(fields, _SCHEMA_KEYS))
+    if isinstance(schema, dict) and schema.keys() == {"json"}:
+        schema = schema["json"]
+    return Tool(
+        name,
+        as_name(fields.get("description")),
+        as_text(schema) if isinstance(schema, dict) else None,
+        _read_only_hint(fields) if inner is None else _read_only_hint(definition | fields),
+    )
+
+
+def _read_only_hint(fields: Mapping[str, Any]) -> bool | None:
+    metadata = fields.get("metadata")
+    annotations = fields.get("annotations") or (isinstance(metadata, dict) and metadata.get("annotations"))
+    if not isinstance(annotations, dict):
+        return None
+    hint = first(annotations, ("readOnlyHint", "read_only_hint", "read_only"))
+    if isinstance(hint, bool):
+        return hint
+    return False if annotations.get("destructiveHint") is True else None

@@ -1,0 +1,73 @@
+"""The Vercel AI SDK up to version 6. Version 7 follows the GenAI conventions."""
+
+from msgspec.structs import replace
+
+from otel_gate.dialects.messages import call_of, finish_of, turns_of, with_instructions, with_result
+from otel_gate.dialects.tools import toolbox
+from otel_gate.dialects.usage import ModelKeys, error_of, metered, usage_of
+from otel_gate.model.span import Span
+from otel_gate.model.step import Step, Turn
+from otel_gate.model.tools import Toolbox
+from otel_gate.model.values import as_amount, as_name, as_text, first, parse, parse_or_keep
+
+_MODEL_KEYS = ModelKeys(("ai.response.model", "ai.model.id"), ("ai.model.provider",))
+
+
+def read(span: Span) -> Step | None:
+    attributes = span.attributes
+    operation = as_name(attributes["ai.operationId"])
+    if operation.endswith((".doGenerate", ".doStream")):
+        return _model_step(span)
+    if operation == "ai.toolCall":
+        step = Step(
+            span,
+            "tool",
+            error_of(span),
+            tool=as_name(attributes.get("ai.toolCall.name")),
+            call_id=as_name(attributes.get("ai.toolCall.id")),
+            arguments=parse_or_keep(first(attributes, ("ai.toolCall.args", "ai.toolCall.input"))),
+        )
+        result = first(attributes, ("ai.toolCall.result", "ai.toolCall.output"))
+        # Results are JSON-encoded, strings too.
+        return with_result(step, parse_or_keep(result) if as_name(result).startswith('"') else result)
+    if operation.endswith(".doEmbed"):
+        usage = usage_of({"ai.usage.inputTokens": as_amount(attributes.get("ai.usage.tokens"))})
+        return replace(metered(span, "embedding", _MODEL_KEYS), usage=usage)
+    return Step(span, "wrapper", error_of(span), read_as_model=_model_step)
+
+
+def _model_step(span: Span) -> Step:
+    attributes = span.attributes
+    step = metered(
+        span,
+        "model",
+        _MODEL_KEYS,
+        response_id=as_name(attributes.get("ai.response.id")),
+        finish=finish_of(attributes.get("ai.response.finishReason")),
+        wants_json="ai.response.object" in attributes,
+        read_history=_history,
+        read_tools=_tools,
+    )
+    text = first(attributes, ("ai.response.text", "ai.response.object"))
+    calls = parse(attributes.get("ai.response.toolCalls"))
+    if isinstance(calls, list):
+        return replace(step, text=as_text(text or ""), calls=[call_of(c) for c in calls if isinstance(c, dict)])
+    if text is not None and calls is None and step.finish != "tool_call":
+        return replace(step, text=as_text(text))
+    if step.usage and step.usage.output <= 1:
+        # An empty answer leaves no attribute; neither does `recordOutputs: false`, but there the answer has tokens.
+        return replace(step, output_missing="ai.prompt.messages" in attributes and not span.dropped)
+    return step
+
+
+def _history(span: Span) -> list[Turn] | None:
+    if "ai.prompt.messages" in span.attributes:
+        return turns_of(span.attributes["ai.prompt.messages"])
+    match parse(span.attributes.get("ai.prompt")):
+        case {"prompt": str(task), **rest}:
+            return with_instructions(rest.get("system"), [Turn("user", task)])
+    return None
+
+
+def _tools(span: Span) -> Toolbox | None:
+    return toolbox(span.attributes.get("ai.prompt.tools"))

@@ -1,0 +1,72 @@
+"""Spans as the Python SDK's ConsoleSpanExporter prints them."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
+from otel_gate.model.span import Event, Span, closing_order
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Context(Struct, gc=False):
+    trace_id: str
+    span_id: str
+
+
+class _Status(Struct, gc=False):
+    status_code: Literal["UNSET", "OK", "ERROR"] = "UNSET"
+    description: str | None = None
+
+
+class _Named(Struct, gc=False):
+    """An event or a resource."""
+
+    name: str = ""
+    attributes: dict[str, Any] | None = None
+
+
+class _Span(_Named, kw_only=True):
+    context: _Context
+    parent_id: str | None = None
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    status: _Status = field(default_factory=_Status)
+    events: list[_Named] | None = None
+    resource: _Named = field(default_factory=_Named)
+
+
+_decoder = msgspec.json.Decoder(_Span)
+
+
+def recognises(document: Mapping[str, Raw]) -> bool:
+    return document.keys() >= {"name", "context", "start_time"}
+
+
+def read(block: bytes | bytearray) -> Iterable[list[Span]]:
+    return [closing_order([_span(span) for span in _decoder.decode_lines(block)])]
+
+
+def _span(span: _Span) -> Span:
+    """The exporter prints neither the scope nor what was dropped."""
+    return Span(
+        trace_id=id_hex(span.context.trace_id.removeprefix("0x"), TRACE_ID_BYTES),
+        span_id=id_hex(span.context.span_id.removeprefix("0x"), SPAN_ID_BYTES),
+        parent_id=parent_hex((span.parent_id or "").removeprefix("0x")),
+        name=span.name,
+        attributes=span.attributes or {},
+        events=[Event(event.name, event.attributes or {}) for event in span.events or ()],
+        failed=span.status.status_code == "ERROR",
+        status_message=span.status.description or "",
+        start=_nanoseconds(span.start_time),
+        end=_nanoseconds(span.end_time),
+        service=str((span.resource.attributes or {}).get("service.name", "")),
+    )
+
+
+def _nanoseconds(time: datetime | None) -> int:
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000 if time else 0

@@ -1,0 +1,158 @@
+"""OTLP/JSON in files, and the envelopes in which Tempo and Jaeger's v3 API serve it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
+from otel_gate.model.span import Event, Span, closing_order
+
+_STATUS_FAILED = {0: False, 1: False, 2: True, "0": False, "1": False, "2": True} | {
+    "STATUS_CODE_UNSET": False,
+    "STATUS_CODE_OK": False,
+    "STATUS_CODE_ERROR": True,
+}
+
+
+class _Message(Struct, rename="camel", gc=False):
+    """Protobuf's JSON allows null for any field that is not set."""
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bool_value: bool | None = None
+    array_value: "_Array | None" = None
+    kvlist_value: "_Pairs | None" = None
+    bytes_value: bytes | None = None
+
+
+class _Pair(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Array(_Message):
+    values: list[_Value] | None = None
+
+
+class _Pairs(_Message):
+    values: list[_Pair] | None = None
+
+
+class _Named(_Message):
+    """An event, a scope or a resource."""
+
+    name: str | None = None
+    attributes: list[_Pair] | None = None
+    dropped_attributes_count: int | None = None
+
+
+class _Status(_Message):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Span(_Named, kw_only=True):
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None = None
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
+    events: list[_Named] | None = None
+    dropped_events_count: int | None = None
+    status: _Status | None = None
+
+
+class _ScopeSpans(_Message):
+    scope: _Named | None = None
+    instrumentation_library: _Named | None = None  # Tempo keeps the names of OTLP 0.14
+    spans: list[_Span] | None = None
+
+
+class _ResourceSpans(_Message):
+    resource: _Named | None = None
+    scope_spans: list[_ScopeSpans] | None = None
+    instrumentation_library_spans: list[_ScopeSpans] | None = None
+
+
+class _Request(_Message):
+    resource_spans: list[_ResourceSpans] | None = None
+    batches: list[_ResourceSpans] | None = None  # Tempo
+    trace: "_Request | None" = None  # Tempo's v2 API
+    result: "_Request | None" = None  # Jaeger's v3 API
+    # The Collector's file exporter writes other signals to the same file.
+    resource_metrics: Raw = Raw()
+    resource_logs: Raw = Raw()
+    resource_profiles: Raw = Raw()
+
+
+_decoder = msgspec.json.Decoder(_Request, strict=False)  # 64-bit integers come as strings or numbers
+_KEYS = {"resourceSpans", "batches", "resourceMetrics", "resourceLogs", "resourceProfiles"}
+_UNSET, _UNNAMED = _Status(), _Named()
+
+
+def recognises(document: Mapping[str, Raw]) -> bool:
+    envelope = document.get("trace") or document.get("result") or b""
+    return not _KEYS.isdisjoint(document) or b'"resourceSpans"' in bytes(memoryview(envelope)[:100])
+
+
+def read(block: bytes | bytearray) -> Iterable[list[Span]]:
+    return [
+        closing_order(_spans(request.trace or request.result or request)) for request in _decoder.decode_lines(block)
+    ]
+
+
+def _spans(request: _Request) -> list[Span]:
+    groups = request.batches if request.resource_spans is None else request.resource_spans
+    if groups is None and not (request.resource_metrics or request.resource_logs or request.resource_profiles):
+        raise ValueError("not an OTLP request: it has no resourceSpans")
+    spans = []
+    for group in groups or ():
+        service = _attributes((group.resource or _UNNAMED).attributes).get("service.name")
+        for scoped in group.scope_spans or group.instrumentation_library_spans or ():
+            scope = (scoped.scope or scoped.instrumentation_library or _UNNAMED).name or ""
+            spans += [_span(span, scope, service if isinstance(service, str) else "") for span in scoped.spans or ()]
+    return spans
+
+
+def _span(span: _Span, scope: str, service: str) -> Span:
+    status = span.status or _UNSET
+    failed = _STATUS_FAILED.get(status.code or 0)
+    if failed is None:
+        raise ValueError("a status code must be 0, 1, 2 or STATUS_CODE_UNSET, STATUS_CODE_OK, STATUS_CODE_ERROR")
+    return Span(
+        id_hex(span.trace_id, TRACE_ID_BYTES),
+        id_hex(span.span_id, SPAN_ID_BYTES),
+        parent_hex(span.parent_span_id),
+        span.name or "",
+        _attributes(span.attributes),
+        [Event(event.name or "", _attributes(event.attributes)) for event in span.events] if span.events else (),
+        failed,
+        status.message or "",
+        (span.dropped_attributes_count or 0) + (span.dropped_events_count or 0),
+        span.start_time_unix_nano or 0,
+        span.end_time_unix_nano or 0,
+        scope,
+        service,
+    )
+
+
+def _attributes(pairs: list[_Pair] | None) -> dict[str, Any]:
+    return {pair.key: (value := pair.value) and (value.string_value or _plain(value)) for pair in pairs or ()}
+
+
+def _plain(value: _Value) -> Any:
+    if value.int_value is not None:
+        return value.int_value
+    if value.array_value is not None:
+        return [item.string_value or _plain(item) for item in value.array_value.values or ()]
+    if value.kvlist_value is not None:
+        return _attributes(value.kvlist_value.values)
+    for scalar in (value.string_value, value.double_value, value.bool_value):
+        if scalar is not None:
+            return scalar
+    return value.bytes_value

@@ -1,0 +1,1 @@
+"""This process's running totals, and their export as metrics."""

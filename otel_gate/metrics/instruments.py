@@ -1,0 +1,66 @@
+"""Publishes a ledger through the OpenTelemetry metrics API."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation, get_meter_provider
+
+from otel_gate.metrics.ledger import BASES, Ledger
+
+# Units in braces add no suffix to a Prometheus name.
+_COUNTERS = {
+    "gate.steps": ("{step}", "Steps triaged."),
+    "gate.production.cost": ("{USD}", "What the agent's own model calls cost."),
+    "gate.judge.cost": ("{USD}", "Judge cost: projected (UNCERTAIN steps), ungated (every step) or actual (spent)."),
+    "gate.unpriced.calls": ("{call}", "Calls left out of a cost because their price or usage is unknown."),
+    "gate.jobs.lost": ("{job}", "Jobs that were shed, expired or skipped."),
+    "gate.judge.outcomes": ("{job}", "Jobs judged."),
+    "gate.judge.audits": ("{job}", "Audited OK and BAD steps, by whether the judge agreed."),
+}
+_gates_on: WeakKeyDictionary[MeterProvider, int] = WeakKeyDictionary()
+
+Backlog = Callable[[], tuple[int, float] | None]
+
+
+def publish(
+    ledger: Ledger,
+    budget: float,
+    provider: MeterProvider | None = None,
+    *,
+    backlog: Backlog = lambda: None,
+    refresh: Callable[[], object] = lambda: None,
+) -> Meter:
+    """Register the gate's instruments and return their meter.
+
+    `backlog` gives the waiting jobs and the oldest one's age in seconds, or None when that is not known.
+    `refresh` brings the ledger up to date before it is read.
+    """
+    provider = provider or get_meter_provider()
+    # A meter ignores a second instrument of the same name, so each further gate needs a scope of its own.
+    number = _gates_on[provider] = _gates_on.get(provider, 0) + 1
+    meter = provider.get_meter("otel_gate" if number == 1 else f"otel_gate.{number}")
+
+    def observed(amount: float, **labels: str) -> Observation:
+        return Observation(amount, labels | {"gate.process": ledger.process})
+
+    def counter(name: str, _: CallbackOptions) -> Iterable[Observation]:
+        refresh()
+        return [observed(amount, **labels) for labels, amount in ledger.series(name)]
+
+    def cost_share(_: CallbackOptions) -> Iterable[Observation]:
+        refresh()
+        shares = {basis: ledger.cost_share(basis) for basis in BASES}
+        return [Observation(share, {"basis": basis}) for basis, share in shares.items() if share is not None]
+
+    def queue(field: int, _: CallbackOptions) -> Iterable[Observation]:
+        return [observed(known[field])] if (known := backlog()) else []
+
+    for name, (unit, description) in _COUNTERS.items():
+        meter.create_observable_counter(name, [partial(counter, name)], unit, description)
+    gauge = meter.create_observable_gauge
+    gauge("gate.judge.cost_share", [cost_share], "", "Judge cost over production cost since this process started.")
+    gauge("gate.judge.budget", [lambda _: [observed(budget)]], "", "The cost share to stay under.")
+    gauge("gate.queue.depth", [partial(queue, 0)], "{job}", "Jobs waiting for the judge.")
+    gauge("gate.queue.age", [partial(queue, 1)], "s", "How long the oldest waiting job has waited.")
+    return meter

@@ -1,0 +1,41 @@
+"""What the gate concludes about a step."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from otel_gate.model.step import Step
+
+Verdict = Literal["OK", "BAD", "UNCERTAIN"]
+
+
+class Decision(Struct, frozen=True, gc=False):
+    verdict: Verdict
+    rule: str
+    reason: str  # may name tools, but never quotes arguments, results or answers
+    risk: float = 0.0
+
+    def tags(self) -> dict[str, str | float]:
+        """The attributes that go on the span."""
+        if self.verdict == "UNCERTAIN":
+            return {"gate.verdict": self.verdict, "gate.rule": self.rule, "gate.risk": self.risk}
+        return {"gate.verdict": self.verdict, "gate.rule": self.rule}
+
+
+UNDECIDED = Decision("UNCERTAIN", "unverified", "no rule could prove this step right or wrong", 0.05)
+
+
+class Triaged(Struct, frozen=True, gc=False):
+    """A step, and the gate's conclusions."""
+
+    step: Step
+    decision: Decision
+    billed: bool = False  # this is the one span that carries its call's cost
+    twin: bool = False  # another span already reported this call
+    resent: bool = False  # the gate has had this very span before
+
+
+class DecidedStep(Step, frozen=True, gc=False):
+    """What a user's own rule is given: the step, and what the built-in rules made of it."""
+
+    decision: Decision = UNDECIDED

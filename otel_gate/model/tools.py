@@ -1,0 +1,44 @@
+"""Tools: their definitions, what a call does, and how it turned out."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Tool(Struct, frozen=True, gc=False):
+    name: str
+    description: str = ""
+    schema: str | None = None  # JSON text, which the validator cache can use as a key
+    read_only: bool | None = None  # the MCP annotation
+
+
+class Toolbox(Struct, frozen=True, gc=False):
+    tools: dict[str, Tool]
+    complete: bool  # a call to any other name is a call to no tool
+
+
+class Effect(Enum):
+    FETCH = "reads"
+    SEARCH = "reads, and may rightly find nothing"
+    IDLE = "thinks or waits, and returns nothing by design"
+    ANSWER = "hands the agent's answer to the user"
+    WRITE = "changes state"
+    UNKNOWN = "may change state"
+
+
+FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
+READ_ONLY = (FETCH, SEARCH, IDLE)
+
+
+class Outcome(Enum):
+    DATA = 1
+    PENDING = 2  # data that says the work is still going on, so asking again is polling
+    NOTHING = 3
+    EMPTY_BODY = 4  # a success status around nothing
+    FAILED = 5
+    DOUBTFUL = 6  # holds an error, which may be the call's own or part of what it read
+    SUSPECT = 7  # only hints at an error
+    UNREADABLE = 8
+
+
+DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNREADABLE = Outcome

@@ -1,0 +1,1 @@
+"""The door for Python services: an SDK span processor."""

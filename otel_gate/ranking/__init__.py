@@ -1,0 +1,1 @@
+"""What judging costs, and what is most worth judging."""

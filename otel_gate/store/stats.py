@@ -1,0 +1,106 @@
+"""The summary that `queue stats` prints."""
+
+import math
+import time
+from typing import get_args
+
+from msgspec import Struct
+
+from otel_gate.settings import Settings
+from otel_gate.store.base import MAX_FAILURES, Queue
+from otel_gate.store.records import Outcome, Snapshot, State, WorkerStatus
+
+WORKER_SILENT_SECONDS = 60
+Z_95 = 1.959964
+
+
+class Spending(Struct):
+    window_hours: float
+    budget: float
+    production_cost: float
+    judge_cost: float
+    reserved: float
+    remaining: float
+    cost_share: float | None
+
+
+class Audit(Struct):
+    rule: str
+    audited: int
+    disagreed: int
+    disagreement: float
+    interval: tuple[float, float]
+
+
+class Stats(Struct):
+    queue: str
+    states: dict[str, int]
+    oldest_waiting_seconds: float
+    waiting_because: list[str]
+    outcomes: dict[str, int]
+    lost: dict[str, int]
+    ledger: Spending
+    audits: list[Audit]
+    worker: WorkerStatus | None
+
+
+def read_stats(queue: Queue, settings: Settings, budget: float | None = None) -> Stats:
+    """The budget and window are the last worker's, since those are the ones enforced, unless `budget` is given."""
+    snapshot = queue.snapshot()
+    worker = snapshot.worker
+    if budget is None:
+        budget = worker.budget if worker else settings.budget
+    hours = worker.window_hours if worker else settings.budget_window_hours
+    balance = queue.balance(hours * 3600)
+    remaining = balance.remaining(budget)
+    share = balance.spent / balance.production if balance.production else None
+    agreed, disagreed = _counted(snapshot, "audit/agree/"), _counted(snapshot, "audit/disagree/")
+    return Stats(
+        queue=queue.name,
+        states={state.value: snapshot.states[state][0] for state in State},
+        oldest_waiting_seconds=max(snapshot.states[State.QUEUED][1], snapshot.states[State.OVER_BUDGET][1]),
+        waiting_because=_reasons(snapshot),
+        outcomes=dict.fromkeys(get_args(Outcome), 0) | _counted(snapshot, "outcome/"),
+        lost=_counted(snapshot, "lost/"),
+        ledger=Spending(hours, budget, balance.production, balance.spent, balance.reserved, remaining, share),
+        audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],
+        worker=worker,
+    )
+
+
+def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
+    """The 95% score interval, which stays honest for few trials and for rates near 0 or 1."""
+    centre = hits + Z_95**2 / 2
+    spread = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4)
+    scale = trials + Z_95**2
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+
+
+def _audit(rule: str, agreed: int, disagreed: int) -> Audit:
+    audited = agreed + disagreed
+    return Audit(rule, audited, disagreed, disagreed / audited, wilson_interval(disagreed, audited))
+
+
+def _counted(snapshot: Snapshot, prefix: str) -> dict[str, int]:
+    return {name.removeprefix(prefix): n for name, n in sorted(snapshot.counts.items()) if name.startswith(prefix)}
+
+
+def _reasons(snapshot: Snapshot) -> list[str]:
+    jobs, worker = {state: count for state, (count, _) in snapshot.states.items()}, snapshot.worker
+    running = worker and worker.running and time.time() - worker.at < WORKER_SILENT_SECONDS
+    reasons = []
+    if jobs[State.QUEUED] or jobs[State.LEASED]:
+        if worker and worker.waiting_because:
+            reasons.append(worker.waiting_because)
+        if not running:
+            reasons.append("no worker is running; start one with `otel-gate work --judge MODEL`")
+        elif not reasons and jobs[State.QUEUED]:
+            reasons.append("the worker is busy with riskier jobs")
+    if count := jobs[State.OVER_BUDGET]:
+        reasons.append(
+            f"{count} over-budget: each could cost more than the budget allows in a whole window; "
+            "they rejoin the line when production cost or the budget has grown"
+        )
+    if count := jobs[State.SET_ASIDE]:
+        reasons.append(f"{count} set aside after {MAX_FAILURES} failures; `otel-gate queue retry` brings them back")
+    return reasons

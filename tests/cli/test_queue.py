@@ -1,0 +1,141 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from otel_gate.cli.queue import app
+from otel_gate.model.errors import GateError
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from otel_gate.store.base import MAX_FAILURES
+from otel_gate.store.records import Settlement
+from otel_gate.store.stats import wilson_interval
+from tests.store.helpers import TRACE, charge, job, key, offers, result, run, states
+
+HOSTILE = "\x1b[2J\x9b\nforged"
+
+
+@pytest.fixture
+def queue(tmp_path):
+    """Job 1 failed, 2 met a judge's error, 3 is set aside, 4 is queued, and 5 was shed."""
+    with open_queue(Settings(queue=str(tmp_path / "queue.db"), queue_limit=4)) as queue:
+        hostile = job(4, service=HOSTILE, evidence={"step": HOSTILE})
+        queue.put([job(1), job(2), job(3), hostile, job(5)], [charge(1, 100)])
+        queue.lease("t", offers([1, 2], 5), 2)
+        queue.settle(
+            [
+                Settlement(key(1), "t", 3, result("fail"), counts=["outcome/fail", "audit/disagree/tool_ran"]),
+                Settlement(key(2), "t", 1, result("needs-review", error="refused"), counts=["outcome/needs-review"]),
+            ]
+        )
+        for _ in range(MAX_FAILURES):
+            queue.lease("t", offers([3]), 1)
+            queue.settle([Settlement(key(3), "t", problem="it broke")])
+        yield queue
+
+
+def text(queue, *arguments):
+    done = CliRunner().invoke(app, [*arguments, "--queue", queue.name], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
+def data(queue, *arguments):
+    return json.loads(text(queue, *arguments, "--format", "json"))
+
+
+def test_stats_account_for_jobs_losses_and_money(queue):
+    stats = data(queue, "stats")
+    assert stats["states"] == {"queued": 1, "leased": 0, "done": 2, "over-budget": 0, "set-aside": 1}
+    assert (stats["outcomes"], stats["lost"]) == ({"pass": 0, "fail": 1, "needs-review": 1}, {"shed": 1})
+    assert (stats["ledger"]["cost_share"], stats["ledger"]["remaining"]) == (0.04, 21)
+    assert data(queue, "stats", "--budget", "0.1")["ledger"]["remaining"] == 6
+
+
+def test_stats_say_why_jobs_wait_and_how_audits_went(queue):
+    shown = text(queue, "stats")
+    assert "no worker is running" in shown
+    assert "1 set aside" in shown
+    assert "tool_ran: the judge disagreed on 1 of 1, 100.0% (95% interval 20.7% to 100.0%)" in shown
+
+
+@pytest.mark.parametrize(("hits", "trials", "interval"), [(0, 20, (0, 0.1611)), (81, 263, (0.2553, 0.3662))])
+def test_the_interval_is_wilsons(hits, trials, interval):
+    assert wilson_interval(hits, trials) == pytest.approx(interval, abs=1e-4)
+
+
+def test_list_gives_every_job_without_evidence(queue):
+    jobs = data(queue, "list")
+    assert [(each["trace_id"], int(each["span_id"]), each["state"], each["outcome"]) for each in jobs] == [
+        (TRACE, 1, "done", "fail"),
+        (TRACE, 2, "done", "needs-review"),
+        (TRACE, 3, "set-aside", None),
+        (TRACE, 4, "queued", None),
+    ]
+    assert not any("evidence" in each for each in jobs)
+
+
+@pytest.mark.parametrize(
+    ("options", "spans"),
+    [("--state done", [1, 2]), ("--outcome fail", [1]), ("--limit 3", [1, 2, 3]), ("--state leased", [])],
+)
+def test_list_filters(queue, options, spans):
+    assert [int(each["span_id"]) for each in data(queue, "list", *options.split())] == spans
+
+
+@pytest.mark.parametrize("name", [[key(1)], [f"{1:016x}"], [TRACE, f"{1:016x}"]])
+def test_show_finds_a_job_by_its_ids(queue, name):
+    shown = data(queue, "show", *name)
+    assert (shown["evidence"], shown["result"]["outcome"]) == (job(1).evidence, "fail")
+
+
+@pytest.mark.parametrize(("name", "message"), [(TRACE, "4 jobs have the id"), ("0001", "no job")])
+def test_show_refuses_an_id_that_names_no_single_job(queue, name, message):
+    with pytest.raises(GateError, match=message):
+        text(queue, "show", name)
+
+
+@pytest.mark.parametrize("command", [["list"], ["show", key(4)], ["show", key(4), "--format", "json"]])
+def test_span_text_cannot_drive_the_terminal(queue, command):
+    shown = text(queue, *command)
+    assert "forged" in shown
+    assert not any(each in shown for each in ("\x1b", "\x9b", "\nforged"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "queued"), [([], [3, 4]), (["--errors"], [2, 3, 4]), ([key(1)], [1, 4]), ([TRACE], [1, 2, 3, 4])]
+)
+def test_retry_queues_the_chosen_jobs_again(queue, arguments, queued):
+    assert data(queue, "retry", *arguments) == {"retried": len(queued) - 1}
+    assert [int(each["span_id"]) for each in data(queue, "list", "--state", "queued")] == queued
+
+
+def test_purge_deletes_only_results_unless_told_otherwise(queue):
+    assert data(queue, "purge") == {"purged": 2, "left": 2}
+    assert states(queue) == {"queued": 1, "set-aside": 1}
+    assert data(queue, "purge", "--all") == {"purged": 2, "left": 0}
+    stats = data(queue, "stats")
+    assert (stats["lost"], stats["ledger"]["judge_cost"]) == ({"purged": 2, "shed": 1}, 4)
+
+
+def test_a_missing_queue_is_exit_2_and_is_not_created(tmp_path):
+    done = run("queue", "stats", "--queue", tmp_path / "typo" / "queue.db")
+    assert done.returncode == 2
+    assert "does not exist" in done.stderr
+    assert not (tmp_path / "typo").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://me:hunter2@127.0.0.1/x",
+        "redis://:hunter2/x@127.0.0.1",
+        "redis://me:hunter2#@127.0.0.1",
+        "redis://:hunter2@127.0.0.1:port",
+        "redis://127.0.0.1?hunter2=1",
+    ],
+)
+def test_a_wrong_url_is_refused_without_being_quoted(url):
+    with pytest.raises(GateError, match="URL") as caught:
+        open_queue(Settings(queue=url))
+    assert "hunter2" not in str(caught.value)

@@ -1,0 +1,273 @@
+import os
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from otel_gate.settings import Settings
+from otel_gate.store import QueueError, open_queue, sqlite_file
+from tests.store.contract import QueueContract
+from tests.store.helpers import charge, job, key, states
+
+PRELUDE = """
+import os, sys
+from otel_gate.store import QueueError, open_queue, sqlite
+from otel_gate.settings import Settings
+from tests.store.helpers import charge, job
+settings = Settings(queue=sys.argv[1])
+"""
+
+
+class TestContract(QueueContract):
+    @pytest.fixture
+    def location(self, tmp_path):
+        return str(tmp_path / "odd ?#% name.db")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "queue.db"
+
+
+def connect(path):
+    return open_queue(Settings(queue=str(path)))
+
+
+def start(script, *arguments, first=""):
+    command = [sys.executable, "-c", first + PRELUDE + script, *map(str, arguments)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes)
+
+
+def output_of(process):
+    output, _ = process.communicate("\n", timeout=120)
+    assert process.returncode == 0
+    return output
+
+
+def execute(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def test_the_default_queue_and_its_side_files_are_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with open_queue(Settings()) as queue:
+        queue.put([job(1)], [])
+        files = list(Path(queue.name).parent.iterdir())
+        modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in files}
+    assert files[0].is_relative_to(tmp_path)
+    assert modes == {"queue.db": 0o600, "queue.db-wal": 0o600, "queue.db-shm": 0o600}
+
+
+def test_an_empty_file_becomes_a_private_queue(path):
+    path.touch(0o644)
+    connect(path).close()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def text(path):
+    path.write_text("my notes\n")
+
+
+def foreign(path):
+    execute(path, "PRAGMA journal_mode = WAL; CREATE TABLE jobs (name); INSERT INTO jobs VALUES ('plumber')")
+
+
+def newer(path):
+    connect(path).close()
+    execute(path, "PRAGMA user_version = 2")
+
+
+def filled(path):
+    with connect(path) as queue:
+        queue.put([job(number) for number in range(2000)], [])
+    return path.read_bytes()
+
+
+def truncated(path):
+    path.write_bytes(filled(path)[:100_000])
+
+
+def scribbled(path):
+    good = filled(path)
+    path.write_bytes(good[:200_000] + b"\xff" * 20_000 + good[220_000:])
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (text, "not an otel-gate queue"),
+        (foreign, "another program's database"),
+        (newer, "format version 2"),
+        (truncated, "corrupt"),
+        (scribbled, "corrupt"),
+    ],
+)
+def test_a_bad_file_is_named_and_left_as_it_is(path, make, cause):
+    make(path)
+    before = path.read_bytes(), path.stat().st_mode
+    with pytest.raises(QueueError, match=cause):
+        connect(path)
+    assert (path.read_bytes(), path.stat().st_mode) == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_folder_is_not_a_queue(tmp_path):
+    with pytest.raises(QueueError, match="is not a file"):
+        connect(tmp_path)
+
+
+def test_a_file_upgraded_by_a_newer_release_is_no_longer_written(path):
+    with connect(path) as queue:
+        execute(path, "PRAGMA user_version = 2")
+        with pytest.raises(QueueError, match="format version 2"):
+            queue.put([job(1)], [])
+
+
+def test_a_locked_file_is_named_and_works_again_once_free(path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOCK_WAIT_SECONDS", 0.1)
+    with connect(path) as queue:
+        holder = start("import sqlite3; db = sqlite3.connect(sys.argv[1]); db.execute('BEGIN IMMEDIATE')\n"
+                       "print(flush=True); input()", path)  # fmt: skip
+        holder.stdout.readline()
+        with pytest.raises(QueueError, match="locked by another process"):
+            queue.put([job(1)], [])
+        output_of(holder)
+        queue.put([job(1)], [])
+        assert states(queue) == {"queued": 1}
+
+
+def test_a_full_disk_is_named_and_the_failed_batch_is_stored_whole_later(path):
+    script = """
+import resource
+queue = open_queue(settings)
+queue.put([job(0)], [charge(0, 1)])
+batch = [job(number) for number in range(1, 5000)], [charge(1, 1)]
+_, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, most))
+try:
+    queue.put(*batch)
+except QueueError as error:
+    print(error)
+resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+print(queue.backlog()[0], queue.balance(3600).production)
+queue.put(*batch)
+print(queue.backlog()[0], queue.balance(3600).production)
+"""
+    error, before, after = output_of(start(script, path)).splitlines()
+    assert "the disk is full" in error
+    assert (before, after) == ("1 1.0", "5000 2.0")
+
+
+@pytest.mark.parametrize(("exists", "cause"), [(False, "Permission denied"), (True, "read-only")])
+def test_a_read_only_folder_is_named(exists, cause):
+    script = """
+import tempfile, urllib.parse  # while Python's own files can still be read
+if os.getuid() == 0:  # root may write anywhere
+    os.setuid(65534)
+with tempfile.TemporaryDirectory() as folder:
+    settings = Settings(queue=folder + "/queue.db")
+    if sys.argv[1] == "True":
+        open_queue(settings).close()
+    os.chmod(folder, 0o500)
+    try:
+        open_queue(settings)
+    except QueueError as error:
+        print(error)
+"""
+    assert cause in output_of(start(script, exists))
+
+
+@pytest.mark.parametrize("suffixes", [[""], ["", "-wal", "-shm"]])
+def test_a_file_deleted_under_running_processes_is_made_again_and_the_loss_counted(path, suffixes, caplog):
+    with connect(path) as queue:
+        other = start("queue = open_queue(settings); print(flush=True); input(); queue.put([job(4)], [])", path)
+        other.stdout.readline()
+        queue.put([job(1), job(2)], [])
+        for suffix in suffixes:
+            os.remove(f"{path}{suffix}")  # noqa: PTH107
+        assert queue.put([job(3)], []) == {"deleted": 2}
+        output_of(other)
+    with connect(path) as queue:
+        assert [entry.key for entry in queue.entries()] == [key(3), key(4)]
+        assert queue.snapshot().counts == {"lost/deleted": 2}
+    assert "deleted or replaced while it held 2 unjudged jobs" in caplog.text
+
+
+def test_a_log_deleted_under_a_running_process_loses_nothing(path):
+    script = """
+queue = open_queue(settings)
+queue.put([job(1)], [])
+os.remove(sys.argv[1] + "-wal")
+queue.put([job(2)], [])
+os._exit(0)
+"""
+    output_of(start(script, path))
+    with connect(path) as queue:
+        assert states(queue) == {"queued": 2}
+
+
+def test_a_damaged_job_does_not_hide_the_others(path):
+    with connect(path) as queue:
+        queue.put([job(1), job(2)], [])
+        execute(path, "UPDATE jobs SET job = x'7b' WHERE id = 1")
+        assert [(each.job, each.problem) for each in queue.entries()] == [
+            (None, "the stored job is damaged"),
+            (job(2), None),
+        ]
+
+
+def test_processes_that_create_and_fill_one_file_together_store_everything_once(path):
+    script = """
+print(flush=True); input()
+queue, first = open_queue(settings), int(sys.argv[2])
+for start in range(first, first + 400, 10):
+    numbers = range(start, start + 10)
+    queue.put([job(number) for number in numbers], [charge(number, 1) for number in numbers])
+"""
+    writers = [start(script, path, first) for first in range(0, 1200, 200)]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        print(file=writer.stdin, flush=True)
+    for writer in writers:
+        output_of(writer)
+    with connect(path) as queue:
+        assert (states(queue), queue.balance(3600).production) == ({"queued": 1400}, 1400)
+
+
+@pytest.mark.parametrize("first", ["", "from gevent import monkey; monkey.patch_all()"], ids=["threads", "gevent"])
+def test_a_forked_child_keeps_its_jobs_after_its_parent_closes_the_file(path, first):
+    script = """
+parent = open_queue(settings)
+parent.put([job(1)], [])
+opened, closed = os.pipe(), os.pipe()
+if not (pid := os.fork()):
+    child = open_queue(settings)
+    os.write(opened[1], b".")
+    os.read(closed[0], 1)
+    assert os.path.exists(sys.argv[1] + "-wal")
+    child.put([job(2)], [])
+    os._exit(0)
+os.read(opened[0], 1)
+parent.put([job(3)], [charge(3, 1)])
+parent.close()
+os.write(closed[1], b".")
+assert os.waitpid(pid, 0)[1] == 0
+"""
+    output_of(start(script, path, first=first))
+    with connect(path) as queue:
+        assert states(queue) == {"queued": 3}
+
+
+def test_a_queue_of_format_1_still_opens(path):
+    execute(path, (Path(__file__).parent / "format_1.sql").read_text())
+    with connect(path) as queue:
+        queue.put([job(1), job(3)], [charge(1, 8)])
+        assert [entry.job for entry in queue.entries()] == [job(1), job(2), job(3)]
+        assert (queue.get([key(1)])[0].result.outcome, queue.balance(1e10).production) == ("fail", 8)
