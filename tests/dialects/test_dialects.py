@@ -110,7 +110,7 @@ def test_adks_own_attributes_are_read():
 def test_monocle_keeps_its_answer_and_usage_in_events():
     events = [Event("data.output", {"response": '{"assistant": "3 kg"}'}), Event("metadata", {"prompt_tokens": 11})]
     step = gate().triage(span(0, {"monocle_apptrace.version": "0.7", "span.type": "inference"}, events=events)).step
-    assert (step.step.text, step.usage.input) == ("3 kg", 11)
+    assert (step.text, step.usage.input) == ("3 kg", 11)
 
 
 def test_a_retrieval_that_returned_documents_is_ok():
