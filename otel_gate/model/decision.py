@@ -8,6 +8,9 @@ from otel_gate.model.step import Step
 
 Verdict = Literal["OK", "BAD", "UNCERTAIN"]
 
+ALARM = 0.85  # the risk of a fault that is likely but not proven; no estimate reaches 0.8, where alarms start
+TAGS = ("gate.verdict", "gate.rule", "gate.reason", "gate.risk")
+
 
 class Decision(Struct, frozen=True, gc=False):
     verdict: Verdict
@@ -17,9 +20,12 @@ class Decision(Struct, frozen=True, gc=False):
 
     def tags(self) -> dict[str, str | float]:
         """The attributes that go on the span."""
+        tags: dict[str, str | float] = {"gate.verdict": self.verdict, "gate.rule": self.rule}
+        if self.verdict != "OK":
+            tags["gate.reason"] = self.reason
         if self.verdict == "UNCERTAIN":
-            return {"gate.verdict": self.verdict, "gate.rule": self.rule, "gate.risk": self.risk}
-        return {"gate.verdict": self.verdict, "gate.rule": self.rule}
+            tags["gate.risk"] = self.risk
+        return tags
 
 
 UNDECIDED = Decision("UNCERTAIN", "unverified", "no rule could prove this step right or wrong", 0.05)

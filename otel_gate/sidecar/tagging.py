@@ -8,6 +8,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_gate.formats import protobuf
 from otel_gate.gate import Gate
+from otel_gate.model.decision import TAGS
 from otel_gate.model.job import Charge, Job
 from otel_gate.model.span import closing_order
 from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many
@@ -42,7 +43,7 @@ def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
             steps.append(step)
             if forwarding:
                 message = messages[id(span)]
-                if "gate.rule" in span.attributes or "gate.risk" in span.attributes:
+                if not span.attributes.keys().isdisjoint(TAGS):
                     _remove_stray_tags(message)
                 message.MergeFromString(_encoded(*step.decision.tags().items()))
     jobs, charges = gate.account(steps)
@@ -63,7 +64,7 @@ def _encoded(*tags: tuple[str, Any]) -> bytes:
 def _remove_stray_tags(message: trace_pb2.Span) -> None:
     """A span's attribute keys must be unique."""
     for index in reversed(range(len(message.attributes))):
-        if message.attributes[index].key in ("gate.rule", "gate.risk"):
+        if message.attributes[index].key in TAGS:
             del message.attributes[index]
 
 

@@ -153,7 +153,7 @@ def test_a_long_input_shows_progress_on_a_terminal():
 def test_the_demo_says_it_is_scripted_and_ignores_the_users_settings(tmp_path):
     environment = os.environ | {"OTEL_GATE_JUDGE": "nobody:nothing", "OTEL_GATE_QUEUE": str(tmp_path / "own.db")}
     shown = subprocess.check_output([sys.executable, "-m", "otel_gate", "demo"], env=environment, text=True)
-    assert all(part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "Judge queue: 5 jobs", "cost share"))
+    assert all(part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "Judge queue: 6 jobs", "cost share"))
     assert not list(tmp_path.iterdir())
 
 

@@ -46,7 +46,7 @@ def test_every_exporter_sees_the_tags_whichever_was_added_first(gate_first):
 def test_a_span_at_its_attribute_limit_is_tagged_and_loses_nothing():
     with Service(queue=None, span_limits=SpanLimits(max_span_attributes=len(RUN[2]))) as service:
         service.play(RUN[2])
-    assert set(service.spans[0].attributes) == {*RUN[2], "gate.verdict", "gate.rule", "gate.risk"}
+    assert set(service.spans[0].attributes) == {*RUN[2], "gate.verdict", "gate.rule", "gate.reason", "gate.risk"}
     assert service.spans[0].dropped_attributes == 0
 
 

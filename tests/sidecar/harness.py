@@ -248,7 +248,7 @@ def ids(request):
 
 def tags(span):
     """The attributes that the gate adds."""
-    ours = [pair for pair in span.attributes if pair.key in ("gate.verdict", "gate.rule", "gate.risk")]
+    ours = [pair for pair in span.attributes if pair.key in ("gate.verdict", "gate.rule", "gate.reason", "gate.risk")]
     assert len({pair.key for pair in ours}) == len(ours)
     return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in ours}
 

@@ -24,6 +24,7 @@ def offline_verdicts(files, folder):
     rows = map(json.loads, (folder / "verdicts.jsonl").read_text().splitlines())
     return {
         row["span_id"]: {"gate.verdict": row["verdict"], "gate.rule": row["rule"]}
+        | ({"gate.reason": row["reason"]} if row["verdict"] != "OK" else {})
         | ({"gate.risk": row["risk"]} if row["verdict"] == "UNCERTAIN" else {})
         for row in rows
     }
@@ -130,7 +131,7 @@ def test_a_tagged_span_is_still_evidence_for_the_rest_of_its_run(gate, hop):
 
 
 def test_a_stray_tag_is_replaced_and_not_repeated(gate, hop):
-    gate.post(batch(tool_call() | {"gate.rule": "stray", "gate.risk": 1.0}))
+    gate.post(batch(tool_call() | {"gate.rule": "stray", "gate.reason": "stray", "gate.risk": 1.0}))
     found = tags(hop.spans[0])
     assert found.keys() == {"gate.verdict", "gate.rule"}
     assert found["gate.rule"] != "stray"

@@ -21,7 +21,7 @@ def checked_against(schema, **arguments):
 def test_json_past_the_limits_is_uncertain_and_its_tokens_still_count(text):
     assert last(tool("get_parcel", {}, text)) == "UNCERTAIN no_content"
     step = gate().triage(span(0, chat("x") | {"gen_ai.output.messages": text}))
-    assert (step.decision.verdict, step.step.step.usage.input) == ("UNCERTAIN", 1000)
+    assert (step.decision.verdict, step.step.usage.input) == ("UNCERTAIN", 1000)
 
 
 def test_a_schema_cannot_make_the_gate_fetch_or_read_anything(tmp_path):

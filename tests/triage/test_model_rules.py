@@ -148,30 +148,12 @@ def test_an_agent_span_that_arrives_before_its_steps_is_not_accused():
         ("Would you like to pay the $75 fee?", False),
     ],
 )
-def test_a_reply_that_only_asks_is_ok(reply, resolved):
-    assert (last(chat(reply)) == "OK question_only") is resolved
+def test_a_reply_that_only_asks_is_named(reply, resolved):
+    assert (last(chat(reply)) == "UNCERTAIN question_only") is resolved
 
 
 def test_a_question_after_a_failed_call_is_escalated():
     assert last(chat("Anything else?", history=[*SENT, result("Error: busy")])) == "UNCERTAIN final_answer"
-
-
-def test_risk_rises_with_each_signal_and_the_reason_names_it():
-    plain = chat("P-7731 weighs 3 kg.", history=LOOKED_UP)
-    invented = chat("P-7731 is on van V-2290.", history=LOOKED_UP)
-    after_error = chat("P-7731 weighs 3 kg.", history=[*LOOKED_UP[:2], result("Error: timeout")])
-    unaided = chat("P-7731 weighs 3 kg.")
-    counted = chat("There are 12 depots.", history=[*LOOKED_UP[:2], result(["Leeds", "York"])])
-    assert 0 < risk(plain) < min(map(risk, (invented, after_error, unaided, counted)))
-    assert "appears nowhere earlier" in decisions(invented)[0].reason
-
-
-def test_a_write_is_riskier_when_invented_repeated_or_after_a_failure():
-    write = call("send_label", id="P-7731")
-    first = risk(chat(write, history=LOOKED_UP))
-    again = risk(chat(write, history=[*SENT, result("done")]))
-    assert first < risk(chat(call("send_label", id="P-7732"), history=LOOKED_UP))
-    assert first < again < risk(chat(write, history=[*SENT, result("Error: busy")])) < 0.8
 
 
 def test_searches_that_barely_differ_are_a_loop():

@@ -3,14 +3,14 @@
 import json
 import re
 
-from otel_gate.model.decision import Decision
+from otel_gate.model.decision import ALARM, Decision
 from otel_gate.model.step import Call
 from otel_gate.model.tools import ANSWER, READ_ONLY, WRITE
 from otel_gate.model.values import NOT_JSON, may_be_cut, parse
-from otel_gate.triage import claims, code, risk
+from otel_gate.triage import claims, code
 from otel_gate.triage.case import Case
 from otel_gate.triage.questions import only_asks
-from otel_gate.triage.risk import ALARM
+from otel_gate.triage.risk.closing import escalated
 from otel_gate.triage.schemas import conforms
 
 # Text beside a call that is longer than this does more than announce the call.
@@ -22,8 +22,6 @@ _EMPTY = Decision("BAD", "empty_answer", "the answer is empty")
 _NOT_JSON = Decision("BAD", "invalid_output", "JSON was asked for, and the answer does not parse")
 _BAD_CODE = Decision("BAD", "invalid_output", "the code that the agent wrote as its action does not parse")
 _READS = Decision("OK", "read_only_calls", "the model only made valid read-only calls")
-_ASKS = Decision("OK", "question_only", "the reply asks the user for something and asserts nothing new")
-_UNRECORDED = Decision("UNCERTAIN", "no_content", "the model's output was not recorded", 0.03)
 _LIKE_BROKEN_JSON = Decision("UNCERTAIN", "invalid_output", "the answer opens as JSON but does not parse", ALARM)
 _LIKE_EMPTY = Decision("UNCERTAIN", "empty_answer", "no answer was recorded, and the model wrote no tokens", ALARM)
 _LIKE_MALFORMED = Decision(
@@ -63,8 +61,8 @@ def invalid_arguments(case: Case) -> Decision | None:
     if unchecked is None or not all(effect in READ_ONLY for effect in case.effects):
         return None
     if unchecked.arguments is None:
-        return Decision("UNCERTAIN", "no_content", f"the arguments for {_named(unchecked)} were not recorded", 0.02)
-    return Decision("UNCERTAIN", "unverified", f"the arguments for {_named(unchecked)} could not be checked", 0.02)
+        return escalated("no_content", f"the arguments for {_named(unchecked)} were not recorded", case)
+    return escalated("unverified", f"the arguments for {_named(unchecked)} could not be checked", case)
 
 
 def read_only_calls(case: Case) -> Decision | None:
@@ -101,7 +99,9 @@ def code_action(case: Case) -> Decision | None:
         return None
     if code.parses(action) is False and not may_be_cut(case.step.text or "", case.step.span):
         return _BAD_CODE
-    return risk.of_code(case, action)
+    if "final_answer(" in action:
+        return escalated("final_answer", "the answer that ends the run", case)
+    return escalated("code_action", "an action written as code", case)
 
 
 def claim_without_call(case: Case) -> Decision | None:
@@ -113,19 +113,29 @@ def claim_without_call(case: Case) -> Decision | None:
 
 
 def question_only(case: Case) -> Decision | None:
-    return _ASKS if only_asks(case.step) else None
+    return (
+        escalated("question_only", "the reply only asks the user for something", case) if only_asks(case.step) else None
+    )
 
 
 def no_content(case: Case) -> Decision | None:
-    return _UNRECORDED
+    return escalated("no_content", "the model's output was not recorded", case)
 
 
 def escalate_request(case: Case) -> Decision | None:
-    return risk.of_answer(case) if ANSWER in case.effects and WRITE not in case.effects else risk.of_calls(case)
+    if WRITE in case.effects:
+        return escalated("state_change", "a decision to change state", case)
+    if ANSWER in case.effects:
+        return escalated("final_answer", "the answer that ends the run", case)
+    if not all(effect in READ_ONLY for effect in case.effects):
+        return escalated("unknown_effect", "a call to a tool that is not known to be read-only", case)
+    if case.repeat:
+        return escalated("loop", "one of several searches that barely differ", case)
+    return escalated("unverified", "read-only calls beside text that no rule can check", case)
 
 
 def escalate_reply(case: Case) -> Decision | None:
-    return risk.of_answer(case)
+    return escalated("final_answer", "an answer", case)
 
 
 def _named(call: Call) -> str:
@@ -147,7 +157,7 @@ def _lost_call(case: Case) -> Decision | None:
     step = case.step
     if step.text == "" and not step.has_media and not step.span.dropped:
         return _MALFORMED
-    return _LIKE_MALFORMED if step.output_missing else _UNRECORDED
+    return _LIKE_MALFORMED if step.output_missing else no_content(case)
 
 
 def _arguments_valid(call: Call, case: Case) -> bool | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_gate.conversations.repeats import Repeat
-from otel_gate.model.decision import Decision
+from otel_gate.model.decision import ALARM, Decision
 from otel_gate.model.tools import (
     DATA,
     DOUBTFUL,
@@ -20,7 +20,6 @@ from otel_gate.model.tools import (
 from otel_gate.model.values import as_text, may_be_cut, parse_or_keep
 from otel_gate.triage.case import Case
 from otel_gate.triage.effects import words_of
-from otel_gate.triage.risk import ALARM
 from otel_gate.triage.schemas import conforms
 
 _NO_RESULT = Decision("UNCERTAIN", "no_content", "the tool's result was not recorded", 0.02)

@@ -1,0 +1,1 @@
+"""The estimated chance that an escalated step is a fault."""
