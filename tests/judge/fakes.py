@@ -217,15 +217,23 @@ def _decisions(body, pick):
     }
 
 
-def _listed_labels(system):
-    """Each numbered question's labels, as a model would read them from the prompt."""
-    return [re.findall(r"^([A-Z]+)\) ", block, re.M) for block in re.split(r"^\d+\. ", system, flags=re.M)[1:]]
+def prompt_of(body):
+    """The user's turn as one text."""
+    content = body["messages"][-1]["content"]
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def _written(system, outcome):
+def _listed_labels(prompt):
+    """Each numbered question's labels, as a model would read them: they follow each run of questions."""
+    runs = re.split(r"((?:^\d+\. .*\n)+)", prompt.partition("</data>")[2], flags=re.M)[1:]
+    labels = [re.findall(r"^([A-Z]+)\) ", after, re.M) for after in runs[1::2]]
+    return [own for run, own in zip(runs[::2], labels, strict=True) for _ in range(run.count("\n"))]
+
+
+def _written(prompt, outcome):
     if not isinstance(outcome, Pick):
         return getattr(outcome, "text", "")
-    if not (questions := _listed_labels(system)):
+    if not (questions := _listed_labels(prompt)):
         return EXPLANATION
 
     def answer(labels):
@@ -233,17 +241,19 @@ def _written(system, outcome):
             return str(round(outcome.yes * 100))
         return f"{labels[outcome.spread(len(labels))[0]]}{round(outcome.sure * 100)}"
 
-    return json.dumps({str(number): answer(labels) for number, labels in enumerate(questions, 1)})
+    return json.dumps({"answers": " ".join(f"{number}:{answer(labels)}" for number, labels in enumerate(questions, 1))})
 
 
-def _label_tokens(system, outcome):
+def _label_tokens(prompt, outcome):
     def token(text, probability):
         return {"token": text, "logprob": math.log(probability) if probability else -9999.0, "bytes": None}
 
     if not isinstance(outcome, Pick):
-        return [token(word, 1) | {"top_logprobs": []} for word in re.findall(r" ?\S+", _written(system, outcome))]
+        return [token(word, 1) | {"top_logprobs": []} for word in re.findall(r" ?\S+", _written(prompt, outcome))]
     tokens = []
-    for labels in _listed_labels(system):
+    for number, labels in enumerate(_listed_labels(prompt), 1):
+        if "its number" in prompt.rpartition("\n")[2]:
+            tokens += [token(character, 1) for character in f"\n{number}"]
         yes_no = (int(outcome.yes < 0.5), [outcome.yes, 1 - outcome.yes])
         index, spread = yes_no if labels == ["Y", "N"] else outcome.spread(len(labels))
         top = [token(" " * bool(tokens) + label, share) for label, share in zip(labels, spread, strict=True)]
@@ -252,9 +262,9 @@ def _label_tokens(system, outcome):
 
 
 def _chat(body, outcome):
-    system = body["messages"][0]["content"]
-    tokens = _label_tokens(system, outcome) if body.get("logprobs") else None
-    text = _written(system, outcome) if tokens is None else "".join(token["token"] for token in tokens)
+    prompt = prompt_of(body)
+    tokens = _label_tokens(prompt, outcome) if body.get("logprobs") else None
+    text = _written(prompt, outcome) if tokens is None else "".join(token["token"] for token in tokens)
     said = {"content": None, "refusal": "I cannot help."} if isinstance(outcome, Refusal) else {"content": text}
     return {
         "id": "chatcmpl-1",
@@ -283,7 +293,7 @@ def _messages(body, outcome):
         "type": "message",
         "role": "assistant",
         "model": body["model"],
-        "content": [{"type": "text", "text": _written(body.get("system", ""), outcome)}],
+        "content": [{"type": "text", "text": _written(prompt_of(body), outcome)}],
         "stop_reason": "refusal" if isinstance(outcome, Refusal) else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},

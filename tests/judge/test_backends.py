@@ -10,7 +10,7 @@ import pytest
 from otel_gate.judge import Choice, DecisionOnly, FormatError, InvalidRequest, Refused, Unavailable, YesNo
 from tests.judge.conftest import HOSTED, SELF_HOSTED
 from tests.judge.examples import QUESTIONS, STATE
-from tests.judge.fakes import EXPLANATION, Body, Failure, Pick, Refusal, Text
+from tests.judge.fakes import EXPLANATION, Body, Failure, Pick, Refusal, Text, prompt_of
 
 NATIVE = ["jev", "openai-decisions"]
 EMULATED = [name for name in HOSTED + SELF_HOSTED if name not in NATIVE]
@@ -93,7 +93,7 @@ def test_servers_with_a_grammar_are_held_to_one_label_a_question(api, judge):
     judge("llamacpp").ask(STATE, QUESTIONS)
     judge("vllm:small").ask(STATE, QUESTIONS)
     llama, vllm = (request.body for request in api.requests)
-    assert llama["grammar"] == 'root ::= [YN] " " [A-D] " " [A-C]'
+    assert llama["grammar"] == 'root ::= "" [YN] " " [A-D] " " [A-C]'
     assert vllm["structured_outputs"] == {"regex": "[YN] [A-D] [A-C]"}
     assert llama["max_tokens"] == vllm["max_tokens"] == 10
 
@@ -116,7 +116,7 @@ def test_anthropic_gets_a_schema_and_thinks_only_where_it_must(api, judge):
     judge("anthropic:claude-opus-5-5").ask(STATE, QUESTIONS)
     haiku, opus = (request.body for request in api.requests)
     assert haiku["thinking"] == {"type": "disabled"}
-    assert haiku["output_config"]["format"]["schema"]["required"] == ["1", "2", "3"]
+    assert haiku["output_config"]["format"]["schema"]["required"] == ["answers"]
     assert ("thinking" not in opus, opus["output_config"]["effort"]) == (True, "low")
     assert opus["max_tokens"] == haiku["max_tokens"] + 2048
 
@@ -136,12 +136,49 @@ def test_a_parameter_that_the_server_rejects_is_left_out_from_then_on(api, judge
     assert [asked.ask(STATE, QUESTIONS).retries for _ in range(2)] == [1, 0]
 
 
+def about_steps(count):
+    faults = {"none": None, "unsupported": "states what the history does not support", "failed": "an error"}
+    kinds = {"sound": lambda n: YesNo(f"Is step {n} sound?"), "fault": lambda n: Choice(f"Step {n}'s fault?", faults)}
+    return {f"{kind} {n}": make(n) for n in range(count) for kind, make in kinds.items()}
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_eighty_questions_list_their_options_once_and_come_back_in_order(api, judge, name):
+    api.script = [Pick(yes=0.1, option=1)]
+    reply = judge(name).ask(STATE, about_steps(40))
+    assert list(reply.answers) == list(about_steps(40))
+    assert {(reply.answers[f"sound {n}"].probability, reply.answers[f"fault {n}"].choice) for n in range(40)} == {
+        (0.1, "unsupported")
+    }
+    assert (reply.retries, api.requests[0].text.count("does not support")) == (0, 1)
+
+
+def test_each_answer_goes_to_the_question_that_the_prompt_gave_its_number(api, judge):
+    api.script = [Text('{"answers":"1:10 2:20 3:B90 4:C90"}')]
+    sound_0, fault_0, sound_1, fault_1 = judge("anthropic").ask(STATE, about_steps(2)).answers.values()
+    assert "2. Is step 1 sound?" in api.requests[0].text and "3. Step 0's fault?" in api.requests[0].text
+    assert (sound_0.probability, sound_1.probability) == (0.1, 0.2)
+    assert (fault_0.choice, fault_1.choice) == ("unsupported", "failed")
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic"])
+def test_calls_differ_only_from_the_states_last_key_on(api, judge, name):
+    asked = judge(name)
+    for count in (5, 40):
+        asked.ask({"rules": "Be kind.", "transcript": [count]}, about_steps(count))
+    first, second = (request.body for request in api.requests)
+    for body in (first, second):
+        assert prompt_of(body).startswith('<data>{"rules":"Be kind.","transcript":')
+        del body["messages"][-1], body["max_tokens" if name == "anthropic" else "max_completion_tokens"]
+    assert first == second
+
+
 def test_a_choice_among_255_options_is_asked_by_schema(api, judge):
     api.script = [Pick(option=254)]
     reply = judge("llamacpp").ask(STATE, {"q": Choice("Which?", {f"option {n}": None for n in range(255)})})
     assert reply.answers["q"].choice == "option 254"
-    pattern = api.requests[0].body["response_format"]["json_schema"]["schema"]["properties"]["1"]["pattern"]
-    assert re.match(pattern, "IU85") and not re.match(pattern, "IV85")
+    pattern = api.requests[0].body["response_format"]["json_schema"]["schema"]["properties"]["answers"]["pattern"]
+    assert re.match(pattern, "1:IU85") and not re.match(pattern, "1:IV85")
 
 
 @pytest.mark.parametrize(

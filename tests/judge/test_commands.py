@@ -83,7 +83,7 @@ def test_tools_are_off_and_the_schema_is_passed(install):
     assert ("--tools", "") in claude
     assert {("--sandbox", "read-only"), ("--disable", "shell_tool"), ("--disable", "unified_exec")} <= set(codex)
     for schema in (dict(claude)["--json-schema"], runs()[1]["schema"]):
-        assert json.loads(schema)["required"] == ["1", "2", "3"]
+        assert json.loads(schema)["required"] == ["answers"]
 
 
 def test_claudes_text_is_read_when_the_structured_output_is_absent(install):

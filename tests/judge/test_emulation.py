@@ -47,6 +47,8 @@ def test_confidence_agrees_with_the_official_adapter(count, number):
     "text",
     [
         f"Here it is:\n```json\n{GOOD_JSON}\n```",
+        '{"answers": "1:90 2:B85 3:C70"}',
+        '{"answers": "3: C 70%, 1: 0.9, 2: B85"}',
         '{"q1": 90, "Q2": "B 85%", "question_3": ["C", 0.7]}',
         '{"answers": {"Urgent": 0.9, "team": {"choice": "Support", "confidence": 0.85}, "mood": ["angry", 70]}}',
         '{"1": {"probability": 0.9}, "2": {"answer": "B85"}, "3": {"level": "C", "p": "70%"}, "note": "sure"}',
@@ -69,6 +71,9 @@ def test_a_lone_answer_needs_no_name(text):
         GOOD_JSON[:-1],
         GOOD_JSON + GOOD_JSON.replace("B", "A"),
         '{"1":"90","2":"B85"}',
+        '{"answers":"1:90 3:C70"}',
+        '{"answers":"90 B85 C70"}',
+        '{"answers":"1:90 1:10 2:B85 3:C70"}',
         '{"1":"90","2":"E85","3":"C70"}',
         '{"1":"90","2":["marketing",85],"3":"C70"}',
         '{"1":"90","2":"B","3":"C70"}',
@@ -134,7 +139,7 @@ def test_a_pick_that_the_grammar_forced_is_not_reported_as_certain():
     assert read_labels([written("B", The=0.9, It=0.05, B=0.001)], TEAM)["team"].confidence == 0
 
 
-@pytest.mark.parametrize("texts", [[], ["E"], ["A", " B"]])
+@pytest.mark.parametrize("texts", [[], ["E"], ["A", " B"], ["2", " A"]])
 def test_labels_that_do_not_match_the_questions_are_a_format_error(texts):
     with pytest.raises(FormatError):
         read_labels([Token(text, 0) for text in texts], TEAM)

@@ -32,6 +32,7 @@ class ChatBackend(Backend):
     writes_text = True
     plain_chat = False
     asks_labels = False  # the server gives log probabilities
+    schema_is_free = False  # the server makes a grammar of the schema, and keeps it out of the prompt
     thinking_tokens = 0
 
     @property
@@ -45,12 +46,18 @@ class ChatBackend(Backend):
         return Usage(input=prompt.size + OVERHEAD_TOKENS, output=prompt.max_tokens + self.thinking_tokens)
 
     def decision(self, state: Content, questions: Questions, again: bool) -> Request:
+        asked = prompts.grouped(questions)
+        read: Callable[[Completion], dict[str, Answer]]
         if self.plain_chat:
-            prompt = prompts.for_plain_chat(state, questions, again)
-            return self._request(prompt, lambda reply: read_json(reply.text, questions, lettered=False))
-        if self.asks_labels and not again and all(len(options.labels(q)) <= MAX_LABELS for q in questions.values()):
-            return self._request(prompts.for_labels(state, questions), lambda reply: self._labels(reply, questions))
-        return self._request(prompts.for_json(state, questions, again), lambda reply: read_json(reply.text, questions))
+            prompt = prompts.for_plain_chat(state, asked, again)
+            read = lambda reply: read_json(reply.text, asked, lettered=False)  # noqa: E731
+        elif self.asks_labels and not again and all(len(options.labels(q)) <= MAX_LABELS for q in asked.values()):
+            prompt = prompts.for_labels(state, asked)
+            read = lambda reply: self._labels(reply, asked)  # noqa: E731
+        else:
+            prompt = prompts.for_json(state, asked, again, exact=self.schema_is_free)
+            read = lambda reply: read_json(reply.text, asked)  # noqa: E731
+        return self._request(prompt, lambda reply: dict.fromkeys(questions) | read(reply))  # in the caller's order
 
     def explanation(self, state: Content, request: str) -> Request:
         return self._request(prompts.for_explanation(state, request), _text)

@@ -50,6 +50,7 @@ class _Reply(Struct):
 
 class Compatible(OpenAISdkBackend, ChatBackend):
     takes_schema = True
+    schema_is_free = True
 
     def parameters(self, prompt: Prompt) -> dict[str, Any]:
         """The output cap, and whatever else this kind of server takes."""
@@ -57,7 +58,7 @@ class Compatible(OpenAISdkBackend, ChatBackend):
 
     async def complete(self, prompt: Prompt) -> Completion:
         parameters = self.parameters(prompt)
-        if prompt.label_patterns:
+        if prompt.label_form:
             parameters |= {"logprobs": True, "top_logprobs": MAX_LABELS}
         if prompt.schema and self.takes_schema:
             schema = {"name": "answers", "schema": prompt.schema, "strict": True}

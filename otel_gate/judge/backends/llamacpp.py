@@ -1,5 +1,6 @@
 """llama.cpp's server, held to one label a question by a grammar."""
 
+import json
 from typing import Any
 
 from otel_gate.judge.backends.compatible import Compatible
@@ -13,6 +14,7 @@ class LlamaCpp(Compatible):
 
     def parameters(self, prompt: Prompt) -> dict[str, Any]:
         parameters = super().parameters(prompt) | {"chat_template_kwargs": {"enable_thinking": False}}
-        if prompt.label_patterns:
-            parameters["grammar"] = "root ::= " + ' " " '.join(prompt.label_patterns)
+        if prompt.label_form:
+            rules = (f"{json.dumps(lead)} {pattern}" for lead, pattern in prompt.label_form)
+            parameters["grammar"] = f"root ::= {' '.join(rules)}"
         return parameters

@@ -13,6 +13,8 @@ _CAN_STOP_REASONING = re.compile(r"(gpt-5\.[1-9](-mini|-nano|-luna|-terra|-sol)?
 
 
 class OpenAI(AtOpenAI, Compatible):
+    schema_is_free = False
+
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
         super().__init__(name, model, url, key)
         self._sampling: dict[str, Any] = {"temperature": 0}

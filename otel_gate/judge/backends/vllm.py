@@ -12,6 +12,6 @@ class Vllm(Compatible):
 
     def parameters(self, prompt: Prompt) -> dict[str, Any]:
         parameters = super().parameters(prompt) | {"chat_template_kwargs": {"enable_thinking": False}}
-        if prompt.label_patterns:
-            parameters["structured_outputs"] = {"regex": " ".join(prompt.label_patterns)}
+        if prompt.label_form:
+            parameters["structured_outputs"] = {"regex": "".join(lead + pattern for lead, pattern in prompt.label_form)}
         return parameters

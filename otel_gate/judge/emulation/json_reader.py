@@ -12,6 +12,7 @@ from otel_gate.judge.questions import Question, Questions, Score, YesNo
 _NUMBER = r"(\d{1,3}(?:\.\d+)?|\.\d+) ?(%?)"
 _LABEL_AND_NUMBER = re.compile(rf"([A-Z]{{1,2}})[ :,]{{0,2}}({_NUMBER})")
 _NUMBERED_KEY = re.compile(r"(?:q|question|answer)?(\d{1,3})\.?")
+_NUMBERED_ANSWER = re.compile(r"(?<![\w.])(\d{1,3}): ?")
 _PICK_FIELDS = {"answer", "pick", "choice", "option", "label", "letter", "level", "score", "value", "result"}
 _SURENESS_FIELDS = {"confidence", "certainty"}
 _NUMBER_FIELDS = {"probability", "prob", "p", "percent", "chance", "noul", *_SURENESS_FIELDS}
@@ -44,6 +45,19 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _numbered_in(text: str) -> dict[str, str] | None:
+    """The answers in "1:90 2:B85"."""
+    before, *parts = _NUMBERED_ANSWER.split(text)
+    if before.strip() or not parts:
+        return None
+    try:
+        return _unique(
+            [(number, answer.strip(" \n,;")) for number, answer in zip(parts[::2], parts[1::2], strict=True)]
+        )
+    except ValueError:
+        raise FormatError("the reply answers a question twice") from None
+
+
 def _by_question(reply: dict[str, Any], names: list[str], numbered: bool, wrappers: int = 3) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in reply.items():
@@ -52,6 +66,8 @@ def _by_question(reply: dict[str, Any], names: list[str], numbered: bool, wrappe
     if values:
         return values
     inner = next(iter(reply.values())) if len(reply) == 1 else None
+    if isinstance(inner, str):
+        inner = _numbered_in(inner)
     if wrappers and isinstance(inner, dict):  # {"answers": {...}}
         return _by_question(inner, names, numbered, wrappers - 1)
     return {names[0]: reply} if len(names) == 1 else {}  # {"choice": "B", "confidence": 0.9}

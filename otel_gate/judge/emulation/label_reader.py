@@ -18,7 +18,16 @@ class Token(Struct):
 
 
 def read_labels(tokens: Sequence[Token], questions: Questions) -> dict[str, Answer]:
-    written = [token for token in tokens if _label(token)]
+    written: list[Token] = []
+    number = ""  # a number may take several tokens
+    for token in tokens:
+        if _label(token).isdecimal():
+            number += _label(token)
+        elif _label(token):
+            written.append(token)
+            if number not in ("", str(len(written))):
+                raise FormatError("the reply's labels are out of order")
+            number = ""
     if len(written) != len(questions):
         raise FormatError("the reply is not one label a question")
     return {name: _answer(name, questions[name], token) for name, token in zip(questions, written, strict=True)}
@@ -41,7 +50,7 @@ def _answer(name: str, question: Question, written: Token) -> Answer:
 
 
 def _label(token: Token) -> str:
-    text = token.token.strip(" \n,.)")
+    text = token.token.strip(" \n,.:)")
     if text.startswith("<") and text.endswith(">"):
         return ""  # the end-of-turn marker, which vLLM lists
     return {"yes": "Y", "no": "N"}.get(text.lower(), text)
