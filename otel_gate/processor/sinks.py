@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import Link, Status
 
-from otel_gate.evidence.masking import MASK
+from otel_gate.evidence.masking import named_masker
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.job import Charge, Job
@@ -101,8 +101,8 @@ class ExporterSink:
 
     most_held, batch = 2_048, 512  # as in the SDK's batch processor, since these are whole spans
 
-    def __init__(self, exporter: SpanExporter, mask: Callable[[str], str]) -> None:
-        self._exporter, self._mask = exporter, mask
+    def __init__(self, exporter: SpanExporter, settings: Settings) -> None:
+        self._exporter, self._mask = exporter, named_masker(settings)
 
     def items(self, steps: Sequence[Closed], jobs: list[Job]) -> list[tuple[float, Any]]:
         return [
@@ -128,12 +128,12 @@ class ExporterSink:
     def _masked_copy(self, span: ReadableSpan) -> ReadableSpan:
         status = span.status
         return ReadableSpan(
-            self._mask(span.name),
+            self._masked(span.name),
             span.context,
             span.parent,
             span.resource,
             self._masked(span.attributes),
-            [Event(self._mask(event.name), self._masked(event.attributes), event.timestamp) for event in span.events],
+            [Event(self._masked(event.name), self._masked(event.attributes), event.timestamp) for event in span.events],
             [Link(link.context, self._masked(link.attributes)) for link in span.links],
             span.kind,
             status=Status(status.status_code, self._masked(status.description)),
@@ -142,15 +142,5 @@ class ExporterSink:
             instrumentation_scope=span.instrumentation_scope,
         )
 
-    def _masked_under(self, name: str, value: Any) -> Any:
-        """A password has no shape of its own, and is known only by the name that it is under."""
-        if isinstance(value, str | tuple | list) and self._mask(f'{name}="value"') == f'{name}="{MASK}"':
-            return MASK
-        return self._masked(value)
-
     def _masked(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._mask(value)
-        if isinstance(value, Mapping):
-            return {key: self._masked_under(key, item) for key, item in value.items()}
-        return tuple(map(self._masked, value)) if isinstance(value, tuple | list) else value
+        return self._mask("", value)

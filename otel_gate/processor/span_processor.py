@@ -129,7 +129,7 @@ class GateSpanProcessor(SpanProcessor):
     def _start_writer(self) -> None:
         sink: Sink | None = None
         if self._exporter is not None:
-            sink = ExporterSink(self._exporter, self._gate.mask)
+            sink = ExporterSink(self._exporter, self._settings)
         elif self._settings.queue is not None:
             sink = QueueSink(self._settings)
         self._writer = Writer(self._gate, sink)

@@ -79,7 +79,7 @@ def test_secrets_are_masked_in_every_part_of_the_evidence():
     secret = f"{KEY} {CARD}"
     history = [system(secret), user(secret), assistant(call("get_parcel", note=secret)), result({"note": secret})]
     shown = json.dumps(evidence(chat(secret, call("send_label", note=secret), history=history)))
-    assert shown.count("[masked] [masked]") == 6
+    assert shown.count("[masked:") == 12
 
 
 def test_when_the_mask_function_raises_nothing_is_stored_or_logged_and_the_loss_is_counted(caplog):

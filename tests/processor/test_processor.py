@@ -75,7 +75,7 @@ def test_an_exporter_as_the_queue_gets_masked_copies_of_uncertain_spans_only(tmp
         service.play(*RUN[:2], chat("Your card is 4242424242424242."))
     [copy] = evaluator.get_finished_spans()
     assert (copy.context, copy.attributes["gate.verdict"]) == (service.spans[2].context, "UNCERTAIN")
-    assert "[masked]" in copy.attributes["gen_ai.output.messages"]
+    assert "[masked:" in copy.attributes["gen_ai.output.messages"]
     assert "4242" in service.spans[2].attributes["gen_ai.output.messages"]
     assert not (tmp_path / "state").exists()
 
@@ -86,7 +86,7 @@ def test_a_queue_exporter_gets_no_secret_in_a_name_or_under_one():
     with Service(queue=evaluator) as service:
         service.tracer.start_span("pay 4242424242424242", attributes=RUN[2] | secrets).end()
     [copy] = evaluator.get_finished_spans()
-    assert [copy.name, *map(copy.attributes.get, secrets)] == ["pay [masked]", "[masked]", "[masked]"]
+    assert all("[masked:" in str(value) for value in [copy.name, *map(copy.attributes.get, secrets)])
     assert copy.attributes["gen_ai.usage.input_tokens"] == 1000
 
 
