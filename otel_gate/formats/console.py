@@ -65,6 +65,7 @@ def _span(span: _Span) -> Span:
         start=_nanoseconds(span.start_time),
         end=_nanoseconds(span.end_time),
         service=str((span.resource.attributes or {}).get("service.name", "")),
+        version=str((span.resource.attributes or {}).get("service.version", "")),
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
 from otel_gate.model.span import Event, Span, closing_order
+from otel_gate.model.values import as_name
 
 _STATUS_FAILED = {0: False, 1: False, 2: True, "0": False, "1": False, "2": True} | {
     "STATUS_CODE_UNSET": False,
@@ -112,14 +113,15 @@ def _spans(request: _Request) -> list[Span]:
         raise ValueError("not an OTLP request: it has no resourceSpans")
     spans = []
     for group in groups or ():
-        service = _attributes((group.resource or _UNNAMED).attributes).get("service.name")
+        resource = _attributes((group.resource or _UNNAMED).attributes)
+        service, version = as_name(resource.get("service.name")), as_name(resource.get("service.version"))
         for scoped in group.scope_spans or group.instrumentation_library_spans or ():
             scope = (scoped.scope or scoped.instrumentation_library or _UNNAMED).name or ""
-            spans += [_span(span, scope, service if isinstance(service, str) else "") for span in scoped.spans or ()]
+            spans += [_span(span, scope, service, version) for span in scoped.spans or ()]
     return spans
 
 
-def _span(span: _Span, scope: str, service: str) -> Span:
+def _span(span: _Span, scope: str, service: str, version: str) -> Span:
     status = span.status or _UNSET
     failed = _STATUS_FAILED.get(status.code or 0)
     if failed is None:
@@ -138,6 +140,8 @@ def _span(span: _Span, scope: str, service: str) -> Span:
         span.end_time_unix_nano or 0,
         scope,
         service,
+        None,
+        version,
     )
 
 

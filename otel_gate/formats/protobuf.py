@@ -33,9 +33,8 @@ def has_ids(span: Span) -> bool:
 def spans_of(request: ExportTraceServiceRequest) -> Iterator[tuple[Span, trace_pb2.Span]]:
     """Each span beside the message that it was read from."""
     for group in request.resource_spans:
-        service = next(
-            (pair.value.string_value for pair in group.resource.attributes if pair.key == "service.name"), ""
-        )
+        resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
+        service, version = resource.get("service.name", ""), resource.get("service.version", "")
         for scoped in group.scope_spans:
             scope = scoped.scope.name
             for message in scoped.spans:
@@ -54,6 +53,8 @@ def spans_of(request: ExportTraceServiceRequest) -> Iterator[tuple[Span, trace_p
                     message.end_time_unix_nano,
                     scope,
                     service,
+                    None,
+                    version,
                 )
                 yield span, message
 

@@ -31,6 +31,7 @@ class Span(Struct, gc=False):
     scope: str = ""  # the instrumentation scope's name
     service: str = ""  # the resource's service.name
     length_limit: int | None = None  # the SDK's limit on a value's length, which only the processor can know
+    version: str = ""  # the resource's service.version
 
 
 class Record(Struct, gc=False):

@@ -1,0 +1,215 @@
+"""Weaving what each step shows into one transcript that has every message once.
+
+A model's span may carry the whole history, a trimmed or summarised one, or only the newest turn. In each case:
+
+    instructions   earlier messages ... the agent's last   fresh messages   | the step's own lines
+    added when     added if the transcript lacks them      added unless     | added, unless a later input
+    they change                                            just recorded    | has shown them already
+
+Spans may come in any order, so a step goes where its time puts it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from otel_gate.model.batch import Name, Sighting
+from otel_gate.model.conversation import Conversation, Line
+
+MAX_STEPS = 500
+MAX_LINES = 4_000
+MAX_NAMES = 20  # of agents, and of models
+
+_BY_AGENT = ("assistant", "call")
+_NO_CONTENT = Line("", "note")
+
+
+def begin(name: Name) -> Conversation:
+    return Conversation(name.key, name.service, name.id)
+
+
+def is_full(conversation: Conversation) -> bool:
+    return len(conversation.steps) >= MAX_STEPS or len(conversation.lines) >= MAX_LINES
+
+
+def add(conversation: Conversation, sighting: Sighting, now: float = 0.0) -> bool:
+    """False when the conversation has this step already."""
+    lines, step, at = conversation.lines, sighting.step, sighting.at
+    if step.id in [line.step for line in lines]:
+        return False
+    seen = [message.line for message in sighting.seen]
+    own = [message.line for message in sighting.said] or [_NO_CONTENT]
+    said = [replace(line, at=at, step=step.id, agent=sighting.agent) for line in own]
+    (_add_result if said[0].role == "result" else _add_reply)(lines, seen, said)
+    if sighting.is_kept:
+        conversation.steps.append(replace(step, created=now))
+    conversation.ok_steps += step.verdict == "OK"
+    _describe(conversation, at, at, sighting.version, [sighting.agent], [sighting.model])
+    return True
+
+
+def absorb(conversation: Conversation, trace: Conversation) -> None:
+    """Take in a trace that was recorded apart, before a span named its conversation."""
+    known = {line.step for line in conversation.lines}
+    seen = list(takewhile(lambda line: not line.step, trace.lines))
+    if said := [line for line in trace.lines[len(seen) :] if not line.step or line.step not in known]:
+        _add_reply(conversation.lines, seen, said)
+    conversation.steps += [step for step in trace.steps if step.id not in known]
+    conversation.ok_steps += trace.ok_steps
+    _describe(conversation, trace.started, trace.ended, trace.version, trace.agents, trace.models)
+
+
+def _describe(
+    conversation: Conversation, started: float, ended: float, version: str, agents: list[str], models: list[str]
+) -> None:
+    if ended >= conversation.ended:
+        conversation.ended, conversation.version = ended, version or conversation.version
+    conversation.started = min(conversation.started or started, started)
+    for names, known in ((agents, conversation.agents), (models, conversation.models)):
+        known += [name for name in names if name and name not in known][: MAX_NAMES - len(known)]
+
+
+def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
+    at = said[0].at
+    instructions = list(takewhile(lambda line: line.role == "instructions", seen))
+    history = seen[len(instructions) :]
+    split = _last(history, len(history), lambda line: line.role in _BY_AGENT) + 1
+    end = _place_in_time(lines, at)
+    if split:
+        end = _recall(lines, history[:split], end, at)
+        start, end = _latest_turn(lines, history[:split], end)
+    else:
+        # Some agents resend the task and all results, and never their own words.
+        known = {line.digest for line in lines}
+        split = len(list(takewhile(lambda line: line.digest in known, history[:-1])))
+        start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
+    fresh, end = _unrecorded(lines, history[split:], start, end)
+    if instructions and (in_force := _in_force(lines, end)) != [line.digest for line in instructions]:
+        place = end if in_force or any(line.role in _BY_AGENT and line.step for line in lines[:end]) else 0
+        lines[place:place] = [replace(line, at=at if place else 0.0) for line in instructions]
+        end += len(instructions)
+    lines[end:end] = [replace(line, at=at) for line in fresh]
+    end += len(fresh)
+    for line in said:
+        shown = next((index for index in range(end, len(lines)) if _is_preview(lines[index], line)), None)
+        if shown is None:
+            lines.insert(end, line)
+        else:
+            lines[end := shown] = _in_place_of(lines[shown], line)
+        end += 1
+
+
+def _add_result(lines: list[Line], call: list[Line], said: list[Line]) -> None:
+    result = said[0]
+    end = _place_in_time(lines, result.at)
+    # The next model call's span may have come first, with this result in its input.
+    shown = [index for index in range(end, len(lines)) if _is_preview(lines[index], result)]
+    if shown:
+        index = next((index for index in shown if lines[index].digest == result.digest), shown[-1])
+        lines[index : index + 1] = [_in_place_of(lines[index], result), *said[1:]]
+        return
+    roles = [line.role for line in lines if line.tool == result.tool]
+    unrecorded_call = call if roles.count("call") <= roles.count("result") else []
+    lines[end:end] = [*(replace(line, at=result.at) for line in unrecorded_call), *said]
+
+
+def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
+    """Insert the earlier messages that the transcript lacks, and return where `end` has moved to."""
+    known = Counter([line.alias or line.digest for line in lines])
+    missing: list[bool] = []
+    call_missing = True
+    for line in earlier:
+        known[line.digest] -= 1
+        is_new = known[line.digest] < 0
+        if line.role == "result":
+            is_new &= call_missing  # frameworks shorten or clear old results, which does not make them new
+        elif line.role in _BY_AGENT:
+            is_new = call_missing = is_new and not _rewritten(lines, line, earlier)
+        missing.append(is_new)
+    place = end
+    for line, is_new in zip(reversed(earlier), reversed(missing), strict=True) if any(missing) else ():
+        if is_new:
+            lines.insert(place, replace(line, at=at))
+            end += 1
+        elif (found := _find(lines, line, place)) >= 0:
+            place = found
+    return end
+
+
+def _rewritten(lines: list[Line], line: Line, history: list[Line]) -> bool:
+    """Whether this is the agent's latest call of its tool, written in another way. If so, that is noted."""
+    index = _last(lines, len(lines), lambda other: other.role == "call" and other.tool == line.tool)
+    if line.role != "call" or index < 0 or line not in history[-8:]:
+        return False
+    call = lines[index]
+    if not call.step or call.alias or any(call.digest == other.digest for other in history):
+        return False
+    lines[index] = replace(call, alias=line.digest)
+    return True
+
+
+def _latest_turn(lines: list[Line], earlier: list[Line], end: int) -> tuple[int, int]:
+    """Where the answers to the agent's last turn can start, and an `end` that is past that turn."""
+    turn = list(takewhile(lambda line: line.role == "call", reversed(earlier))) or earlier[-1:]
+    places = [found if (found := _find(lines, line, end)) >= 0 else _find(lines, line, len(lines)) for line in turn]
+    return min(places) + 1, max(end, max(places) + 1)
+
+
+def _unrecorded(lines: list[Line], fresh: Sequence[Line], start: int, end: int) -> tuple[list[Line], int]:
+    """The fresh messages that neither a tool's span nor an earlier attempt has recorded, and where they go."""
+    stop = next((index for index in range(end, len(lines)) if lines[index].role in _BY_AGENT), len(lines))
+    candidates = {index: lines[index] for index in range(start, stop)}
+    for is_same in (_is_equal, _is_same_result):
+        unmatched = []
+        for line in fresh:
+            index = next((index for index, other in candidates.items() if is_same(other, line)), None)
+            if index is None:
+                unmatched.append(line)
+            else:
+                end = max(end, index + 1)
+                del candidates[index]
+        fresh = unmatched
+    return unmatched, end
+
+
+def _in_force(lines: list[Line], end: int) -> list[str]:
+    stop = _last(lines, end, lambda line: line.role == "instructions") + 1
+    start = _last(lines, stop, lambda line: line.role != "instructions") + 1
+    return [line.digest for line in lines[start:stop]]
+
+
+def _place_in_time(lines: list[Line], at: float) -> int:
+    return _last(lines, len(lines), lambda line: line.at <= at) + 1
+
+
+def _find(lines: list[Line], line: Line, before: int) -> int:
+    return _last(lines, before, lambda other: _is_equal(other, line))
+
+
+def _last(lines: Sequence[Line], before: int, test: Callable[[Line], bool]) -> int:
+    for index in range(before - 1, -1, -1):
+        if test(lines[index]):
+            return index
+    return -1
+
+
+def _is_equal(recorded: Line, line: Line) -> bool:
+    return line.digest in (recorded.digest, recorded.alias)
+
+
+def _is_same_result(recorded: Line, line: Line) -> bool:
+    """A tool's span and the model's input may write one result differently."""
+    return recorded.role == line.role == "result" and bool(recorded.step) and line.tool in (recorded.tool, "")
+
+
+def _is_preview(recorded: Line, line: Line) -> bool:
+    """Whether a later span has shown this line before its own step arrived."""
+    if recorded.step or recorded.role != line.role:
+        return False
+    return recorded.digest == line.digest or (bool(line.tool) and recorded.tool == line.tool)
+
+
+def _in_place_of(preview: Line, line: Line) -> Line:
+    return line if preview.digest == line.digest else replace(line, alias=preview.digest)

@@ -1,0 +1,43 @@
+"""Where each dialect names a span's conversation and its agent. The first key that a span has wins."""
+
+from otel_gate.model.span import Span
+
+CONVERSATION_KEYS = (
+    "gen_ai.conversation.id",
+    "session.id",
+    "gen_ai.session.id",
+    "gcp.vertex.agent.session_id",
+    "langfuse.session.id",
+    "langsmith.trace.session_id",
+    "langsmith.metadata.thread_id",
+    "langsmith.metadata.session_id",
+    "traceloop.association.properties.session_id",
+    "traceloop.association.properties.thread_id",
+    "traceloop.association.properties.conversation_id",
+    "ai.telemetry.metadata.sessionId",
+    "ai.telemetry.metadata.conversationId",
+    "ai.telemetry.metadata.threadId",
+    "scope.agentic.session",
+)
+_AGENT_KEYS = (
+    "gen_ai.agent.name",
+    "agent.name",
+    "traceloop.association.properties.lc_agent_name",
+    "ai.telemetry.functionId",
+)
+
+
+def conversation_id(span: Span) -> str:
+    return _first(span, CONVERSATION_KEYS)
+
+
+def agent_name(span: Span) -> str:
+    return _first(span, _AGENT_KEYS)[:100]
+
+
+def _first(span: Span, keys: tuple[str, ...]) -> str:
+    attributes = span.attributes
+    for key in keys:
+        if key in attributes and type(value := attributes[key]) in (str, int) and value != "":
+            return str(value)[:500]
+    return ""

@@ -1,0 +1,145 @@
+"""A step's content as masked messages. Histories repeat, so each message is cut and masked once and then remembered."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+
+from otel_gate.model.batch import Message
+from otel_gate.model.conversation import Line, Role, digest_of
+from otel_gate.model.step import Call, Step, Turn
+from otel_gate.model.tools import READ_ONLY
+from otel_gate.model.values import as_text, parse
+from otel_gate.pricing.tokens import count_tokens
+from otel_gate.settings import Settings
+from otel_gate.triage.effects import effect_of_call
+
+# In characters. A longer text loses its middle.
+LONGEST = {"instructions": 56_000, "user": 40_000}
+LONGEST_OTHER = 24_000
+MAX_HISTORY = 1_000  # messages
+MAX_CALLS = 100  # in one reply
+CACHE_BYTES = 6_000_000
+MESSAGE_BYTES = 400  # what a message takes beside its text
+
+NOT_RECORDED = "[not recorded]"
+_MEDIA = "[a part that is not text]"
+_MARGIN = 4_000  # masked on the far side of each cut too, so that no secret is cut off from what gives it away
+_ENTRY_TOKENS = 3  # the JSON around a message in the evidence
+_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant", "tool": "result"}
+_sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+class Messages:
+    """Not for use by two threads at once."""
+
+    def __init__(self, settings: Settings, mask: Callable[[str], str]) -> None:
+        self._settings, self._mask = settings, mask
+        self._cache: OrderedDict[int, Message] = OrderedDict()
+        self._cached_bytes = 0
+        self.bytes_made = 0
+
+    def seen_by(self, step: Step) -> list[Message]:
+        """What a model was given, or the call that a tool was."""
+        if step.kind in ("tool", "retrieval"):
+            return [self._call(Call(step.tool or step.span.name, step.arguments), step)]
+        history: Sequence[Turn] = (step.history if step.kind == "model" else None) or ()
+        leading = list(takewhile(lambda turn: turn.role == "system", history))
+        seen = [self.message("instructions", turn.text) for turn in leading[:20] if turn.text]
+        history = history[len(leading) :]
+        if len(history) > MAX_HISTORY:
+            history = [history[0], Turn("system", "[earlier messages are left out]"), *history[-MAX_HISTORY:]]
+        waiting: list[Call] = []
+        for turn in history:
+            if turn.role == "tool":
+                seen.append(self.message("result", turn.text, _answered(waiting, turn), failed=turn.failed))
+            else:
+                waiting = [*waiting[-MAX_CALLS:], *turn.calls] if turn.role == "assistant" and turn.calls else []
+                seen += self._parts(_ROLES.get(turn.role, "user"), turn, step)
+        return seen
+
+    def said_by(self, step: Step) -> list[Message]:
+        """What the step wrote or returned. Nothing, when its span does not say."""
+        said: list[Message] = []
+        notes: dict[str, Any] = {}
+        error = None if step.error is None else step.span.status_message or step.error or "unnamed"
+        if step.kind == "model" and (step.text is not None or step.calls):
+            said = list(self._parts("assistant", step, step)) or [self.message("assistant", "")]
+        elif step.kind in ("tool", "retrieval") and (step.result is not None or error):
+            text = step.result or error or ""
+            said, error = [self.message("result", text, step.tool or step.span.name, failed=bool(error))], None
+        elif step.output_missing:
+            notes["output"] = NOT_RECORDED
+        if error:
+            notes["error"] = error
+        if facts := step.facts:
+            declared = {name: getattr(facts, name) for name in ("claimed_tool", "called_tools", "status", "output")}
+            notes |= {name: value for name, value in declared.items() if value is not None and value is not ...}
+        return [*said, self.message("note", as_text(notes))] if notes else said
+
+    def message(self, role: Role, text: str, tool: str = "", *, failed: bool = False, writes: bool = False) -> Message:
+        key = hash((role, text, tool, failed))
+        if (message := self._cache.get(key)) is not None:
+            self._cache.move_to_end(key)
+            return message
+        is_json = False
+        if role in ("call", "result", "note") and text[:1] in ("{", "[") and len(text) <= 4 * LONGEST_OTHER:
+            # Without spaces and escapes, it is shorter, and the same wherever it was recorded.
+            is_json = isinstance(value := parse(text), dict | list)
+            text = as_text(value) if is_json else text
+        text, tool = self._masked(text, LONGEST.get(role, LONGEST_OTHER)), tool and self._mask(tool[:200])
+        tokens = count_tokens(text if is_json else as_text([text])) + len(tool) // 4 + _ENTRY_TOKENS * (1 + bool(tool))
+        line = Line(digest_of(role, tool, text), role, tokens, tool=tool, writes=writes, failed=failed)
+        self._cache[key] = message = Message(line, text)
+        self._cached_bytes += size_of(message)
+        self.bytes_made += size_of(message)
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= size_of(self._cache.popitem(last=False)[1])
+        return message
+
+    def _parts(self, role: Role, turn: Turn | Step, step: Step) -> Iterator[Message]:
+        if text := (turn.text or "").strip() + _MEDIA * turn.has_media:
+            yield self.message(role, text)
+        for call in turn.calls[:MAX_CALLS]:
+            yield self._call(call, step)
+
+    def _call(self, call: Call, step: Step) -> Message:
+        text = NOT_RECORDED if call.arguments is None else _canonical(call.arguments)
+        if (message := self._cache.get(hash(("call", text, call.name, False)))) is not None:
+            return message
+        writes = step.kind != "retrieval" and effect_of_call(call, step.tools, self._settings) not in READ_ONLY
+        return self.message("call", text, call.name, writes=writes)
+
+    def _masked(self, text: str, limit: int) -> str:
+        if len(text) <= limit + 2 * _MARGIN:
+            return self._mask(text)
+        tail = limit // 4
+        start = self._mask(text[: limit - tail + _MARGIN])[: limit - tail]
+        return f"{start}[cut {len(text) - limit} characters]{self._mask(text[-tail - _MARGIN :])[-tail:]}"
+
+
+def size_of(message: Message) -> int:
+    return message.text.__sizeof__() + MESSAGE_BYTES
+
+
+def changes_between(before: str, after: str) -> str | None:
+    """How instructions differ from earlier ones, when that is much shorter than they are, as with a clock in them."""
+    old, new = dict.fromkeys(before.splitlines()), dict.fromkeys(after.splitlines())
+    changes = [f"- {line}" for line in old if line not in new] + [f"+ {line}" for line in new if line not in old]
+    text = "\n".join(["[the instructions above, without the - lines and with the + lines]", *changes])
+    return text if changes and 2 * len(text) < len(after) else None
+
+
+def _answered(waiting: list[Call], result: Turn) -> str:
+    """The name of the call that a result answers: by id, or else in order."""
+    index = next((index for index, call in enumerate(waiting) if call.id and call.id == result.call_id), 0)
+    return waiting.pop(index).name if waiting else ""
+
+
+def _canonical(arguments: Any) -> str:
+    try:
+        return arguments if isinstance(arguments, str) else _sorted_json(arguments).decode()
+    except (ValueError, TypeError):  # half a surrogate pair, or keys that are not text
+        return as_text(arguments)

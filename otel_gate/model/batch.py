@@ -1,0 +1,81 @@
+"""What the gate hands to the store. Storing any of it twice changes nothing."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from otel_gate.model.conversation import Line, StoredStep, digest_of
+
+
+class Name(Struct, frozen=True, gc=False):
+    """Which conversation: the one with this id within its service or, when `is_trace`, this trace."""
+
+    service: str
+    id: str
+    is_trace: bool
+
+    @property
+    def key(self) -> str:
+        return digest_of(self.service, "trace" if self.is_trace else "id", self.id)
+
+
+class Message(Struct, frozen=True, gc=False):
+    line: Line
+    text: str  # masked
+
+
+class Sighting(Struct, frozen=True, gc=False):
+    """What one step shows of its conversation. It repeats earlier messages, by reference, so it can stand alone."""
+
+    name: Name
+    step: StoredStep
+    seen: Sequence[Message] = ()  # what a model was given, or the call that a tool was
+    said: Sequence[Message] = ()  # what the step wrote or returned
+    at: float = 0.0  # where it belongs in time
+    version: str = ""
+    agent: str = ""
+    model: str = ""
+
+    @property
+    def is_kept(self) -> bool:
+        """A job or a BAD step. Only these make a conversation worth storing."""
+        return self.step.state is not None or self.step.verdict == "BAD"
+
+
+class Tally(Struct, frozen=True, gc=False):
+    """One step, for the counts and the ledger."""
+
+    step: str  # its id
+    service: str
+    usd: float = 0.0  # production cost
+    verdict: str = ""  # "" for a twin, which may carry a cost but is not counted
+    version: str = ""
+    lost: str = ""  # why an UNCERTAIN step has no job
+
+
+class TraceNews(Struct, frozen=True, gc=False):
+    """A trace has turned out to belong to a conversation or, with no id, its root has closed."""
+
+    service: str
+    trace_id: str
+    conversation_id: str = ""
+
+
+class Batch(Struct):
+    sightings: list[Sighting] = []
+    tallies: list[Tally] = []
+    news: list[TraceNews] = []
+    size: int = 0  # about how many bytes it keeps alive
+
+    def __bool__(self) -> bool:
+        return bool(self.sightings or self.tallies or self.news)
+
+    def extend(self, other: "Batch") -> None:
+        self.sightings += other.sightings
+        self.tallies += other.tallies
+        self.news += other.news
+        self.size += other.size
+
+    @property
+    def jobs(self) -> list[StoredStep]:
+        return [sighting.step for sighting in self.sightings if sighting.step.state is not None]

@@ -1,0 +1,153 @@
+"""A conversation as it is stored: a transcript, and the steps that point into it.
+
+These records are the stored format. A field that is added needs a default, and none may be renamed or moved.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from hashlib import blake2b
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["instructions", "system", "user", "assistant", "call", "result", "note"]
+Outcome = Literal["pass", "fail", "needs-review"]
+Texts = Mapping[str, str]  # the masked text of each line, by its digest
+
+ALARM_RISK = 0.8
+
+
+def digest_of(*parts: str) -> str:
+    """A short name that is the same in every process."""
+    return blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """One message's place in a transcript. Its text is kept apart, once, under its digest.
+
+    A model's reply is a line for its text and one for each call. A note holds declared facts or an error.
+    """
+
+    digest: str  # "" for a step that has no content
+    role: Role
+    tokens: int = 0
+    at: float = 0.0  # by the span's clock
+    step: str = ""  # the id of the step that produced it; "" when it was only seen in a model's input
+    tool: str = ""
+    writes: bool = False  # a call that may change state
+    failed: bool = False  # a result that the framework marked as an error
+    agent: str = ""
+    alias: str = ""  # the digest that it has in later inputs, where a framework writes it differently there
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    LEASED = "leased"
+    DONE = "done"
+    OVER_BUDGET = "over-budget"  # dearer than the whole window's allowance; queued again when that has grown
+    SET_ASIDE = "set-aside"  # failed too often; queued again by `queue retry`
+
+
+class Result(Struct, kw_only=True):
+    """The judge's answer on one step."""
+
+    outcome: Outcome
+    judge: str
+    judged_at: float
+    cost: float = 0.0  # this step's part of the call
+    calibrated: bool = False
+    score: float | None = None  # the chance that the step is sound, from a calibrated judge only
+    answers: dict[str, Any] = {}
+    escalated_from: str | None = None
+    explanation: str | None = None
+    error: str | None = None  # why there are no answers
+    error_type: str | None = None
+    notes: list[str] = []  # an escalation or explanation that failed
+    same_as: str | None = None  # the job with identical evidence whose result this repeats
+
+
+class Label(Struct, omit_defaults=True):
+    """A person's or another evaluator's answer on a step, which overrules the judge's."""
+
+    outcome: Literal["pass", "fail"]
+    at: float
+    note: str = ""
+
+
+class StoredStep(Struct, omit_defaults=True, gc=False):
+    """A BAD step, or a job: an UNCERTAIN or audited step, which has a state."""
+
+    id: str  # as on its lines
+    trace_id: str
+    span_id: str
+    verdict: str
+    rule: str
+    reason: str
+    risk: float = 0.0
+    tool: str = ""  # the tool that ran, or the first that the model called
+    response_id: str = ""
+    created: float = 0.0  # by the store's clock
+
+    state: State | None = None
+    failures: int = 0
+    problem: str | None = None  # the last failure
+    asked: str = ""  # the digest of the call that holds it or answered it
+    result: Result | None = None
+    label: Label | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.trace_id}:{self.span_id}"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        answer = self.label or self.result
+        return answer.outcome if answer else None
+
+
+class Lease(Struct):
+    token: str
+    deadline: float
+    usd: float  # reserved
+    pooled: bool  # paid from the whole queue's budget, not from the service's own
+
+
+class Stretch(Struct, frozen=True, array_like=True, gc=False):
+    """The next few jobs of a conversation: what adding them to a call would find, and what it would take."""
+
+    jobs: int
+    faults: float  # expected
+    tokens: int
+
+    @property
+    def worth(self) -> float:
+        return self.faults / self.tokens
+
+
+class Conversation(Struct, omit_defaults=True):
+    key: str
+    service: str
+    id: str  # the conversation or session id, or else the trace's
+    version: str = ""  # service.version, at its latest step
+    agents: list[str] = []
+    models: list[str] = []
+    started: float = 0.0  # these two are by the spans' clock
+    ended: float = 0.0
+    ok_steps: int = 0
+    lines: list[Line] = []
+    steps: list[StoredStep] = []
+    continued: bool = False  # it grew too long, and its earlier part is a conversation of its own
+
+    # Kept by the store, on its own clock
+    created: float = 0.0
+    updated: float = 0.0
+    unranked_since: float = 0.0
+    stretches: list[Stretch] = []  # best first; none until a worker has ranked it as it now stands
+    lease: Lease | None = None
+    price: float = 0.0  # of the call that was over the budget
+    pages: list[str] = []  # the records that hold its texts
+    page_bytes: int = 0
+    migrated: bool = False  # a job of format 1, whose one line is its evidence
+
+    def jobs(self, *states: State) -> list[StoredStep]:
+        return [step for step in self.steps if step.state in states]
