@@ -6,7 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from otel_gate.formats.files import read_file
+from otel_gate.formats.backlog import Backlog
+from otel_gate.formats.files import read_into
+from otel_gate.formats.json_file import Batch, NotTraces
+from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
@@ -15,13 +18,42 @@ from otel_gate.model.span import Record
 LONG_INPUT_BYTES = 5_000_000
 
 
-def steps_of(files: Sequence[Path], gate: Gate) -> Iterator[list[Triaged]]:
-    """Batches of decided steps. A span that appears twice is marked `resent`."""
-    for path in files:
-        with _opened(path) as stream:
-            for batch in read_file(stream, "standard input" if str(path) == "-" else str(path)):
-                triage: Any = gate.triage_record if isinstance(batch[0], Record) else gate.triage
-                yield [step for step in map(triage, batch) if step is not None]
+def steps_of(files: Sequence[Path], gate: Gate, skipped: Skipped) -> Iterator[list[Triaged]]:
+    """Batches of decided steps. A span that appears twice is marked `resent`. What is left out goes in `skipped`."""
+    for batch in _batches(files, skipped):
+        triage: Any = gate.triage_record if isinstance(batch[0], Record) else gate.triage
+        yield [step for step in map(triage, batch) if step is not None]
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or every file below a folder that is not hidden, by name."""
+    if str(path) == "-" or not path.is_dir():
+        return [path]
+    try:
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise GateError(f"{path}: {error.strerror}") from error
+    # A link to a folder may lead in a circle, and a pipe may never end.
+    wanted = (entry for entry in entries if entry.is_file() or (entry.is_dir() and not entry.is_symlink()))
+    return [file for entry in wanted for file in files_in(entry)]
+
+
+def _batches(paths: Sequence[Path], skipped: Skipped) -> Iterator[Batch]:
+    with Backlog() as backlog:
+        for path in paths:
+            files, refusals = files_in(path), []
+            for file in files:
+                try:
+                    with _opened(file) as stream:
+                        yield from read_into(
+                            backlog, skipped, stream, "standard input" if str(file) == "-" else str(file)
+                        )
+                except NotTraces as refusal:
+                    refusals.append(str(refusal))
+                    skipped.files.append(str(file))
+            if len(refusals) == len(files):
+                raise GateError(refusals[0] if refusals else f"{path}: the folder has no files")
+        yield from backlog.batches()
 
 
 def _opened(path: Path) -> AbstractContextManager[BinaryIO]:

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from otel_gate.check.inputs import files_in
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
 
@@ -44,7 +45,7 @@ def verdict_lines(steps: Sequence[Triaged]) -> bytes:
 def written(path: Path, inputs: Sequence[Path]) -> Iterator[BinaryIO]:
     """Replace `path` only once it is complete, and never when it is one of the inputs."""
     try:
-        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        if path.exists() and any(each.exists() and path.samefile(each) for given in inputs for each in files_in(given)):
             raise GateError(f"{path} is an input; name another file to write")
         if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
             with path.open("wb") as stream:

@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from otel_gate.check.advice import Advice
+from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import GateError
@@ -17,6 +18,7 @@ class Report(Struct, kw_only=True):
     uncertain: int
     rules: dict[str, dict[str, int]]  # by verdict, most frequent first
     repeated_spans: int
+    skipped: Skipped
     production_cost: float
     production_cost_basis: str
     judge_cost: float
@@ -32,17 +34,23 @@ class Report(Struct, kw_only=True):
     @property
     def warnings(self) -> list[str]:
         totals = {"production": "Production cost", "judge": "Judge cost", "ungated": "The ungated cost also"}
-        return [
-            f"{totals[side]} leaves out {_calls(models)} with no known price or usage."
-            for side, models in self.unpriced.items()
-        ] + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
+        return (
+            [
+                f"{totals[side]} leaves out {_calls(models)} with no known price or usage."
+                for side, models in self.unpriced.items()
+            ]
+            + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
+            + self.skipped.notes()
+        )
 
     def saving(self, advice: Advice) -> str:
         amount = f"{usd(advice.saving)} ({advice.saving / self.production_cost * 100:.1f} points of cost share)"
         return f"Saves up to {amount}" if advice.at_most else f"Saves {amount}"
 
 
-def report_of(gate: Gate, budget: float, prod_cost: float | None, repeated: int, advice: list[Advice]) -> Report:
+def report_of(
+    gate: Gate, budget: float, prod_cost: float | None, repeated: int, advice: list[Advice], skipped: Skipped
+) -> Report:
     ledger = gate.ledger
     rules = {verdict: _by(ledger, "gate.steps", "gate.rule", "gate.verdict", verdict) for verdict in _VERDICTS}
     ok, bad, uncertain = (sum(counts.values()) for counts in rules.values())
@@ -73,6 +81,7 @@ def report_of(gate: Gate, budget: float, prod_cost: float | None, repeated: int,
         uncertain=uncertain,
         rules=rules,
         repeated_spans=repeated,
+        skipped=skipped,
         production_cost=round(production, 10) or production,
         production_cost_basis="recorded costs, and token usage at list prices" if prod_cost is None else "--prod-cost",
         judge_cost=round(judge, 10),

@@ -9,6 +9,7 @@ from otel_gate.check.advice import Advisor
 from otel_gate.check.inputs import steps_of
 from otel_gate.check.outputs import verdict_lines, written
 from otel_gate.check.report import Report, report_of
+from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.settings import Settings
 
@@ -16,7 +17,7 @@ from otel_gate.settings import Settings
 def run_check(
     files: Sequence[Path], settings: Settings, prod_cost: float | None, verdicts: Path | None, html: Path | None
 ) -> Report:
-    gate, advisor, repeated = Gate(settings), Advisor(settings), 0
+    gate, advisor, repeated, skipped = Gate(settings), Advisor(settings), 0, Skipped()
     # The advice says this, with its saving.
     logging.getLogger("otel_gate.capture").disabled = True
     with ExitStack() as html_output:
@@ -26,7 +27,7 @@ def run_check(
             page, page_file = Page(gate.mask), html_output.enter_context(written(html, files))
         with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
             lines = verdicts_output.enter_context(written(verdicts, files)) if verdicts else None
-            for batch in steps_of(files, gate):
+            for batch in steps_of(files, gate, skipped):
                 steps = [step for step in batch if not step.resent]
                 repeated += len(batch) - len(steps)
                 gate.account(batch, advisor.consider)
@@ -34,7 +35,7 @@ def run_check(
                     lines.write(verdict_lines(steps))
                 if html:
                     page.add(steps)
-        report = report_of(gate, settings.budget, prod_cost, repeated, advisor.advice())
+        report = report_of(gate, settings.budget, prod_cost, repeated, advisor.advice(), skipped)
         if html:
             page_file.write(page.render(report))
     return report

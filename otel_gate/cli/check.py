@@ -25,7 +25,8 @@ from otel_gate.model.errors import GateError
 
 def check(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="Trace files; - or none for standard input.")
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Trace files or folders; - or none for standard input."),
     ] = None,
     judge_price: JudgePriceOption = None,
     judge_model: JudgeModelOption = None,

@@ -1,16 +1,15 @@
 """Spans as the Python SDK's ConsoleSpanExporter prints them."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
+from otel_gate.formats.fields import nanoseconds
 from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
 from otel_gate.model.span import Event, Span, closing_order
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class _Context(Struct, gc=False):
@@ -35,16 +34,19 @@ class _Span(_Named, kw_only=True):
     parent_id: str | None = None
     start_time: datetime | None = None
     end_time: datetime | None = None
-    status: _Status = field(default_factory=_Status)
+    status: _Status
     events: list[_Named] | None = None
-    resource: _Named = field(default_factory=_Named)
+    resource: _Named
 
 
 _decoder = msgspec.json.Decoder(_Span)
 
 
 def recognises(document: Mapping[str, Raw]) -> bool:
-    return document.keys() >= {"name", "context", "start_time"}
+    """Spans that are only somewhat like these are read as a dump."""
+    if not document.keys() >= {"name", "context", "start_time", "status", "resource"}:
+        return False
+    return b'"0x' in bytes(document["context"]) and bytes(document["start_time"]).startswith(b'"')
 
 
 def read(block: bytes | bytearray) -> Iterable[list[Span]]:
@@ -62,12 +64,8 @@ def _span(span: _Span) -> Span:
         events=[Event(event.name, event.attributes or {}) for event in span.events or ()],
         failed=span.status.status_code == "ERROR",
         status_message=span.status.description or "",
-        start=_nanoseconds(span.start_time),
-        end=_nanoseconds(span.end_time),
+        start=nanoseconds(span.start_time),
+        end=nanoseconds(span.end_time),
         service=str((span.resource.attributes or {}).get("service.name", "")),
         version=str((span.resource.attributes or {}).get("service.version", "")),
     )
-
-
-def _nanoseconds(time: datetime | None) -> int:
-    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000 if time else 0

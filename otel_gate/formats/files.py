@@ -1,140 +1,121 @@
-"""Reads a trace file of any known format, telling the format from the content."""
+"""Reads trace files of any known format, telling the format from the content."""
 
 import codecs
 import gzip
 import io
 import itertools
 import re
+import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, BinaryIO, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
-import msgspec
-
-from otel_gate.formats import console, flat, jaeger, json_text, otlp_json
-from otel_gate.formats.json_text import MAX_DOCUMENT_BYTES, TOO_DEEP, TOO_LARGE, BadText
+from otel_gate.formats.backlog import Backlog
+from otel_gate.formats.json_file import Batch, JsonFile, NotTraces
+from otel_gate.formats.json_text import MAX_DOCUMENT_BYTES, TOO_LARGE
+from otel_gate.formats.skipped import Skipped
 from otel_gate.model.errors import GateError
-from otel_gate.model.span import Record, Span
 
-Batch = list[Span] | list[Record]
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
+_Read = Callable[[int], bytes]
 
-class _Format(Protocol):
-    def recognises(self, document: Mapping[str, msgspec.Raw]) -> bool: ...
-
-    def read(self, block: bytes | bytearray) -> Iterable[Batch]:
-        """Decode documents separated by white space. Raises ValueError, before any batch is given, if one is bad."""
-
-
-_FORMATS: tuple[_Format, ...] = (otlp_json, jaeger, console, flat)
 _HEAD_BYTES = 4096
-_UNREADABLE = {
-    rb"\xff\xfe|\xfe\xff|[\[{]\x00|\x00[\[{]|\x00\x00\xfe\xff": "UTF-16 or UTF-32 text; save it as UTF-8",
-    rb"(?s)(....)?\x28\xb5\x2f\xfd": "compressed with zstd; only gzip is read",
-    rb"PK\x03\x04": "a zip archive; unpack it first",
+_ZSTD = b"\x28\xb5\x2f\xfd"
+# By the bytes that a file starts with, from the outside in.
+_WRAPPINGS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    re.escape(_ZSTD): zstd.open,
+    rb"\xff\xfe(?!\0\0)|\xfe\xff": lambda stream: codecs.EncodedFile(stream, "utf-8", "utf-16"),
 }
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_AT_BYTE = re.compile(r"\(byte (\d+)\)$")
-_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_UNREADABLE = {
+    rb"\xff\xfe|[\[{]\x00|\x00[\[{]|\x00\x00\xfe\xff": "UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8",
+    rb"PK\x03\x04": "a zip archive; unpack it first",
+    rb"PAR1": "a Parquet file; export JSON lines instead",
+}
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # not the escape that colours a log
 
 
 def read_file(stream: BinaryIO, name: str) -> Iterator[Batch]:
-    """Stream a file's spans or flat records. Each list of spans is in closing order. Raises GateError."""
+    """One file's spans or flat records, for a caller that has no others and no use for what was skipped."""
+    with Backlog() as backlog:
+        yield from read_into(backlog, Skipped(), stream, name)
+        yield from backlog.batches()
+
+
+def read_into(backlog: Backlog, skipped: Skipped, stream: BinaryIO, name: str) -> Iterator[Batch]:
+    """Stream what is in closing order already, and leave the other spans in the backlog. Raises GateError."""
+    packing = ""
     try:
-        read: Callable[[int], bytes] = stream.read
+        read: _Read = stream.read
         head = read(_HEAD_BYTES)
-        if head.startswith(b"\x1f\x8b"):
-            read = gzip.GzipFile(fileobj=_rejoined(head, read)).read
-            head = read(_HEAD_BYTES)
+        packing = "gzip" if head.startswith(b"\x1f\x8b") else "zstd"
+        for magic, unwrap in _WRAPPINGS.items():
+            if re.match(magic, head):
+                read = unwrap(_rejoined(head, read)).read
+                head = read(_HEAD_BYTES)
         for magic, cause in _UNREADABLE.items():
             if re.match(magic, head):
-                raise GateError(f"{name}:1: {cause}")
+                raise NotTraces(f"{name}:1: {cause}")
         # A request starts with the byte of a line feed, and a length prefix with a byte lower than any in text.
         if head[:1] <= b"\n" and _BINARY.search(head):
-            batches = _protobuf(_rejoined(head, read).read, head[0] != ord("\n"), name)
+            batches = _requests(_rejoined(head, read).read, head[0] != ord("\n"), name, backlog, skipped)
         else:
-            batches = _json(head.removeprefix(codecs.BOM_UTF8), read, name)
+            batches = JsonFile(name, backlog, skipped).batches(head, read)
         yield from filter(None, batches)
     except EOFError:
-        raise GateError(f"{name}: truncated gzip: the file ends before its compressed data does") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise GateError(f"{name}: corrupt gzip: {error}") from None
+        raise GateError(f"{name}: truncated {packing}: the file ends before its compressed data does") from None
+    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        raise GateError(f"{name}: corrupt {packing}: {error}") from None
+    except UnicodeError:
+        raise GateError(f"{name}: it starts as UTF-16 text, and goes on as something else") from None
     except OSError as error:
         raise GateError(f"{name}: {error.strerror or error}") from None
 
 
-def _json(head: bytes, read: Callable[[int], bytes], name: str) -> Iterator[Batch]:
-    line, format_ = 1, None
-    try:
-        for block in json_text.blocks(head, read):
-            if block and not block.isspace():
-                try:
-                    format_ = format_ or _format_of(block)
-                    batches = format_.read(block)
-                except (ValueError, RecursionError):
-                    format_, batches = None, _one_by_one(block)
-                yield from batches
-            line += block.count(b"\n")
-    except BadText as error:
-        raise GateError(f"{name}:{line + error.line}: {error}") from None
-
-
-def _one_by_one(block: bytearray) -> Iterator[Batch]:
-    """Find the document at fault. There is none when the block only mixes formats or holds half an emoji."""
-    for start, end in json_text.extents(block):
-        document = json_text.without_lone_surrogates(block[start:end])
-        try:
-            document.decode()
-            yield from _format_of(document).read(document)
-        except UnicodeDecodeError as error:
-            raise BadText("not UTF-8 text", block.count(b"\n", 0, start + error.start)) from None
-        except (ValueError, RecursionError) as error:
-            cause = TOO_DEEP if isinstance(error, RecursionError) else str(error).replace("`$[0]", "`$")
-            # Python's json module writes these, and is alone in reading them.
-            if (at := _AT_BYTE.search(cause)) and document.startswith((b"NaN", b"Infinity"), int(at[1])):
-                cause, start = "NaN and Infinity are not JSON; write null or a number", start + int(at[1])
-            raise BadText(cause, block.count(b"\n", 0, start)) from None
-
-
-def _format_of(block: bytes | bytearray) -> _Format:
-    try:
-        document = _top_level.decode_lines(block)[0]
-    except msgspec.ValidationError:
-        raise ValueError("not a known format: expected a JSON object") from None
-    for format_ in _FORMATS:
-        if format_.recognises(document):
-            return format_
-    raise ValueError(
-        "not a known format: expected OTLP/JSON, a Jaeger or Tempo download, console-exporter spans, "
-        f"or a flat record with some of {', '.join(Record.__struct_fields__)}"
-    )
-
-
-def _protobuf(read: Callable[[int], bytes], prefixed: bool, name: str) -> Iterator[Batch]:
-    """One request, or the Collector's file exporter's form: each request after its length in four bytes."""
+def _requests(read: _Read, prefixed: bool, name: str, backlog: Backlog, skipped: Skipped) -> Iterator[Batch]:
+    """One protobuf request, or the Collector's file exporter's form: each request after its length in four bytes."""
     from otel_gate.formats import protobuf
 
     for number in itertools.count(1):
+        place = f"{name}: request {number}"
         try:
-            if not prefixed:
-                size = len(data := read(MAX_DOCUMENT_BYTES + 1))
-            elif prefix := read(4):
-                size = int.from_bytes(prefix.ljust(4, b"\x01"))
-                data = read(size) if size <= MAX_DOCUMENT_BYTES else b""
-            else:
+            data = _prefixed(read) if prefixed else read(MAX_DOCUMENT_BYTES + 1)
+            if data is None:
                 return
-            if size > MAX_DOCUMENT_BYTES:
+            if data.startswith(_ZSTD):  # with compression on, the exporter prefixes JSON too
+                data = zstd.open(io.BytesIO(data)).read(MAX_DOCUMENT_BYTES + 1)
+            if len(data) > MAX_DOCUMENT_BYTES:
                 raise ValueError(TOO_LARGE)
-            if len(data) < size:
-                raise ValueError("the file ends inside a length-prefixed protobuf request")
-            yield protobuf.read(data)
-            if not prefixed:
-                return
+            if data.startswith(b"{"):
+                yield from JsonFile(place, backlog, skipped).batches(data, io.BytesIO().read)
+            else:
+                yield protobuf.read(data)
+        except EOFError:
+            if number == 1:
+                raise GateError(f"{place}: the file ends inside it") from None
+            skipped.cut_short.append(place)
+            return
         except ValueError as error:
-            raise GateError(f"{name}: request {number}: {error}") from None
+            raise GateError(f"{place}: {error}") from None
+        if not prefixed:
+            return
 
 
-def _rejoined(head: bytes, read: Callable[[int], bytes]) -> BinaryIO:
+def _prefixed(read: _Read) -> bytes | None:
+    if not (prefix := read(4)):
+        return None
+    if (size := int.from_bytes(prefix.ljust(4, b"\x01"))) > MAX_DOCUMENT_BYTES:
+        raise ValueError(TOO_LARGE)
+    if len(data := read(size)) < size:
+        raise EOFError
+    return data
+
+
+def _rejoined(head: bytes, read: _Read) -> BinaryIO:
     """The whole stream again after its head was looked at: standard input cannot seek."""
     start = io.BytesIO(head)
 

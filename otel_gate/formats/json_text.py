@@ -2,17 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+
+import msgspec
 
 BLOCK_BYTES = 1 << 18
 MAX_DOCUMENT_BYTES = 256 << 20
 TOO_LARGE = f"too large: one document is over {MAX_DOCUMENT_BYTES >> 20} MiB; write one request or record a line"
 TOO_DEEP = "JSON is nested too deep"
 
-# Inside a document a comma stands between two objects, and no string holds a raw line feed.
-_BETWEEN_DOCUMENTS = re.compile(rb"\}[ \t\r]*+\n\s*+(?=\{)")
+_BOM = "\xef\xbb\xbf"  # text is scanned as Latin-1, so that places in it are places in its bytes
+_OBJECT_ON_A_NEW_LINE = re.compile(rb"\n(?=(?:\xef\xbb\xbf)?[ \t]*+\{)")
+_JSON_ON_A_NEW_LINE = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*+(?:(\[\s*+(?:[\[\]{]|\Z))|[^\n{]*+\{)")
+_OPENING = re.compile(r'(?:\[\s*+)*+\{\s*+(?:["}]|\Z)')  # as opposed to a log's [INFO], or a dict that Python printed
+_ARRAY = re.compile(r"\[\s*+(?:[\[\]{]|\Z)")
+_OBJECT_AFTER_TEXT = re.compile(r'\{(?:".*+|\r?\n(?:[ \t].*+\n)++\})')
+_RAN_ON = re.compile(r'\{ ?".*+\s++\{')  # a line that was cut, but is not the last
 _UNFINISHED_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
-_SPACE = re.compile(r"[ \t\r\n]*")
+_SPACE = re.compile(rf"(?:[ \t\r\n]++|{_BOM})*+")
 _ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)")
 # Only the end of a value is wanted from this decoder, so it converts no integers and keeps no objects.
 _scan = json.JSONDecoder(parse_int=len, object_pairs_hook=len).raw_decode
@@ -26,35 +33,64 @@ class BadText(ValueError):
         self.line = line
 
 
-class _CutShort(BadText):
+class CutShort(BadText):
+    """The text ends inside the value that begins at `start`."""
+
+    CAUSE = "not valid JSON: it is cut short"
+
     def __init__(self, text: str, start: int) -> None:
-        super().__init__("not valid JSON: it is cut short", text.count("\n", 0, start))
+        super().__init__(self.CAUSE, text.count("\n", 0, start))
 
 
 def blocks(head: bytes, read: Callable[[int], bytes]) -> Iterator[bytearray]:
-    """Yield all of the text, in blocks of documents separated by white space. A top-level array is unwrapped."""
+    """Yield all of the text, in blocks that end between documents. Arrays at its start are unwrapped."""
     buffer = bytearray(head)
-    while not buffer.strip():
-        yield buffer
-        if not (buffer := bytearray(read(BLOCK_BYTES))):
-            return
-    start = len(buffer) - len(buffer.lstrip())
-    if buffer[start] == ord("["):
-        yield from _elements(buffer, read)
-    elif buffer[start] == ord("{"):
-        yield from _documents(buffer, read)
-    else:
-        raise BadText(
-            "not a known format: expected JSON objects, a JSON array or OTLP protobuf", buffer.count(b"\n", 0, start)
-        )
+    while not (found := _JSON_ON_A_NEW_LINE.search(buffer)) or found.end() == len(buffer):
+        if len(buffer) > MAX_DOCUMENT_BYTES:
+            raise BadText(TOO_LARGE)
+        if not (more := read(max(BLOCK_BYTES, len(buffer)))):
+            break
+        lines = found.start() if found else buffer.rfind(b"\n") + 1
+        yield buffer[:lines]
+        buffer = buffer[lines:] + more
+    if found and found[1]:
+        yield buffer[: found.start()]
+        buffer = yield from _elements(buffer[found.start() :], read)
+    yield from _documents(buffer, read)
 
 
-def extents(block: bytearray) -> Iterator[tuple[int, int]]:
-    """Where each document of a block starts and ends. Slow: this is for finding the one at fault."""
-    text, end = block.decode("latin-1"), 0
-    while (start := _skip_space(text, end)) < len(text):
-        end = _end_of_value(text, start)
-        yield start, end
+def pieces(block: bytearray) -> Iterator[tuple[int, bytes | None]]:
+    """Each document of a block, or None for each line of other text, after its line's offset. Raises BadText."""
+    text, start, end, line = block.decode("latin-1").rstrip(" \t\r\n"), 0, 0, 0
+    while (following := _skip_space(text, end)) < len(text):
+        line, start = line + text.count("\n", start, following), following
+        if _OPENING.match(text, start):
+            try:
+                end = _end_of_value(text, start)
+            except CutShort as error:
+                if _RAN_ON.match(text, start):
+                    raise BadText(error.CAUSE, line) from None
+                raise
+            yield line, bytes(block[start:end])
+            continue
+        yield line, None
+        if (end := text.find("\n", start)) < 0:
+            end = len(text)
+        # A logger puts its prefix before a document, and a program that streams words leaves its line open.
+        brace = text.find('{"', start, end)
+        if brace < 0 and text[start - 1 : start] in ("", "\n"):
+            brace = text.rfind("{", max(start, end - 2), end)
+        if brace >= 0 and (found := _OBJECT_AFTER_TEXT.match(text, brace)):
+            try:
+                end = brace + _scan(found[0])[1]
+            except (ValueError, RecursionError):
+                continue
+            yield line, bytes(block[brace:end])
+
+
+def mended(text: bytes) -> bytes:
+    """Without what only some programs take for JSON: half an emoji, and Python's NaN and Infinity."""
+    return msgspec.json.encode(json.loads(without_lone_surrogates(text).decode()))
 
 
 def without_lone_surrogates(text: bytes | bytearray) -> bytes:
@@ -66,37 +102,47 @@ def _documents(buffer: bytearray, read: Callable[[int], bytes]) -> Iterator[byte
     while more := read(BLOCK_BYTES):
         searched = max(len(buffer) - 64, BLOCK_BYTES)
         buffer += more
-        if boundary := _BETWEEN_DOCUMENTS.search(buffer, searched):
-            rest = buffer[boundary.end() :]
-            del buffer[boundary.end() :]
+        if boundary := next(_boundaries(buffer, searched), 0):
+            rest = buffer[boundary:]
+            del buffer[boundary:]
             yield buffer
             buffer = rest
         elif len(buffer) > MAX_DOCUMENT_BYTES:
-            start = max((found.end() for found in _BETWEEN_DOCUMENTS.finditer(buffer, 0, BLOCK_BYTES)), default=0)
-            raise BadText(TOO_LARGE, buffer.count(b"\n", 0, start))
+            raise BadText(TOO_LARGE, buffer.count(b"\n", 0, max(_boundaries(buffer[:BLOCK_BYTES], 0), default=0)))
     yield buffer
 
 
-def _elements(buffer: bytearray, read: Callable[[int], bytes]) -> Iterator[bytearray]:
-    """Blank out the brackets and commas of top-level arrays, which keeps every element on its line."""
+def _boundaries(buffer: bytearray, start: int) -> Iterator[int]:
+    """Inside a document an object follows a comma, a colon or a bracket, and no string holds a raw line feed."""
+    for found in _OBJECT_ON_A_NEW_LINE.finditer(buffer, start):
+        if buffer[max(found.start() - 64, 0) : found.start()].rstrip()[-1:] not in b",:[":
+            yield found.end()
+
+
+def _elements(buffer: bytearray, read: Callable[[int], bytes]) -> Generator[bytearray, None, bytearray]:
+    """Blank out the brackets and commas of arrays, which keeps every element on its line. Returns what follows them."""
     inside = False
     while True:
         # Doubling keeps the work linear when one element spans many reads.
         more = read(max(BLOCK_BYTES, len(buffer)))
         buffer += more
-        text, done = buffer.decode("latin-1"), 0
+        text, done, is_over = buffer.decode("latin-1"), 0, not more
         try:
             while (end := _skip_space(text, done)) < len(text) or inside:
+                if not inside and not _ARRAY.match(text, end):
+                    is_over = is_over or len(text) - end >= len(_BOM)
+                    break
                 if inside and not text.startswith("]", end):
                     end = _skip_space(text, _end_of_value(text, end))
                 if end == len(text):
-                    raise _CutShort(text, end - 1)
-                if text[end] not in (expected := ",]" if inside else "["):
-                    raise BadText(f"not valid JSON: expected {' or '.join(expected)}", text.count("\n", 0, end))
+                    raise CutShort(text, end - 1)
+                if inside and text[end] not in ",]":
+                    raise BadText("not valid JSON: expected , or ]", text.count("\n", 0, end))
                 inside = text[end] != "]"
                 buffer[end], done = ord(" "), end + 1
-            done = len(text)
-        except _CutShort:
+            else:
+                done = len(text)
+        except CutShort:
             if not more:
                 raise
             if len(buffer) - done > MAX_DOCUMENT_BYTES:
@@ -104,8 +150,8 @@ def _elements(buffer: bytearray, read: Callable[[int], bytes]) -> Iterator[bytea
         del text
         yield buffer[:done]
         del buffer[:done]
-        if not more:
-            return
+        if is_over:
+            return buffer
 
 
 def _skip_space(text: str, start: int) -> int:
@@ -120,12 +166,12 @@ def _end_of_value(text: str, start: int) -> int:
         raise BadText(TOO_DEEP, text.count("\n", 0, start)) from None
     except json.JSONDecodeError as error:
         if _UNFINISHED_TOKEN.fullmatch(text, error.pos) or error.msg.startswith("Unterminated"):
-            raise _CutShort(text, start) from None
+            raise CutShort(text, start) from None
         # A line that was cut short shows its fault only at its end, or after the next record has begun.
         ran_on = text.find("\n{", start, error.pos + 1) >= 0
         if ran_on or text[error.pos] in "\r\n":
             line = text.count("\n", 0, start if ran_on else error.pos)
-            raise BadText("not valid JSON: it is cut short", line) from None
+            raise BadText(CutShort.CAUSE, line) from None
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise BadText(
             f"not valid JSON: {cause[0].lower()}{cause[1:]} at column {error.colno}", error.lineno - 1

@@ -28,6 +28,13 @@ def json_to_protobuf(text: bytes, request_type: type[Message]) -> bytes:
             document = msgspec.json.decode(text)
         except msgspec.DecodeError:
             document = msgspec.json.decode(without_lone_surrogates(text))
+        if isinstance(document, list) or (
+            isinstance(document, dict) and document and _fields(descriptor).keys().isdisjoint(document)
+        ):
+            raise ValueError(
+                f"it has no {descriptor.fields[0].json_name}. To read a download from Jaeger, Tempo or another "
+                "tool, run `otel-gate check FILE`"
+            )
         return request_type(**_message(descriptor, document)).SerializeToString()
     except (RecursionError, EncodeError):
         raise ValueError(TOO_DEEP) from None

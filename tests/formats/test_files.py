@@ -160,7 +160,7 @@ def test_flat_records_keep_their_values_as_typed(write):
     rows = [
         {"span_id": 1, "status": "200", "output": {"ok": "true"}, "cost": "0.5", "called_tools": "pay"},
         {"trace_id": "t", "claimed_tool": "pay", "called_tools": ["pay"], "args_hash": "h", "cost": 2},
-        {"output": None},
+        {"span_id": None, "output": None},
     ]
     records = read(write([row | {"note": "ignored"} for row in rows]))
     assert all(isinstance(record, Record) for record in records)
@@ -180,9 +180,9 @@ def test_a_file_without_spans_gives_nothing(data):
         ('{"span_id": "b", "output": "cut', "cut short"),
         ('{"span_id": "b", "status": 200', "cut short"),
         ('{"span_id": "b", "output":', "cut short"),
-        ("INFO started", "not valid JSON"),
-        ("[1, 2]", "expected a JSON object"),
-        ("42", "expected a JSON object"),
+        ("INFO started", "not a JSON object"),
+        ("[1, 2]", "not a JSON object"),
+        ("42", "not a JSON object"),
         ("{}", "not a known format"),
         ('{"level": "info", "msg": "hello"}', "not a known format"),
         ('{"span_id": null}', "not a step"),
@@ -216,18 +216,17 @@ def test_a_bad_line_is_named_with_its_cause(line, cause, before):
     [
         (gzip.compress(RECORD.encode() * 1000)[:-30], "truncated gzip"),
         (gzip.compress(RECORD.encode())[:-8] + bytes(8), "corrupt gzip"),
-        (RECORD.encode("utf-16"), "in:1: UTF-16"),
-        (RECORD.encode("utf-16-be"), "in:1: UTF-16"),
+        (RECORD.encode("utf-32"), "in:1: UTF-32"),
+        (RECORD.encode("utf-16-be"), "UTF-16 with no byte-order mark"),
         (b"\x28\xb5\x2f\xfd\x00\x00", "zstd"),
         ("\nspan_id,status\n1,200\n", "in:2: not a known format"),
         ('{"span_id": "a", "status": "OK", "attributes": {"gen_ai.operation.name": "chat"}}', "not a known format"),
-        (f'{LINE}\n{{"error": "rate limited"}}\n', "in:2: not a known format"),
         (f"[\n{LINE},\n{LINE}", "in:3: not valid JSON: it is cut short"),
         (f"[\n{LINE}\n{LINE}]", "in:3: not valid JSON: expected , or ]"),
         (f"[\n{RECORD},\n7]", "in:4: not a known format"),
         (PRETTY.replace('"flags": 257', '"flags": x'), f"in:{PRETTY[: PRETTY.index('flags')].count(chr(10)) + 1}: "),
         (PROTOBUF[:-9], "in: request 1: not an OTLP protobuf"),
-        (PREFIXED + PREFIXED[:-9], "in: request 2: the file ends"),
+        (PREFIXED[:-9], "in: request 1: the file ends"),
         (PREFIXED + b"\x7f\xff\xff\xff", "in: request 2: too large"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 45 else "",

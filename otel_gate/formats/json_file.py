@@ -1,0 +1,142 @@
+"""Sorts the JSON of one file into spans, flat records and what is neither.
+
+What is neither is skipped and counted if the file has spans anywhere, and is otherwise the reason to refuse it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Protocol
+
+import msgspec
+
+from otel_gate.formats import console, exports, flat, jaeger, json_text, otlp_json
+from otel_gate.formats.backlog import Backlog
+from otel_gate.formats.json_text import TOO_DEEP, BadText, CutShort
+from otel_gate.formats.skipped import Skipped
+from otel_gate.model.errors import GateError
+from otel_gate.model.span import Record, Span
+
+Batch = list[Span] | list[Record]
+
+
+class NotTraces(GateError):
+    """Nothing in the file is a span or a record."""
+
+
+class _Stream(Protocol):
+    """A format that is written as the spans close, and so is read a block at a time. For others, see `exports`."""
+
+    def recognises(self, document: Mapping[str, msgspec.Raw]) -> bool: ...
+
+    def read(self, block: bytes | bytearray) -> Iterable[Batch]:
+        """Decode documents separated by white space. Raises ValueError, before any batch is given, if one is bad."""
+
+
+_STREAMS: tuple[_Stream, ...] = (otlp_json, jaeger, console, flat)
+_EXPECTED = (
+    "Expected OTLP, console-exporter spans, a dump of spans with attributes, an export from Jaeger, Tempo, Langfuse, "
+    f"LangSmith, MLflow or Phoenix, or flat records of {', '.join(Record.__struct_fields__)}"
+)
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class JsonFile:
+    def __init__(self, name: str, backlog: Backlog, skipped: Skipped) -> None:
+        self._name, self._backlog, self._skipped = name, backlog, skipped
+        self._line = 1  # of the block in hand
+        self._stream: _Stream | None = None
+        self._has_spans = self._has_records = self._has_doubtful_records = False
+        self._others = Skipped()
+        self._first_other = ""
+
+    def batches(self, head: bytes, read: Callable[[int], bytes]) -> Iterator[Batch]:
+        """The spans of exports go to the backlog instead. Raises GateError."""
+        cut = None
+        try:
+            for block in json_text.blocks(head, read):
+                if block and not block.isspace():
+                    if cut:
+                        raise GateError(f"{cut}: {CutShort.CAUSE}")
+                    batches: list[Batch] = []
+                    try:
+                        self._read(block, batches)
+                    except CutShort as error:
+                        cut = self._place(error.line)
+                    yield from self._without_doubtful(batches)
+                self._line += block.count(b"\n")
+        except BadText as error:
+            raise GateError(f"{self._place(error.line)}: {error}") from None
+        if self._first_other and not self._has_spans:
+            raise (GateError if self._has_records else NotTraces)(self._first_other)
+        if cut and not (self._has_spans or self._has_records):
+            raise GateError(f"{cut}: {CutShort.CAUSE}")
+        self._skipped.objects += self._others.objects
+        self._skipped.text_lines += self._others.text_lines
+        self._skipped.cut_short += [cut] if cut else []
+
+    def _read(self, block: bytearray, batches: list[Batch]) -> None:
+        """In one call if the block is all of one format, and otherwise piece by piece."""
+        try:
+            self._stream = self._stream or _stream_of(_top_level.decode_lines(block)[0])
+            if self._stream:
+                batches += self._stream.read(block)
+                return
+        except (ValueError, RecursionError):
+            self._stream = None
+        for line, document in json_text.pieces(block):
+            if document is None:
+                self._others.text_lines += 1
+                self._note_other(line, lambda: "a line that is not a JSON object")
+                continue
+            try:
+                batches += self._document(document, line)
+            except UnicodeDecodeError as error:
+                raise BadText("not UTF-8 text", line + error.object.count(b"\n", 0, error.start)) from None
+            except RecursionError:
+                raise BadText(TOO_DEEP, line) from None
+            except ValueError as error:
+                raise BadText(str(error).replace("`$[0]", "`$"), line) from None
+
+    def _document(self, text: bytes, line: int) -> Iterable[Batch]:
+        try:
+            document, mended = msgspec.json.decode(text), text
+        except msgspec.DecodeError:
+            document = msgspec.json.decode(mended := json_text.mended(text))
+        if isinstance(document, dict) and (stream := _stream_of(_top_level.decode(mended))):
+            # A span can do without one attribute, but a record's cost or status must be what was meant.
+            return stream.read(json_text.without_lone_surrogates(text) if stream is flat else mended)
+        spans, others = exports.spans_in(document)
+        if isinstance(document, list) and not spans and all(isinstance(each, dict) for each in document):
+            return [batch for each in document for batch in self._document(msgspec.json.encode(each), line)]
+        self._backlog.add(spans)
+        self._has_spans |= bool(spans)
+        self._others.objects += others
+        if others:
+            self._note_other(line, lambda: exports.likeness(document))
+        return []
+
+    def _without_doubtful(self, batches: list[Batch]) -> Iterator[Batch]:
+        """Among spans, an object with no more than a status or an output is something that the program printed."""
+        self._has_spans |= any(not batch or isinstance(batch[0], Span) for batch in batches)
+        if self._has_spans and self._has_doubtful_records:
+            raise BadText("spans follow objects that were read as flat records; keep the two in separate files")
+        for batch in filter(None, batches):
+            if isinstance(batch[0], Record):
+                if self._has_spans:
+                    records = [record for record in batch if flat.is_beyond_doubt(record)]
+                    self._others.objects += len(batch) - len(records)
+                    batch = records
+                else:
+                    self._has_records = True
+                    self._has_doubtful_records |= not flat.is_beyond_doubt(batch[0])
+            yield batch
+
+    def _note_other(self, line: int, likeness: Callable[[], str]) -> None:
+        if not (self._first_other or self._has_spans):
+            self._first_other = f"{self._place(line)}: not a known format: {likeness()}. {_EXPECTED}"
+
+    def _place(self, line: int) -> str:
+        return f"{self._name}:{self._line + line}"
+
+
+def _stream_of(document: Mapping[str, msgspec.Raw]) -> _Stream | None:
+    return next((stream for stream in _STREAMS if stream.recognises(document)), None)
