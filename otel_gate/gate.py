@@ -112,12 +112,10 @@ class Gate:
         return decided
 
     def _production_cost(self, step: Step, counts: defaultdict[tuple[str, ...], float]) -> float | None:
-        span, usd = step.span, step.cost
-        if usd is None and step.usage is not None:
-            usd = self._prices.cost(step.usage, step.model, step.provider, span.start / 1e9)
+        span, (usd, whole) = step.span, self._prices.bill(step)
         if usd is not None:
             counts["gate.production.cost", span.service, step.model or "unknown"] += usd
-        elif step.usage is not None or step.error is None:  # a call that was refused is not billed
+        if not whole and (step.usage is not None or step.error is None):  # a call that was refused is not billed
             counts["gate.unpriced.calls", span.service, step.model or "unknown", "production"] += 1
         return usd
 

@@ -20,14 +20,20 @@ from otel_gate.model.values import as_name
 Placed = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a twin
 
 _NOTHING = Below()
-# Frameworks raise these to pause a run or hand it over.
+# Frameworks raise these to pause a run or hand it over, and callers to cancel it.
 _CONTROL_FLOW = (
     "GraphInterrupt",
     "NodeInterrupt",
     "ParentCommand",
     "CallDeferred",
     "ApprovalRequired",
+    "GenkitInterrupt",
     "GeneratorExit",
+    "CancelledError",
+    "KeyboardInterrupt",
+    "AbortError",
+    "OperationCanceledException",
+    "CancellationException",
 )
 
 
@@ -36,7 +42,9 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
     span = step.span
     usage, answer, model_call = below = run.below.pop(span.span_id, _NOTHING)
     if step.error and step.error.endswith(_CONTROL_FLOW):
-        step = replace(step, error=None)
+        step = _stopped(step)
+    if step.may_be_total and (usage or run.usage_at >= span.start):
+        step = Step(span, "wrapper", step.error)
     if span.events and step.kind == "tool" and step.result is None and step.facts is None and _paused(span):
         step = replace(step, kind="wrapper")  # it runs again when the run resumes
     if step.kind == "wrapper":
@@ -68,7 +76,8 @@ def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below
         billed = not usage_below and whole.has_cost and not twins.match(whole)[1]
         if billed:
             run.prepaid = (span.start, span.end)
-        if billed or (whole.text and not answer_below):
+        # Where model calls carry their own answers, a span with none below it only passes one on.
+        if billed or (whole.text and not answer_below and (usage_below or run.answer_at < 0)):
             return replace(whole, error=step.error, stands_in=True), billed, False
     return (step, False, False) if _is_new_error(step, run) else None
 
@@ -94,6 +103,13 @@ def _model_call(step: Step, run: Run, twins: Twins) -> Placed:
     if step.text is not None:
         run.answer_at = max(run.answer_at, start)
     return step, not (paid or prepaid), twin or twins.is_covered(step)
+
+
+def _stopped(step: Step) -> Step:
+    """What a step had not yet written when it was stopped is not an empty answer or result."""
+    kind = "wrapper" if step.kind == "tool" and step.result is None and step.facts is None else step.kind
+    text = step.text if step.text or step.calls else None
+    return replace(step, kind=kind, error=None, text=text, finish="", wants_json=False, output_missing=False)
 
 
 def _is_new_error(step: Step, run: Run) -> bool:

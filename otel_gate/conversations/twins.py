@@ -12,6 +12,7 @@ MAX_COVERED = 1_000
 class _Reported(Struct, gc=False):
     trace_id: str
     is_root: bool
+    service: str
     scope: str
     start: int
     end: int
@@ -35,7 +36,7 @@ class Twins:
     def match(self, step: Step) -> tuple[bool, bool]:
         """Whether another instrumentation has reported this call as fully, and whether that report had its cost."""
         span = step.span
-        place = (span.trace_id, not span.parent_id, span.scope, span.start, span.end)
+        place = (span.trace_id, not span.parent_id, span.service, span.scope, span.start, span.end)
         this = _Reported(*place, step.response_id, step.has_cost, step.text is not None)
         if step.response_id:
             other = self._by_response.get(step.response_id)
@@ -73,10 +74,13 @@ class Twins:
 
 
 def _same_call(this: _Reported, other: _Reported) -> bool:
-    """For spans with equal token counts: one encloses the other, in one trace or as a copy that has no parent."""
+    """For spans with equal token counts: one encloses the other."""
     if this.response_id and this.response_id[:4] == other.response_id[:4] and this.response_id != other.response_id:
         return False
-    if this.trace_id != other.trace_id and not (this.is_root or other.is_root):
-        return False
     outer, inner = (this, other) if this.start <= other.start else (other, this)
-    return inner.start < inner.end <= outer.end
+    if not inner.start < inner.end <= outer.end:
+        return False
+    if this.trace_id == other.trace_id or this.is_root or other.is_root:
+        return True
+    # Two traces that each have their own parents may be two runs, so the spans must also nearly coincide.
+    return this.service == other.service and 2 * (inner.end - inner.start) >= outer.end - outer.start

@@ -1,6 +1,21 @@
 """Span in, Step out: one file a dialect."""
 
-from otel_gate.dialects import adk, declared, genai, monocle, openinference, openllmetry, vercel
+from otel_gate.dialects import (
+    adk,
+    any_agent,
+    claude_code,
+    declared,
+    genai,
+    genkit,
+    langfuse,
+    langsmith,
+    mlflow,
+    monocle,
+    openinference,
+    openllmetry,
+    spring,
+    vercel,
+)
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step
 
@@ -12,10 +27,20 @@ DIALECTS = {
     "llm.request.type": openllmetry.read_request,
     "gen_ai.completion.0.role": openllmetry.read_request,
     "gcp.vertex.agent.llm_request": adk.read,
+    "langsmith.span.kind": langsmith.read,
+    "mlflow.spanType": mlflow.read,
+    "genkit:type": genkit.read,
+    "spring.ai.kind": spring.read,
+    "monocle_apptrace.version": monocle.read,
+    "langfuse.observation.type": langfuse.read,
+    "gen_ai.output": any_agent.read,
+    "cache_creation_tokens": claude_code.read,
     "gen_ai.operation.name": genai.read,
     "gen_ai.request.model": genai.read,
     "gen_ai.tool.name": genai.read,
-    "monocle_apptrace.version": monocle.read,
+    "gen_ai.usage.input_tokens": genai.read,
+    "gen_ai.usage.prompt_tokens": genai.read,
+    "gen_ai.output.messages": genai.read,
 }
 # A span with none of these is no business of the gate's.
 MARKERS = frozenset(DIALECTS) | declared.FACTS

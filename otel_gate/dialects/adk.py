@@ -1,16 +1,15 @@
 """Google ADK's own attributes, which carry the content where it does not use the GenAI ones."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
-from otel_gate.dialects import genai
-from otel_gate.dialects.messages import turns_of, with_instructions, with_output, with_result
-from otel_gate.dialects.tools import toolbox
+from otel_gate.dialects import genai, payloads
+from otel_gate.dialects.results import with_result
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
 from otel_gate.model.tools import Toolbox
-from otel_gate.model.values import as_text, parse, parse_or_keep
+from otel_gate.model.values import parse_or_keep
+
+_REQUEST = "gcp.vertex.agent.llm_request"
 
 
 def read(span: Span) -> Step | None:
@@ -23,29 +22,17 @@ def read(span: Span) -> Step | None:
             return with_result(replace(step, arguments=arguments), result)
         return step
     step = genai.model_step(span)
-    match parse(attributes.get("gcp.vertex.agent.llm_response")):
-        case {"content": dict(message)} if step.text is None:
-            wants_json = _config(_request(span)).get("response_mime_type") == "application/json"
-            step = replace(step, read_history=_history, read_tools=_tools, wants_json=wants_json)
-            return with_output(step, turns_of([message]))
-    return step
-
-
-def _request(span: Span) -> dict[str, Any]:
-    request = parse(span.attributes.get("gcp.vertex.agent.llm_request"))
-    return request if isinstance(request, dict) else {}
-
-
-def _config(request: dict[str, Any]) -> dict[str, Any]:
-    config = request.get("config")
-    return config if isinstance(config, dict) else {}
+    if step.text is not None:
+        return step
+    step = payloads.with_response(step, attributes.get("gcp.vertex.agent.llm_response"))
+    if step.text is None:
+        return step
+    return payloads.with_request(replace(step, read_history=_history, read_tools=_tools), attributes[_REQUEST])
 
 
 def _history(span: Span) -> list[Turn] | None:
-    request = _request(span)
-    return with_instructions(_config(request).get("system_instruction"), turns_of(request.get("contents")))
+    return payloads.history_in(span.attributes[_REQUEST])
 
 
 def _tools(span: Span) -> Toolbox | None:
-    tools = _config(_request(span)).get("tools")
-    return toolbox(as_text(tools)) if tools else None
+    return payloads.tools_in(span.attributes[_REQUEST])

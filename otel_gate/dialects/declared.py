@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_gate.dialects.usage import error_of
+from otel_gate.dialects.steps import error_of
 from otel_gate.model.span import Record, Span
 from otel_gate.model.step import Step
 from otel_gate.model.values import NOT_JSON, OVER_LIMIT, as_amount, as_text, may_be_cut, parse, truth_of

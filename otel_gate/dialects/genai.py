@@ -5,18 +5,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_gate.dialects.messages import add_message, finish_of, turns_of, with_instructions, with_output, with_result
+from otel_gate.dialects import payloads
+from otel_gate.dialects.finishes import finish_of
+from otel_gate.dialects.messages import add_message, turns_of, with_instructions, with_output
+from otel_gate.dialects.results import with_result
+from otel_gate.dialects.steps import ModelKeys, error_of, metered
 from otel_gate.dialects.tools import own_definition, toolbox
-from otel_gate.dialects.usage import ModelKeys, error_of, metered
+from otel_gate.dialects.usage import usage_of, with_searches
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
 from otel_gate.model.tools import Toolbox
-from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep
+from otel_gate.model.usage import Usage
+from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep, parse_quickly
 
 MODEL_KEYS = ModelKeys(("gen_ai.response.model", "gen_ai.request.model"), ("gen_ai.provider.name", "gen_ai.system"))
 _MODEL_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "completion"})
 _AGENT_OPERATIONS = frozenset({"invoke_agent", "invoke_workflow"})
-_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+_FINISH = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "anthropic.message.stop_reason")
+# Before there were messages, a call's content went under these two keys, on the span or on an event.
+_PROMPT, _COMPLETION = "gen_ai.prompt", "gen_ai.completion"
+_CONTENT_EVENTS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments")
 _RESULT = ("gen_ai.tool.call.result", "tool_response", "anthropic.tool_result.content")
@@ -32,31 +40,34 @@ def read(span: Span) -> Step | None:
         return tool_step(span)
     if operation in _AGENT_OPERATIONS:
         return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
-    if operation == "embeddings":
+    if operation in ("embeddings", "embedding"):
         return metered(span, "embedding", MODEL_KEYS)
     if operation == "retrieval":
         documents = attributes.get("gen_ai.retrieval.documents")
         result = None if documents is None else as_text(documents)
         query = attributes.get("gen_ai.retrieval.query.text")
         return Step(span, "retrieval", error_of(span), tool=span.name, arguments=query, result=result)
-    if operation:
-        return Step(span, "wrapper", error_of(span))
-    # Early instrumentations name no operation.
-    if "gen_ai.tool.name" in attributes:
+    # Early instrumentations name no operation, and many make up their own names.
+    if "gen_ai.tool.name" in attributes and (not operation or "tool" in operation):
         return tool_step(span)
+    if not operation:
+        step = model_step(span)
+        return step if step.usage or step.finish or step.text is not None or step.error is not None else None
     step = model_step(span)
-    return step if step.usage or step.finish or step.text is not None or step.error is not None else None
+    if step.usage is None and step.text is None and "gen_ai.input.messages" not in attributes:
+        return Step(span, "wrapper", step.error)
+    # It may be one call, or a span that adds up the calls below it.
+    return replace(step, may_be_total=True)
 
 
 def model_step(span: Span) -> Step:
     attributes = span.attributes
-    reason = attributes.get("gen_ai.response.finish_reasons") or attributes.get("anthropic.message.stop_reason")
     step = metered(
         replace(span, dropped=span.dropped + 1) if _TRUNCATED in attributes else span,
         "model",
         MODEL_KEYS,
         response_id=as_name(attributes.get("gen_ai.response.id")),
-        finish=finish_of(reason),
+        finish=finish_of(first(attributes, _FINISH)),
         read_history=_history,
         read_tools=_tools,
     )
@@ -73,18 +84,30 @@ def model_step(span: Span) -> Step:
 
 def _with_recorded_output(step: Step, span: Span) -> Step:
     if (output := _recorded(span, "gen_ai.output.messages")) is not None:
-        messages = parse(output)
+        messages = parse_quickly(output)
         step = with_output(step, turns_of(messages))
         if not step.finish and step.text is not None:
             step = replace(step, finish=finish_of(messages[-1].get("finish_reason")))
-        if step.has_media and not (step.text or step.calls) and '{"type":"text"}' in as_text(output):
+        if not step.has_media:
+            return step
+        if not (step.text or step.calls) and '{"type":"text"}' in as_text(messages):
             return replace(step, text=None)  # with content off, pydantic-ai keeps each part's type
-        return step
+        return replace(step, read_usage=_usage_with_searches)
+    if (completion := _recorded(span, _COMPLETION)) is not None:
+        return payloads.with_response(step, completion)
     if choice := _event(span, "gen_ai.choice"):
         step = replace(step, finish=step.finish or finish_of(choice.get("finish_reason")))
-        return with_output(step, _event_turns("assistant", choice.get("message")))
+        message = choice.get("message", choice.get("content"))  # LiveKit has the message's fields on the event
+        return with_output(step, _event_turns("assistant", message, choice))
     # One switch turns on both inputs and outputs.
     return replace(step, output_missing="gen_ai.input.messages" in span.attributes and not span.dropped)
+
+
+def _usage_with_searches(span: Span) -> Usage | None:
+    match parse_quickly(_recorded(span, "gen_ai.output.messages")):
+        case [{"parts": list(parts)}]:
+            return with_searches(usage_of(span.attributes), parts)
+    return None
 
 
 def tool_step(span: Span) -> Step:
@@ -133,6 +156,8 @@ def _wants_json(attributes: Mapping[str, Any]) -> bool:
 def _history(span: Span) -> list[Turn] | None:
     if (messages := _recorded(span, "gen_ai.input.messages")) is not None:
         return with_instructions(_recorded(span, "gen_ai.system_instructions"), turns_of(messages))
+    if (prompt := _recorded(span, _PROMPT)) is not None:
+        return payloads.history_in(prompt)
     turns: list[Turn] = []
     for event in span.events:
         if role := _MESSAGE_EVENTS.get(event.name):
@@ -146,6 +171,8 @@ def _event_turns(role: str, content: Any, fields: Mapping[str, Any] | None = Non
     """An event's content is Strands' list of blocks, a whole message, or plain text."""
     parsed = parse_or_keep(content)
     calls = parse(fields.get("tool_calls")) if fields else None
+    if isinstance(calls, tuple | list):
+        calls = [parse(call) for call in calls]
     if (parsed is None and not calls) or (isinstance(parsed, str) and parsed.startswith('[{"')):
         return None  # not captured, or cut
     turns: list[Turn] = []
@@ -163,7 +190,7 @@ def _recorded(span: Span, key: str) -> Any:
     if key in span.attributes:
         return span.attributes[key]
     for event in span.events:
-        if event.name == _DETAILS_EVENT and key in event.attributes:
+        if event.name in _CONTENT_EVENTS and key in event.attributes:
             return event.attributes[key]
     return None
 
@@ -180,7 +207,7 @@ def _tools(span: Span) -> Toolbox | None:
     parameters = as_name(span.attributes.get("model_request_parameters"))
     if isinstance(definitions, str) and '"annotations":{' in parameters:  # pydantic-ai has the MCP hints only here
         return toolbox((definitions, parameters))
-    return toolbox(definitions)
+    return toolbox(definitions) or payloads.tools_in(span.attributes.get(_PROMPT))
 
 
 def _own_tool(span: Span) -> Toolbox | None:

@@ -1,51 +1,35 @@
 """Messages in the shapes that spans carry: GenAI, OpenAI, Anthropic, Bedrock, Gemini, LangChain and the AI SDK."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from otel_gate.dialects.results import unwrap_result
+from otel_gate.model.media import without_media
 from otel_gate.model.step import Call, Step, Turn
-from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep
+from otel_gate.model.values import as_name, as_text, first, is_hidden, parse, parse_or_keep
 
 ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
-ROLES |= {"tool-call": "assistant", "tool-response": "tool"}
+ROLES |= {"tool-call": "assistant", "tool-response": "tool", "chatbot": "assistant", "AIMessageChunk": "assistant"}
+ROLES |= {role: role for role in ("system", "user", "assistant", "tool")}
 _TEXT = frozenset({"text", "input_text", "output_text"})
 _CALL = frozenset({"tool_call", "tool-call", "tool_use", "function_call"})
 _RESULT = frozenset({"tool_call_response", "tool-result", "tool_result", "function_call_output"})
 _SILENT = frozenset({"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint"})
+_ASIDES = frozenset({"thought", "thought_signature", "thoughtSignature", "metadata"})  # beside a part's own key
 _BLOCK_MARKS = frozenset({"id", "signature", "tool_use_id", "data"})
-# Bedrock and Gemini parts have no type; their one key names it.
-_KEYED = {"toolUse": "tool_call", "function_call": "tool_call", "functionCall": "tool_call"}
-_KEYED |= dict.fromkeys(("toolResult", "function_response", "functionResponse"), "tool_result")
-_CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "tool_call_id", "id")
+# Bedrock, Gemini and Genkit parts have no type; their one key names it.
+_KEYED = dict.fromkeys(("toolUse", "function_call", "functionCall", "toolRequest"), "tool_call")
+_KEYED |= dict.fromkeys(("toolResult", "function_response", "functionResponse", "toolResponse"), "tool_result")
+_CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "tool_call_id", "id", "ref")
 
-_FINISHES = {
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "completed"), "stop"),
-    **dict.fromkeys(("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"), "tool_call"),
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), "cut_off"),
-    **dict.fromkeys(("content_filter", "content-filter", "content_filtered", "safety", "recitation"), "cut_off"),
-    **dict.fromkeys(("incomplete", "refusal"), "cut_off"),  # the Responses API's status; Anthropic's filter
-    **dict.fromkeys(("malformed_function_call", "malformed_tool_use"), "bad_call"),
-    "error": "error",
-}
-_WRAPPED = re.compile(r'\[\{\s*"(text|type|json)"|\{\s*"(content|result|output|type|lc|_?meta)"').match
-_MCP_RESULT = frozenset({"content", "isError", "is_error", "structuredContent", "structured_content", "_meta", "meta"})
-
-
-def finish_of(reason: Any) -> str:
-    """One name for each way in which a model call ends; "" when the span's is not known."""
-    if isinstance(reason, str) and reason[:1] == "[":
-        reason = parse(reason)
-    if reason and isinstance(reason, tuple | list):
-        reason = reason[0]
-    return _FINISHES.get(reason) or _FINISHES.get(reason.lower(), "") if isinstance(reason, str) else ""
+_LONG = 100_000  # characters, above which looking for media costs less than parsing it
 
 
 def turns_of(messages: Any) -> list[Turn] | None:
     """A list of messages, or its JSON text, as turns; None when it cannot be read."""
-    messages = parse(messages)
+    messages = parse(without_media(messages) if isinstance(messages, str) and len(messages) > _LONG else messages)
     if not isinstance(messages, list | tuple):
         return None
     turns: list[Turn] = []
@@ -61,6 +45,8 @@ def with_instructions(instructions: Any, turns: list[Turn] | None) -> list[Turn]
     if not instructions or turns is None:
         return turns
     parts = parse(instructions)
+    if isinstance(parts, dict) and "parts" in parts:
+        parts = parts["parts"]
     system: list[Turn] = []
     add_message(system, {"role": "system", "parts": parts if isinstance(parts, list | tuple) else instructions})
     return system + turns
@@ -70,6 +56,8 @@ def with_output(step: Step, turns: list[Turn] | None) -> Step:
     """The step with what the model wrote. No message at all is not an empty one."""
     if not turns:
         return step
+    if is_hidden(turns[-1].text):
+        return replace(step, text="", calls=turns[-1].calls, has_media=True) if turns[-1].calls else step
     if len(turns) == 1:
         return replace(step, text=turns[0].text, calls=turns[0].calls, has_media=turns[0].has_media)
     # An agent span lists the whole run; its answer is what follows the last result.
@@ -84,12 +72,6 @@ def with_output(step: Step, turns: list[Turn] | None) -> Step:
     )
 
 
-def with_result(step: Step, result: Any, *, failed: bool = False) -> Step:
-    """The step with what its tool returned."""
-    text, marked = unwrap_result(result)
-    return replace(step, result=text, error="" if step.error is None and (failed or marked) else step.error)
-
-
 def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
     role = message.get("role")
     parts = message.get("parts")
@@ -97,18 +79,21 @@ def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
         if role is None:
             if isinstance(message.get("kwargs"), dict):
                 message = message["kwargs"]
+            elif isinstance(message.get("data"), dict):  # LangChain's two ways to write a message
+                message = {"type": message.get("type")} | message["data"]
             role = as_name(message.get("type"))
             if role in _CALL or role in _RESULT or role in _SILENT or role.endswith("_call"):
-                message, role = {"content": [message]}, "assistant"  # an item of the Responses API
+                # An item of the Responses API.
+                message, role = {"content": [message]}, "tool" if role in _RESULT else "assistant"
         parts = message.get("content")
-    role = ROLES.get(role, role) if isinstance(role, str) else "assistant"
+    role = ROLES.get(role) or ROLES.get(role.lower(), role) if isinstance(role, str) else "assistant"
     turn = Turn(role)
     if isinstance(parts, list | tuple):
         _add_parts(turns, turn, parts)
         if turns and turns[-1].role == "tool" and parts and not (turn.text or turn.calls or role == "assistant"):
             return  # the message only held results
     elif parts is not None:
-        turn.text = as_text(parts)
+        turn.text = without_media(as_text(parts))
     if "parts" not in message or "tool_calls" in message or role == "tool":  # LiteLLM mixes the two
         _add_chat_fields(turn, message)
     turns.append(turn)
@@ -135,7 +120,7 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             part = {"text": part}
         kind = part.get("type")
         if not isinstance(kind, str):
-            kind = next((key for key, value in part.items() if value is not None), "")
+            kind = next((key for key, value in part.items() if value is not None and key not in _ASIDES), "text")
             if kind in _KEYED and isinstance(part[kind], dict):
                 kind, part = _KEYED[kind], part[kind]
         if kind in _TEXT and ("content" in part or "text" in part):
@@ -157,7 +142,7 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             turns.append(Turn("tool", text or "", (), as_name(first(part, _CALL_ID)), failed))
         elif kind not in _SILENT:
             turn.has_media = True
-    turn.text, turn.calls = "\n".join(texts), calls
+    turn.text, turn.calls = without_media("\n".join(texts)), calls
 
 
 def _dumped_block(text: str) -> str:
@@ -177,42 +162,3 @@ def call_of(call: Mapping[str, Any]) -> Call:
     if isinstance(arguments, str) and call.get("type") != "custom":
         arguments = parse_or_keep(arguments) if arguments.strip() else {}
     return Call(as_name(fields.get("name") or fields.get("toolName")), arguments, as_name(first(call, _CALL_ID)))
-
-
-def unwrap_result(result: Any) -> tuple[str | None, bool]:
-    """What a tool returned, without the envelopes that frameworks add, and whether one of them marks an error."""
-    failed = False
-    for _ in range(6):
-        if isinstance(result, str) and not _WRAPPED(result):
-            return result, failed
-        value = parse(result)
-        inner, marked = _inside_envelope(value)
-        if inner is ...:
-            break
-        result, failed = "null" if inner is None else inner, failed or marked
-    return None if result is None else as_text(result), failed
-
-
-def _inside_envelope(value: Any) -> tuple[Any, bool]:
-    if isinstance(value, list | tuple):
-        blocks = [block for block in value if isinstance(block, dict) and block.get("type") in (None, "text")]
-        if value and len(blocks) == len(value) and all(_is_content_block(block) for block in blocks):
-            inner = [first(block, ("text", "json")) for block in blocks]
-            return inner[0] if len(inner) == 1 else "\n".join(map(as_text, inner)), False
-    elif isinstance(value, dict):
-        keys, kind = value.keys(), value.get("type")
-        if kind == "tool" or (kind == "constructor" and "lc" in keys):  # LangChain's ToolMessage
-            message = first(value, ("data", "kwargs")) or value
-            if isinstance(message, dict) and "content" in message:
-                return message["content"], message.get("status") == "error"
-        elif keys == {"result"} or keys == {"output", "kwargs"}:  # ADK, OpenLLMetry
-            return first(value, ("result", "output")), False
-        elif keys == {"type", "value"} and kind in ("json", "text", "error-json", "error-text"):  # the AI SDK
-            return value["value"], kind.startswith("error")
-        elif keys <= _MCP_RESULT and value.get("content") and isinstance(value["content"], list):
-            return value["content"], first(value, ("isError", "is_error")) is True
-    return ..., False
-
-
-def _is_content_block(block: dict[str, Any]) -> bool:
-    return ("text" in block or "json" in block) and (len(block) == 1 or block.get("type") == "text")

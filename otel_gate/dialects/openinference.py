@@ -7,19 +7,27 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_gate.dialects.messages import ROLES, call_of, finish_of, turns_of, with_output, with_result
+from otel_gate.dialects import payloads
+from otel_gate.dialects.finishes import finish_of
+from otel_gate.dialects.messages import ROLES, call_of, turns_of, with_output
+from otel_gate.dialects.results import with_result
+from otel_gate.dialects.steps import ModelKeys, arguments_of, error_of, metered
 from otel_gate.dialects.tools import own_definition, toolbox
-from otel_gate.dialects.usage import ModelKeys, error_of, metered
+from otel_gate.model.media import without_media
 from otel_gate.model.span import Span
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import Toolbox
-from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep
+from otel_gate.model.usage import Usage
+from otel_gate.model.values import as_name, as_text, first, parse_quickly
 
 _MODEL_KEYS = ModelKeys(("llm.model_name", "embedding.model_name"), ("llm.provider", "llm.system"))
 _HIDDEN = "__REDACTED__"
 _AGENTS_SDK = "openinference.instrumentation.openai_agents"
 _MOST_HOSTED_TOOLS = 8  # in a row
 _JSON_FORMAT = re.compile(r'"(?:response_format|format)":\s*\{\s*"(?:type":\s*"json|name"|json_schema"|schema")').search
+# Under LangChain and LlamaIndex, "agent" anywhere in a name or a class makes an AGENT of a parser or a prompt.
+_TRACES_ITS_MODELS = ("langchain", "llama_index")
+_HELPER = re.compile(r"^Runnable|Parser|Prompt|scratchpad").search
 _NO_TEXT = ("assistant: None", "assistant: ")  # how LlamaIndex prints a message that has none
 # ReAct-style agents such as smolagents hand results back as user messages.
 _OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(Observation|Error):\n").match
@@ -31,7 +39,7 @@ def read(span: Span) -> Step | None:
         return _model_step(span)
     if kind == "TOOL":
         return _tool_step(span)
-    if kind == "AGENT":
+    if kind == "AGENT" and not (span.scope.endswith(_TRACES_ITS_MODELS) or _HELPER(span.name)):
         return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     if kind == "EMBEDDING":
         return metered(span, "embedding", _MODEL_KEYS)
@@ -48,16 +56,25 @@ def read(span: Span) -> Step | None:
 def _model_step(span: Span) -> Step:
     attributes = span.attributes
     finish = finish_of(attributes.get("llm.finish_reason"))
-    step = metered(span, "model", _MODEL_KEYS, finish=finish, read_history=_history, read_tools=_tools)
+    readers = {"read_history": _history, "read_tools": _tools, "read_usage": _usage}
+    step = metered(span, "model", _MODEL_KEYS, finish=finish, **readers)
+    if step.usage is None:
+        step = replace(step, usage=_usage(span))
     # The flattened messages are the first to go at the attribute limit, and an empty one leaves no trace in them.
     turns = None if span.dropped else _flattened(attributes, "llm.output_messages")
-    if not (turns and (turns[-1].text or turns[-1].calls)):
-        turns = _raw_output(_shown(attributes.get("output.value"))) or _explicitly_empty(attributes, turns)
-    step = with_output(step, turns)
+    if turns and (turns[-1].text or turns[-1].calls):
+        step = with_output(step, turns)
+        if not finish and not step.calls:  # an answer that was cut off looks like any other
+            step = replace(step, finish=payloads.finish_in(attributes.get("output.value")))
+    else:
+        if (raw := attributes.get("output.value")) not in _NO_TEXT:
+            step = payloads.with_response(step, raw)
+        if step.text is None:
+            step = with_output(step, _explicitly_empty(attributes, turns))
     for call in step.calls:
         # Flattening makes calls of the provider's own tools, such as web_search_call, and may drop arguments of {}.
         if call.arguments is None or call.name.endswith("_call") or call.id.startswith("srvtoolu_"):
-            match parse(attributes.get("output.value")):
+            match parse_quickly(attributes.get("output.value")):
                 case {"object": "response", "output": list(items)}:
                     step = with_output(step, turns_of(items))
                 case {"type": "message", "content": list()} as message:  # Anthropic
@@ -73,21 +90,8 @@ def _explicitly_empty(attributes: Mapping[str, Any], turns: list[Turn] | None) -
     return turns if is_empty or attributes.get("output.value") in _NO_TEXT else None
 
 
-def _raw_output(value: str | None) -> list[Turn] | None:
-    """The provider's or the framework's own response object."""
-    response = parse(value)
-    if isinstance(response, list) and len(response) == 1:
-        response = response[0]
-    match response:
-        case {"choices": [{"message": dict(message)}, *_]} | {"generations": [[{"message": dict(message)}, *_], *_]}:
-            return turns_of([message])
-        case {"choices": [{"text": str(text)}, *_]} | {"generations": [[{"text": str(text)}, *_], *_]}:
-            return [Turn("assistant", text)]
-        case {"object": "response", "output": list(items)}:
-            return turns_of(items)
-        case {"role": _}:
-            return turns_of([response])
-    return [Turn("assistant", value)] if value and value[0] not in "{[" and value not in _NO_TEXT else None
+def _usage(span: Span) -> Usage | None:
+    return payloads.usage_in_response(span.attributes.get("output.value"))
 
 
 def _agent_step(span: Span) -> Step:
@@ -97,9 +101,7 @@ def _agent_step(span: Span) -> Step:
 def _tool_step(span: Span) -> Step:
     attributes = span.attributes
     name = as_name(attributes.get("tool.name")) or span.name
-    arguments = parse_or_keep(_shown(attributes.get("input.value")))
-    if isinstance(arguments, dict) and "args" in arguments and "kwargs" in arguments:  # smolagents
-        arguments = arguments["args"] or arguments["kwargs"]
+    arguments = arguments_of(attributes.get("input.value"))
     about = as_name(attributes.get("tool.description"))
     step = Step(span, "tool", error_of(span), tool=name, description=about, arguments=arguments, read_tools=_own_tool)
     return with_result(step, _shown(attributes.get("output.value")))
@@ -108,11 +110,7 @@ def _tool_step(span: Span) -> Step:
 def _history(span: Span) -> list[Turn] | None:
     if not span.dropped and (turns := _flattened(span.attributes, "llm.input_messages")):
         return turns
-    given = _shown(span.attributes.get("input.value"))
-    match parse(given):
-        case {"messages": [list(messages)]} | {"messages": list(messages)} | list(messages):
-            return turns_of(messages)
-    return _task(span) if given and given[0] not in "{[" else None
+    return payloads.history_in(span.attributes.get("input.value"))
 
 
 def _task(span: Span) -> list[Turn] | None:
@@ -133,7 +131,7 @@ def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
                 texts.append(as_name(get(f"{part}.text")) if kind == "text" else "")
                 turn.has_media |= kind not in ("text", "reasoning", "tool_use")
             text = "\n".join(filter(None, texts))
-        turn.text = as_text(text)
+        turn.text = without_media(as_text(text))
         if turn.text.startswith(_HIDDEN):
             return None
         if turn.role == "assistant":
@@ -162,7 +160,7 @@ def _tools(span: Span) -> Toolbox | None:
     while definition := span.attributes.get(f"llm.tools.{len(definitions)}.tool.json_schema"):
         definitions.append(definition)
     if span.scope == _AGENTS_SDK and _omits_tools(span, len(definitions)):
-        match parse(span.attributes.get("output.value")):
+        match parse_quickly(span.attributes.get("output.value")):
             case {"tools": list(offered)}:
                 return toolbox(offered)
         return None

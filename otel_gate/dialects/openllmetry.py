@@ -6,9 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_gate.dialects import genai
-from otel_gate.dialects.messages import call_of, finish_of, turns_of, with_output, with_result
+from otel_gate.dialects.finishes import finish_of
+from otel_gate.dialects.messages import call_of, turns_of, with_output
+from otel_gate.dialects.results import with_result
+from otel_gate.dialects.steps import error_of, metered
 from otel_gate.dialects.tools import toolbox
-from otel_gate.dialects.usage import error_of, metered
 from otel_gate.model.span import Span
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import Toolbox

@@ -7,9 +7,9 @@ from typing import Any
 from otel_gate.model.tools import Tool, Toolbox
 from otel_gate.model.values import as_name, as_text, first, parse
 
-_SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
+_SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 _GROUP_KEYS = ("function_declarations", "functionDeclarations", "function_tools")
-_MAX_CACHED_LENGTH = 500_000
+_MAX_LENGTH = 500_000
 
 
 def toolbox(definitions: Any) -> Toolbox | None:
@@ -17,7 +17,7 @@ def toolbox(definitions: Any) -> Toolbox | None:
     if not definitions:
         return None
     texts = tuple(map(as_text, definitions)) if isinstance(definitions, list | tuple) else (as_text(definitions),)
-    return _cached(texts) if sum(map(len, texts)) <= _MAX_CACHED_LENGTH else _read(texts)
+    return _read(texts) if sum(map(len, texts)) <= _MAX_LENGTH else None
 
 
 @lru_cache(maxsize=256)
@@ -28,14 +28,12 @@ def own_definition(name: str, schema: str) -> Toolbox | None:
     return Toolbox({name: Tool(name, schema=schema)}, complete=False) if is_schema else None
 
 
+@lru_cache(maxsize=64)
 def _read(texts: tuple[str, ...]) -> Toolbox | None:
     found = [_tool(definition) for text in texts for definition in _definitions(parse(text))]
     tools = {tool.name: tool for tool in found if tool}
     # A provider's own tool (MCP, tool search) has no name here and may bring in tools that are not listed.
     return Toolbox(tools, complete=all(found)) if tools else None
-
-
-_cached = lru_cache(maxsize=64)(_read)
 
 
 def _definitions(value: Any) -> Iterator[Any]:
@@ -47,19 +45,34 @@ def _definitions(value: Any) -> Iterator[Any]:
 def _tool(definition: Any) -> Tool | None:
     if not isinstance(definition, dict):
         return None
+    definition = definition["content"] if isinstance(definition.get("content"), dict) else definition  # Langfuse
     inner = first(definition, ("function", "toolSpec"))
     fields = inner if isinstance(inner, dict) else definition
     if not (name := as_name(fields.get("name"))):
         return None
-    schema = parse(first(fields, _SCHEMA_KEYS))
+    schema = parse(next(filter(None, map(fields.get, _SCHEMA_KEYS)), None))
     if isinstance(schema, dict) and schema.keys() == {"json"}:
         schema = schema["json"]
     return Tool(
         name,
         as_name(fields.get("description")),
-        as_text(schema) if isinstance(schema, dict) else None,
+        as_text(_standard(schema)) if isinstance(schema, dict) else None,
         _read_only_hint(fields) if inner is None else _read_only_hint(definition | fields),
     )
+
+
+def _standard(schema: Any) -> Any:
+    """JSON Schema from Gemini's kind, which has types in capitals, `nullable`, and null for each unset keyword."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: value for key, value in schema.items() if value is not None or key in ("const", "default")}
+    if isinstance(kind := schema.get("type"), str):
+        schema["type"] = [kind.lower(), "null"] if schema.get("nullable") is True else kind.lower()
+    if "items" in schema:
+        schema["items"] = _standard(schema["items"])
+    if isinstance(properties := schema.get("properties"), dict):
+        schema["properties"] = {name: _standard(each) for name, each in properties.items()}
+    return schema
 
 
 def _read_only_hint(fields: Mapping[str, Any]) -> bool | None:

@@ -1,105 +1,95 @@
-"""Model, tokens, cost and errors, which every dialect records in much the same way under different keys."""
+"""Token counts as one Usage, whatever they are called and whatever each leaves out."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step
+from msgspec.structs import replace
+
+from otel_gate.dialects.counts import ATTRIBUTES, FIELDS
 from otel_gate.model.usage import Usage
 from otel_gate.model.values import as_amount, as_name
 
-# Where two keys give the same figure, the first wins.
-_INPUT = (
-    "gen_ai.usage.input_tokens",
-    "gen_ai.usage.prompt_tokens",
-    "llm.token_count.prompt",
-    "ai.usage.inputTokens",
-    "ai.usage.promptTokens",
-)
-_OUTPUT = (
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.completion_tokens",
-    "llm.token_count.completion",
-    "ai.usage.outputTokens",
-    "ai.usage.completionTokens",
-)
-_CACHE_READ = (
-    "gen_ai.usage.cache_read.input_tokens",
-    "gen_ai.usage.cache_read_input_tokens",
-    "gen_ai.usage.cache_read_tokens",
-    "gen_ai.usage.details.cache_read_tokens",
-    "llm.token_count.prompt_details.cache_read",
-    "ai.usage.cachedInputTokens",
-    "ai.usage.inputTokenDetails.cacheReadTokens",
-)
-_CACHE_WRITE = (
-    "gen_ai.usage.cache_creation.input_tokens",
-    "gen_ai.usage.cache_write.input_tokens",
-    "gen_ai.usage.cache_creation_input_tokens",
-    "gen_ai.usage.cache_write_input_tokens",
-    "gen_ai.usage.details.cache_write_tokens",
-    "llm.token_count.prompt_details.cache_write",
-    "ai.usage.inputTokenDetails.cacheWriteTokens",
-)
-_TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "ai.usage.totalTokens")
-_COST = ("operation.cost", "gen_ai.usage.cost.amount", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
 _MAX_TOKENS = 10**12
+_MOST_FIELDS = 100
+_STANDARD_TIERS = ("default", "standard", "auto")
+_ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_HOSTED_SEARCHES = {"web_search": "web_searches", "file_search": "storage_searches"}
+_attribute_names = ATTRIBUTES.keys()
 
 
-class ModelKeys(NamedTuple):
-    """Where a dialect names the model and its provider. The first that is not empty wins."""
-
-    model: tuple[str, ...]
-    provider: tuple[str, ...]
-
-
-def metered(span: Span, kind: Kind, keys: ModelKeys, **fields: Any) -> Step:
-    """A step with the span's error, model, provider, usage and cost, and these other fields."""
-    attributes = span.attributes
-    model, provider = _name(attributes, keys.model), _name(attributes, keys.provider)
-    return Step(span, kind, error_of(span), model, provider, usage_of(attributes), _cost_of(attributes), **fields)
+def usage_of(
+    attributes: Mapping[str, Any], model: str = "", more: Mapping[str, Any] | None = None, *, cache_apart: bool = False
+) -> Usage | None:
+    """From a span's attributes, and perhaps a usage object with `more` counts."""
+    counts = counts_in(more) if more else {}
+    for key in attributes.keys() & _attribute_names:
+        _add(counts, ATTRIBUTES[key], attributes[key])
+    return from_counts(counts, model, cache_apart=cache_apart)
 
 
-def usage_of(attributes: Mapping[str, Any]) -> Usage | None:
-    given, written = _count(attributes, _INPUT), _count(attributes, _OUTPUT)
-    cache_read, cache_write = _count(attributes, _CACHE_READ), _count(attributes, _CACHE_WRITE)
-    if cached := cache_read + cache_write:
-        # Anthropic-style counts leave cached tokens out of the input; only the arithmetic shows it.
-        if cached > given or _count(attributes, _TOTAL) == given + written + cached:
-            given += cached
-    elif not (given or written):
+def usage_in(fields: Any, model: str = "") -> Usage | None:
+    """From a provider's or a framework's usage object."""
+    if not isinstance(fields, dict):
         return None
-    return Usage(given, written, cache_read, cache_write)
+    counts = counts_in(fields)
+    # Anthropic gives no total, and leaves the cache out of the input. Those who copy its names add a total.
+    is_anthropic = "total" not in counts and not fields.keys().isdisjoint(_ANTHROPIC_CACHE)
+    usage = from_counts(counts, model, cache_apart=is_anthropic)
+    return usage and replace(usage, reported=fields)
 
 
-def _cost_of(attributes: Mapping[str, Any]) -> float | None:
-    """A cost of zero is what instrumentations write when their price lookup misses, so it counts as none."""
-    for key in _COST:
-        if key in attributes and attributes.get("gen_ai.usage.cost.currency", "USD") == "USD":
-            return as_amount(attributes[key]) or None
-    return None
+def counts_in(fields: Mapping[str, Any]) -> dict[str, Any]:
+    counts: dict[str, Any] = {}
+    for name, value in fields.items() if len(fields) < _MOST_FIELDS else ():
+        if type(value) is dict:
+            for part, count in value.items() if len(value) < _MOST_FIELDS else ():
+                if count and (path := f"{name}.{part}") in FIELDS:
+                    _add(counts, FIELDS[path], count)
+        elif value and name in FIELDS:
+            _add(counts, FIELDS[name], value)
+    return counts
 
 
-def error_of(span: Span) -> str | None:
-    """The type of the span's error, "" when it has none named, and None when the span did not fail."""
-    named = span.attributes.get("error.type")
-    if not (span.failed or named):
+def from_counts(counts: dict[str, Any], model: str = "", *, cache_apart: bool = False) -> Usage | None:
+    take = counts.pop
+    given, written, total = take("input", 0), take("output", 0), take("total", 0)
+    if not counts and total <= given + written:
+        return Usage(given, written) if given or written else None
+    thinking, tier, read = take("thinking", 0), take("tier", ""), take("cache_read", 0)
+    by_lifetime = take("cache_write_5m_tokens", 0) + counts.get("cache_write_1h_tokens", 0)
+    stored = max(take("cache_write", 0), by_lifetime)
+    # Some leave cached tokens out of the input, or thinking out of the output. Often only the arithmetic shows it.
+    if cached := read + stored:
+        missing = total - given - written
+        given += cached if cache_apart or cached > given or missing in (cached, cached + thinking) else 0
+    missing = total - given - written
+    if missing > 0 and given and (thinking or "gemini" in model or "grok" in model):
+        thinking = min(thinking, missing) or missing
+        given, written = given + missing - thinking, written + thinking  # the rest is what Gemini's own tools read
+    elif thinking > written:
+        written += thinking
+    return Usage(given, written, read, stored, tuple(sorted(counts.items())), tier) if given or written else None
+
+
+def with_searches(usage: Usage | None, parts: list[Any]) -> Usage | None:
+    """Add the searches that the provider ran for this output, and bills by the piece."""
+    if usage is None:
         return None
-    raised = (event.attributes.get("exception.type") for event in span.events if event.name == "exception")
-    return as_name(named or next(raised, ""))
+    searches: dict[str, int] = {}
+    for part in parts:
+        match part:
+            case {"action": {"type": "open_page" | "find" | "find_in_page"}}:
+                pass
+            case {"type": "server_tool_call" | "server_tool_use", "name": str(name)} | {"type": str(name)}:
+                if unit := _HOSTED_SEARCHES.get(name.removesuffix("_call")):
+                    searches[unit] = searches.get(unit, 0) + 1
+    return replace(usage, items=tuple((searches | dict(usage.items)).items())) if searches else usage
 
 
-def _name(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> str:
-    for key in keys:
-        if value := attributes.get(key):
-            return as_name(value)
-    return ""
-
-
-def _count(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> int:
-    for key in keys:
-        if key in attributes:
-            value = attributes[key]
-            count = value if type(value) is int else int(as_amount(value) or 0)
-            return count if 0 <= count < _MAX_TOKENS else 0
-    return 0
+def _add(counts: dict[str, Any], name: str, value: Any) -> None:
+    """Where two names give the same count, the larger wins."""
+    if name == "tier":
+        if value not in _STANDARD_TIERS:
+            counts[name] = as_name(value)
+    elif counts.get(name, 0) < (count := value if type(value) is int else int(as_amount(value) or 0)) < _MAX_TOKENS:
+        counts[name] = count

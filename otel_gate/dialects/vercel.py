@@ -2,13 +2,16 @@
 
 from msgspec.structs import replace
 
-from otel_gate.dialects.messages import call_of, finish_of, turns_of, with_instructions, with_result
+from otel_gate.dialects.finishes import finish_of
+from otel_gate.dialects.messages import call_of, turns_of, with_instructions
+from otel_gate.dialects.steps import ModelKeys, error_of, metered, tool_call
 from otel_gate.dialects.tools import toolbox
-from otel_gate.dialects.usage import ModelKeys, error_of, metered, usage_of
+from otel_gate.dialects.usage import usage_in, usage_of
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
 from otel_gate.model.tools import Toolbox
-from otel_gate.model.values import as_amount, as_name, as_text, first, parse, parse_or_keep
+from otel_gate.model.usage import Usage
+from otel_gate.model.values import as_amount, as_name, as_text, first, parse, parse_quickly
 
 _MODEL_KEYS = ModelKeys(("ai.response.model", "ai.model.id"), ("ai.model.provider",))
 
@@ -19,17 +22,10 @@ def read(span: Span) -> Step | None:
     if operation.endswith((".doGenerate", ".doStream")):
         return _model_step(span)
     if operation == "ai.toolCall":
-        step = Step(
-            span,
-            "tool",
-            error_of(span),
-            tool=as_name(attributes.get("ai.toolCall.name")),
-            call_id=as_name(attributes.get("ai.toolCall.id")),
-            arguments=parse_or_keep(first(attributes, ("ai.toolCall.args", "ai.toolCall.input"))),
-        )
+        name, call_id = as_name(attributes.get("ai.toolCall.name")), as_name(attributes.get("ai.toolCall.id"))
+        arguments = first(attributes, ("ai.toolCall.args", "ai.toolCall.input"))
         result = first(attributes, ("ai.toolCall.result", "ai.toolCall.output"))
-        # Results are JSON-encoded, strings too.
-        return with_result(step, parse_or_keep(result) if as_name(result).startswith('"') else result)
+        return tool_call(span, "tool", name, arguments, result, call_id=call_id)
     if operation.endswith(".doEmbed"):
         usage = usage_of({"ai.usage.inputTokens": as_amount(attributes.get("ai.usage.tokens"))})
         return replace(metered(span, "embedding", _MODEL_KEYS), usage=usage)
@@ -48,8 +44,10 @@ def _model_step(span: Span) -> Step:
         read_history=_history,
         read_tools=_tools,
     )
+    if step.usage and "ai.response.providerMetadata" in attributes:
+        step = replace(step, usage=_usage(span, step))
     text = first(attributes, ("ai.response.text", "ai.response.object"))
-    calls = parse(attributes.get("ai.response.toolCalls"))
+    calls = parse_quickly(attributes.get("ai.response.toolCalls"))
     if isinstance(calls, list):
         return replace(step, text=as_text(text or ""), calls=[call_of(c) for c in calls if isinstance(c, dict)])
     if text is not None and calls is None and step.finish != "tool_call":
@@ -58,6 +56,26 @@ def _model_step(span: Span) -> Step:
         # An empty answer leaves no attribute; neither does `recordOutputs: false`, but there the answer has tokens.
         return replace(step, output_missing="ai.prompt.messages" in attributes and not span.dropped)
     return step
+
+
+def _usage(span: Span, step: Step) -> Usage | None:
+    """Before version 6, the counts are each provider's own, and what they leave out is in its metadata."""
+    attributes, usage = span.attributes, step.usage
+    metadata = parse_quickly(attributes["ai.response.providerMetadata"])
+    match metadata:
+        case {"anthropic": {"usage": dict(own)}} | {"google": {"usageMetadata": dict(own)}}:
+            whole = usage_in(own, step.model)
+            # While streaming, Anthropic's object is the one from before the first token.
+            return replace(whole, output=max(whole.output, usage.output)) if whole and usage else usage
+        case {"vertex": {"usageMetadata": dict(own)}}:
+            return usage_in(own, step.model) or usage
+        case _ if "ai.usage.inputTokenDetails.noCacheTokens" in attributes:
+            return usage
+        case {"bedrock": {"usage": dict(own)}} | {"anthropic": dict(own)}:
+            return usage_of(attributes, step.model, own, cache_apart=True)
+        case {"openai": dict(own)} | {"deepseek": dict(own)}:
+            return usage_of(attributes, step.model, own)
+    return usage
 
 
 def _history(span: Span) -> list[Turn] | None:

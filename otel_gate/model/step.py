@@ -45,6 +45,7 @@ class Step(Struct, frozen=True, gc=False):
     # A model call, or an agent span that stands in for its model calls
     model: str = ""
     provider: str = ""
+    host: str = ""  # the address or URL that was called
     usage: Usage | None = None
     cost: float | None = None
     response_id: str = ""
@@ -54,6 +55,7 @@ class Step(Struct, frozen=True, gc=False):
     has_media: bool = False
     wants_json: bool = False
     stands_in: bool = False  # an agent's span, whose messages leave out what happened in between
+    may_be_total: bool = False  # its operation's name is unknown, so it may only repeat the calls below it
     output_missing: bool = False  # there is none, although this instrumentation was recording it
 
     # A tool call or retrieval
@@ -68,6 +70,7 @@ class Step(Struct, frozen=True, gc=False):
     # Most steps are settled without these parts, which are the large ones, so they are read on demand.
     read_history: Callable[[Span], list[Turn] | None] = _nothing
     read_tools: Callable[[Span], Toolbox | None] = _nothing
+    read_usage: Callable[[Span], Usage | None] = _nothing  # from the recorded response, which may say more
     read_as_model: "Callable[[Span], Step | None]" = _nothing
     _history: list[list[Turn] | None] = []  # holds the history once it has been read
 

@@ -1,19 +1,31 @@
 """Reading attribute values, which may be JSON text, structured, cut short or of any type at all."""
 
+import ast
 import math
+import re
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
 import msgspec
 
+from otel_gate.model.media import without_media
 from otel_gate.model.span import Span
 
 MAX_ATTRIBUTE_LENGTH = 8_000_000
+# What is parsed as a span closes is held to these, so that its thread never waits more than a few milliseconds.
+MAX_QUICK_LENGTH = 2_000_000
+MAX_QUICK_VALUES = 20_000
+_MAX_PYTHON_LENGTH = 4_000
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=lambda value: dict(value) if isinstance(value, Mapping) else str(value)).encode
 _CUT_MARKS = ("...", "…", "truncated]", "truncated>", "truncated)")
+_PLACEHOLDER = re.compile(
+    r"[_*<\[]+(fully )?(redacted|masked|filtered|scrubbed|hidden)\b.{0,80}[_*>\]]"
+    r"|__redacted__|redacted([-_ ]by.*)?|\*{3,}",
+    re.IGNORECASE,
+).fullmatch
 
 
 class Unparsed(Enum):
@@ -38,10 +50,37 @@ def parse(value: Any) -> Any:
         return OVER_LIMIT
 
 
+def parse_quickly(value: Any) -> Any:
+    """`parse` for what every span of its kind has read: without inline media, and under tighter limits."""
+    if isinstance(value, str) and len(value) > MAX_QUICK_VALUES:
+        value = without_media(value)
+        if len(value) > MAX_QUICK_LENGTH or value.count(",") > MAX_QUICK_VALUES:
+            return OVER_LIMIT if value[0] in '{["' else NOT_JSON
+    return parse(value)
+
+
 def parse_or_keep(value: Any) -> Any:
-    """JSON text as objects, other text as it is, and None for text past the limits."""
-    parsed = parse(value)
-    return value if parsed is NOT_JSON else None if parsed is OVER_LIMIT else parsed
+    """JSON text as objects, other text as it is, and None for text that is hidden or past the limits."""
+    parsed = parse_quickly(value)
+    if parsed is NOT_JSON:
+        return None if is_hidden(value) else without_media(value)
+    return None if parsed is OVER_LIMIT else parsed
+
+
+def parse_python(value: Any) -> Any:
+    """`parse_or_keep` for a producer that may write Python's text for a dict; None when that cannot be read."""
+    parsed = parse_or_keep(value)
+    if not (isinstance(parsed, str) and parsed.startswith("{'")):
+        return parsed
+    try:
+        return parse(as_text(ast.literal_eval(parsed))) if len(parsed) < _MAX_PYTHON_LENGTH else None
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+
+
+def is_hidden(text: str) -> bool:
+    """Whether this is only the mark that a logger leaves in place of content, such as `[REDACTED]`."""
+    return len(text) < 100 and _PLACEHOLDER(text) is not None
 
 
 def as_text(value: Any) -> str:

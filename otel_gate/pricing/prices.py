@@ -1,110 +1,144 @@
-"""Tokens to dollars: by genai-prices' bundled data, else by the user's table."""
+"""Tokens to dollars: by the user's table, else by genai-prices' bundled data."""
 
+import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
+from otel_gate.model.step import Step
 from otel_gate.model.usage import Usage
+from otel_gate.pricing.itemized import items_of
+from otel_gate.pricing.published import Entry, find
 from otel_gate.settings import Price
 
-# Spans give these as the provider, but they name a framework or a protocol, so the model's maker sets the price.
-# Any other provider that genai-prices does not know, such as a local server, has an unknown price.
-_NOT_A_HOST = frozenset(
-    {"", "openai", "litellm", "strands-agents", "langchain", "langgraph", "crewai", "autogen", "gcp.vertex.agent"}
-) | {"microsoft.agent_framework"}
-# The GenAI conventions', the AI SDK's and LiteLLM's names for providers, where genai-prices has another.
-_PROVIDER_IDS = {"gcp": "google", "vertex_ai": "google", "vertexai": "google", "x_ai": "x-ai", "az": "azure"}
-_PROVIDER_IDS |= {"azure_ai": "azure", "togetherai": "together", "fireworks_ai": "fireworks"}
 # Prices change by date and time of day, but only on the quarter hour.
 _PERIOD_SECONDS = 900
 _LATEST_SECONDS = 4_102_444_800  # for spans with no time: the newest price, without reading a clock
+_MAX_NAME_LENGTH = 200
+_SEARCH_PRICES = {"web_searches": "web_searches_kcount", "storage_searches": "storage_searches_kcount"}
 
 
-class _Tier(NamedTuple):
-    """USD per million tokens for a request with more than `above` input tokens."""
+class Bill(NamedTuple):
+    usd: float | None  # None when the price is unknown
+    whole: bool = True  # no charge is missing from it
 
-    above: int
-    input: float
-    output: float
-    cache_read: float
-    cache_write: float
-    request: float = 0
+
+_UNKNOWN = Bill(None, whole=False)
 
 
 class Prices:
     def __init__(self, table: Mapping[str, Price]) -> None:
-        self._table = {model.lower(): (_tier(-1, **asdict(price)),) for model, price in table.items()}
+        self._table = {model.lower(): price for model, price in table.items()}
 
     def cost(self, usage: Usage, model: str, provider: str = "", at: float = 0) -> float | None:
         """USD for a call made `at` (Unix seconds), or None when the price is unknown."""
-        moment = at if 0 < at < _LATEST_SECONDS else _LATEST_SECONDS
-        tiers = _published(model, provider, int(moment // _PERIOD_SECONDS)) or self._own(model, provider)
-        for above, fresh, output, cache_read, cache_write, request in tiers:
-            if usage.input > above:
-                uncached = usage.input - usage.cache_read - usage.cache_write
-                cached = usage.cache_read * cache_read + usage.cache_write * cache_write
-                return (uncached * fresh + cached + usage.output * output) / 1e6 + request
-        return None
+        return self._bill(usage, _names(model, provider, ""), at).usd
 
-    def _own(self, model: str, provider: str) -> tuple[_Tier, ...]:
-        model = model.lower()
-        names = (f"{provider.lower()}:{model}", model, model.partition(":")[2])
-        return next((self._table[name] for name in names if name in self._table), ())
+    def bill(self, step: Step) -> Bill:
+        """What a step cost. An instrumentation's figure is at list prices, so the user's table overrules it."""
+        names = _names(step.model, step.provider, step.host)
+        if step.cost is not None and (
+            step.usage is None or "gate.cost" in step.span.attributes or not self._own(names)
+        ):
+            return Bill(step.cost)
+        usage = _fuller(step.usage, step.read_usage(step.span))
+        return _UNKNOWN if usage is None else self._bill(usage, names, step.span.start / 1e9)
+
+    def _bill(self, usage: Usage, names: tuple[str, str, str], at: float) -> Bill:
+        period = int((at if 0 < at < _LATEST_SECONDS else _LATEST_SECONDS) // _PERIOD_SECONDS)
+        items = items_of(usage) if usage.items or usage.reported else {}
+        if own := self._own(names):
+            searches = {unit: items[unit] for unit in items.keys() & _SEARCH_PRICES}
+            fees = _published(Usage(), searches, find(*names), period) if searches else Bill(0)
+            return Bill(_at_rates(usage, own) + (fees.usd or 0), fees.whole)
+        if names[0].endswith(":free"):  # OpenRouter
+            return Bill(0.0)
+        rates, up_to = _plain_rates(names, period)
+        if rates and usage.input <= up_to and not (items or usage.tier):
+            return Bill(_at_rates(usage, rates))
+        return _published(usage, items, find(*names), period)
+
+    def _own(self, names: tuple[str, str, str]) -> Price | None:
+        if not self._table:
+            return None
+        return next(filter(None, map(self._table.get, _spellings(*names))), None)
 
 
-def _tier(above: int, **rates: float | None) -> _Tier:
-    fresh = rates["input"] or 0
-    cache_read, cache_write = (fresh if rates[name] is None else rates[name] for name in ("cache_read", "cache_write"))
-    per_thousand_requests = rates.get("request") or 0
-    return _Tier(above, fresh, rates["output"] or 0, cache_read or 0, cache_write or 0, per_thousand_requests / 1000)
+def _names(model: str, provider: str, host: str) -> tuple[str, str, str]:
+    return model[:_MAX_NAME_LENGTH].lower(), provider[:_MAX_NAME_LENGTH].lower(), host[:_MAX_NAME_LENGTH].lower()
 
 
 @lru_cache(maxsize=1024)
-def _published(model: str, provider: str, period: int) -> tuple[_Tier, ...]:
-    """A model's tiers, highest first. `calc_price` takes about 80 µs, so it finds the rates and we multiply."""
-    price = _find(model[:200], provider[:200].lower(), datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC))
-    if price is None:
-        return ()
-    rates = {name: getattr(price, f"{name}_mtok") for name in ("input", "output", "cache_read", "cache_write")}
-    rates["request"] = price.requests_kcount
-    if all(rate is None for rate in rates.values()) and any(vars(price).values()):
-        return ()  # billed by the second or the page, which token counts cannot give
-    starts = {-1, *(tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ()))}
-    return tuple(
-        _tier(start, **{name: _rate_above(start, rate) for name, rate in rates.items()})
-        for start in sorted(starts, reverse=True)
-    )
+def _spellings(model: str, provider: str, host: str) -> tuple[str, ...]:
+    """What the user may have called this model, the most exact first: "gpt-4o" also means "gpt-4o-2024-08-06"."""
+    if model.endswith(":free"):
+        return f"{provider}:{model}", model
+    entry = find(model, provider, host)
+    models = [model, model.partition(":")[2], model.rpartition("/")[2], entry.model.id if entry else ""]
+    sellers = [provider, entry.provider.id] if entry else [provider]
+    return tuple(key for name in models if name for key in (*(f"{seller}:{name}" for seller in sellers), name))
 
 
-def _rate_above(start: int, rate: Any) -> float | None:
-    if hasattr(rate, "tiers"):
-        rate = next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
-    return None if rate is None else float(rate)
+def _fuller(counted: Usage | None, recorded: Usage | None) -> Usage | None:
+    """The recorded response often says more than the span's counts, but that of a stream may say less."""
+    if counted is None or recorded is None:
+        return counted or recorded
+    if recorded.input < counted.input or recorded.output < counted.output or recorded.cache_read < counted.cache_read:
+        return counted
+    return replace(recorded, items=(*counted.items, *recorded.items), tier=counted.tier or recorded.tier)
 
 
-def _find(model: str, provider: str, moment: datetime) -> Any:
+def _at_rates(usage: Usage, rates: Price) -> float:
+    read = rates.input if rates.cache_read is None else rates.cache_read
+    write = rates.input if rates.cache_write is None else rates.cache_write
+    fresh = usage.input - usage.cache_read - usage.cache_write
+    return (
+        fresh * rates.input + usage.cache_read * read + usage.cache_write * write + usage.output * rates.output
+    ) / 1e6
+
+
+@lru_cache(maxsize=1024)
+def _plain_rates(names: tuple[str, str, str], period: int) -> tuple[Price | None, float]:
+    """The rates for text, and the input up to which they hold. Multiplying is a hundred times quicker than asking."""
+    price = entry.model.get_prices(_moment(period)) if (entry := find(*names)) else None
+    if price is None or price.input_mtok is None or price.requests_kcount:
+        return None, 0
+    rates: list[Any] = [price.input_mtok, price.output_mtok or 0, price.cache_read_mtok, price.cache_write_mtok]
+    up_to = min((tier.start for rate in rates for tier in getattr(rate, "tiers", ())), default=math.inf)
+    bases: list[Any] = [None if rate is None else float(getattr(rate, "base", rate)) for rate in rates]
+    return Price(*bases), up_to
+
+
+def _published(usage: Usage, items: dict[str, int], entry: Entry | None, period: int) -> Bill:
     import genai_prices
 
-    family = provider.partition(".")[0]  # "openai.chat", "aws.bedrock"
-    candidates: list[tuple[str, str | None]] = [(model, provider), (model, _PROVIDER_IDS.get(family, family))]
-    if provider in _NOT_A_HOST or family in _NOT_A_HOST:
-        prefixed = [model.split(separator, 1) for separator in ":/" if separator in model]
-        candidates += [(name, host) for host, name in prefixed] or [(model, None)]
-        candidates.append((model.removeprefix("models/"), None))
-        if provider == "strands-agents":  # whose default host is Bedrock
-            candidates.append((model, "aws"))
-    elif "/" in model:  # LiteLLM's "anthropic/claude-...", Gemini's "models/gemini-..."
-        candidates += [(model.partition("/")[2], host) for _, host in candidates]
-    for name, host in candidates:
-        if host != "":
-            try:
-                usage = genai_prices.Usage(input_tokens=0, output_tokens=0)
-                return genai_prices.calc_price(
-                    usage, name, provider_id=host, genai_request_timestamp=moment
-                ).model_price
-            except (LookupError, ValueError):
-                continue
-    return None
+    if entry is None:
+        return _UNKNOWN
+    counts = {"input_tokens": usage.input, "output_tokens": usage.output}
+    counts |= {"cache_read_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
+    # Each provider has its own name for the choice of tier.
+    tier = dict.fromkeys(("service_tier", "speed", "processing"), usage.tier) if usage.tier else None
+    overlaps = dict.fromkeys(("cache_audio_read_tokens", "cache_image_read_tokens"), 0)
+    for listed in (overlaps | items, {}):
+        try:
+            paid = entry.model.calc_price(
+                genai_prices.Usage(**counts, **listed),
+                entry.provider,
+                genai_request_timestamp=_moment(period),
+                price_context=tier,
+            )
+        except ValueError:  # the items do not add up, so only the totals can be priced
+            continue
+        price = paid.model_price
+        if any(vars(price).values()) and not any(key.endswith(("_mtok", "requests_kcount")) for key in vars(price)):
+            break  # billed by the second or the page, which token counts cannot give
+        has_rates = all(getattr(price, _SEARCH_PRICES[unit]) for unit in items.keys() & _SEARCH_PRICES)
+        return Bill(float(paid.total_price), has_rates and (bool(listed) or not items))
+    return _UNKNOWN
+
+
+def _moment(period: int) -> datetime:
+    return datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)

@@ -37,7 +37,7 @@ def test_our_arithmetic_equals_genai_prices_for_every_model_priced_by_the_token(
             for usage in (Usage(1200, 18, 1024, 0), Usage(300_000, 500, 1000, 2000)):
                 if (ours := Prices({}).cost(usage, model.id, provider.id, NOW)) is None:
                     continue
-                counts = {f"{name}_tokens": getattr(usage, name) for name in usage.__struct_fields__}
+                counts = {f"{name}_tokens": getattr(usage, name) for name in usage.__struct_fields__[:4]}
                 moment = datetime.fromtimestamp(NOW, UTC)
                 try:
                     theirs = genai_prices.calc_price(

@@ -85,4 +85,4 @@ def test_a_declared_call_that_was_evicted_gives_uncertain(monkeypatch):
 def test_a_large_schema_is_not_run_over_a_large_value():
     schema = {"properties": {"ids": {"items": {"anyOf": [{"const": n} for n in range(2000)]}}}}
     assert checked_against(schema, ids=[1999] * 10) == "OK read_only_calls"
-    assert checked_against(schema, ids=[1999] * 80_000) == "UNCERTAIN unverified"
+    assert checked_against(schema, ids=[1999] * 19_000) == "UNCERTAIN unverified"

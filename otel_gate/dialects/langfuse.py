@@ -1,0 +1,104 @@
+"""The Langfuse SDK: its decorator, its OpenAI client and its LangChain handler."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_gate.dialects import genai, payloads
+from otel_gate.dialects.messages import with_output
+from otel_gate.dialects.steps import decoded, error_of, tool_call
+from otel_gate.dialects.tools import toolbox
+from otel_gate.dialects.usage import counts_in, from_counts, usage_in
+from otel_gate.model.span import Span
+from otel_gate.model.step import Kind, Step, Turn
+from otel_gate.model.tools import Toolbox
+from otel_gate.model.usage import Usage
+from otel_gate.model.values import MAX_QUICK_LENGTH, as_amount, as_name, as_text, parse_quickly
+
+_INPUT, _OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+_TOOL_KINDS: dict[str, Kind] = {"tool": "tool", "retriever": "retrieval"}
+# The LangChain handler puts each tool's definition after the messages, as if it were a result.
+_DEFINITION = re.compile(r'\{"role": ?"tool", ?"content": ?\{').search
+
+
+def read(span: Span) -> Step | None:
+    attributes = span.attributes
+    if "gen_ai.operation.name" in attributes and _INPUT not in attributes and _OUTPUT not in attributes:
+        return genai.read(span)  # another instrumentation's span, which the user has only labelled
+    kind = as_name(attributes["langfuse.observation.type"]).lower()
+    if attributes.get("langfuse.observation.level") == "ERROR":
+        span = replace(span, failed=True, status_message=_message(span))
+    if kind == "generation":
+        return _generation(span)
+    if kind == "embedding":
+        return _metered(span, "embedding")
+    if kind in _TOOL_KINDS:
+        call_id = decoded(attributes.get("langfuse.observation.metadata.tool_call_id"))
+        return tool_call(span, _TOOL_KINDS[kind], "", attributes.get(_INPUT), attributes.get(_OUTPUT), call_id=call_id)
+    return Step(span, "wrapper", error_of(span))
+
+
+def _message(span: Span) -> str:
+    return span.status_message or as_name(span.attributes.get("langfuse.observation.status_message"))
+
+
+def _generation(span: Span) -> Step:
+    output = span.attributes.get(_OUTPUT)
+    step = _metered(span, "model", read_history=_history, read_tools=_tools, read_usage=_usage_in_output)
+    step = payloads.with_response(step, output)
+    if (
+        step.text is None
+        and step.error is None
+        and isinstance(answer := parse_quickly(output), dict | list | int | float)
+    ):
+        step = with_output(step, [Turn("assistant", as_text(answer))])  # a structured answer, recorded by hand
+    return payloads.with_request(step, span.attributes.get(_INPUT))
+
+
+def _metered(span: Span, kind: Kind, **fields: Any) -> Step:
+    get = span.attributes.get
+    model = as_name(get("langfuse.observation.model.name") or get("langfuse.observation.model"))
+    provider = decoded(get("langfuse.observation.metadata.ls_provider"))
+    usage = _usage(parse_quickly(get("langfuse.observation.usage_details")), model)
+    cost = _cost(parse_quickly(get("langfuse.observation.cost_details")))
+    return Step(span, kind, error_of(span), model, provider, usage=usage, cost=cost, **fields)
+
+
+def _usage(details: Any, model: str) -> Usage | None:
+    """In Langfuse's own form each token is in one bucket, so `input` is what the other input buckets leave."""
+    if not isinstance(details, dict) or "input" not in details:
+        return usage_in(details, model)
+    counts = counts_in(details)
+    if counts.get("total") == counts.get("input", 0) + counts.get("output", 0):
+        return from_counts(counts, model)
+    for side in ("input", "output"):
+        apart = (count for name, count in counts.items() if name.startswith(f"{side}_"))
+        counts[side] = counts.get(side, 0) + sum(apart)
+    counts["output"] += counts.get("thinking", 0)
+    return from_counts(counts, model, cache_apart=True)
+
+
+def _cost(details: Any) -> float | None:
+    if not isinstance(details, dict):
+        return None
+    return as_amount(details.get("total")) or sum(as_amount(part) or 0 for part in details.values()) or None
+
+
+def _usage_in_output(span: Span) -> Usage | None:
+    return payloads.usage_in_response(span.attributes.get(_OUTPUT))
+
+
+def _history(span: Span) -> list[Turn] | None:
+    request = span.attributes.get(_INPUT)
+    if isinstance(request, str) and request[:1] == "[" and (found := _DEFINITION(request)):
+        request = request[: found.start()].rstrip(", ") + "]"
+    return payloads.history_in(request)
+
+
+def _tools(span: Span) -> Toolbox | None:
+    request = span.attributes.get(_INPUT)
+    if isinstance(request, str) and request[:1] == "[":
+        found = _DEFINITION(request) if len(request) < MAX_QUICK_LENGTH else None
+        return toolbox("[" + request[found.start() :]) if found else None
+    return payloads.tools_in(request)
