@@ -1,7 +1,7 @@
 """Masks secrets in text that is about to be stored or sent to a judge.
 
-`search` finds where they are: values beside a telling name (`names`, `values`), keys of a known format, and card and
-account numbers (`numbers`). `placeholders` replaces them. What is looked for is listed in `secrets.toml`.
+`search` finds where they are: values beside a telling name (`names`, `values`, `tables`), keys of a known format, and
+card and account numbers (`numbers`). `placeholders` replaces them. `secrets.toml` lists what is looked for.
 """
 
 import re

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from otel_gate.evidence.masking.lists import LISTS, words
 from otel_gate.evidence.masking.placeholders import Place
+from otel_gate.evidence.masking.tables import secrets_below
 from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, Kind, Tie, secrets_at
 
 LONGEST = 48  # characters of a name that are read on each side of its hint
@@ -21,8 +22,10 @@ _NAME_START_REVERSED = re.compile(r"(?:[\w.-](?!\\))*+(?: (?:\w(?!\\))++){0,2}",
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 _SPACE = r"(?:[ \t]|\\{1,8}t){0,40}+"
-_CLOSE = rf"(?:{QUOTE}|[\])*?]|</\w{{1,20}}>| \([\w ]{{1,30}}\)){{0,4}}+"  # what may follow a name: "], ** or </b>
-_TYPE = rf"(?:(?:: ?| )[A-Za-z&][\w\[\].<>]{{0,30}}+(?: \| \w{{1,20}})?(?= = |={QUOTE}))?"
+_CLOSE = (
+    rf"(?:(?!'s ){QUOTE}|[\])*?]|</\w{{1,20}}>| \([\w ]{{1,30}}\)){{0,4}}+"  # what may follow a name: "], ** or </b>
+)
+_TYPE = rf"(?:: ?[A-Za-z&][\w\[\].<>]{{0,30}}+(?: \| \w{{1,20}})?(?= = |={QUOTE})| string(?= = ))?"
 _EQUALS = rf"{_CLOSE}{_TYPE}{_SPACE}(?::=|=>|->|(?<=\w):-|={{1,3}}|[:\uff1a])(?:\*\*|</\w{{1,20}}>)?{_SPACE}"
 _ABOUT_WHAT = rf"(?: (?:{'|'.join(words('leads'))})(?: [^\s\\\"]{{0,40}}[^\s\\\".,;?!]){{0,6}}?)?"
 _IS = "|".join(words("is"))
@@ -30,15 +33,15 @@ _TIES = [
     (tie, re.compile(pattern))
     for tie, pattern in [
         (Tie.ASSIGNED, _EQUALS),
-        (Tie.ASSIGNED, rf"(?:{QUOTE})?>(?=[^<]{{1,200}}</)"),
+        (Tie.ASSIGNED, rf"(?:{QUOTE})?(?: [\w:]{{1,30}}={QUOTE}[^\\\"'<>]{{0,200}}{QUOTE}){{0,4}}>(?=[^<]{{1,200}}</)"),
         # The name is itself a value, beside a field called "value".
         (
             Tie.ASSIGNED,
             rf"{_CLOSE}(?:[\s,{{<]|{LINE_BREAK}|{QUOTE}|(?i:type)\W{{1,8}}\w{{1,20}}){{1,60}}+"
-            rf"(?i:\w{{0,12}}value|default){_CLOSE}{_SPACE}[:=>]{_SPACE}",
+            rf"(?i:\w{{0,12}}value|default|text|string){_CLOSE}{_SPACE}[:=>]{_SPACE}",
         ),
         (Tie.BELOW, rf"{_EQUALS}(?:[|>]-?)?{LINE_BREAK}(?=[ \t]){_SPACE}(?:- )?"),
-        (Tie.SAID, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS})(?: now)?:? |: | ?[是为は][:\uff1a]?){_SPACE}"),
+        (Tie.SAID, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS})(?: now)?:? |'s |: | ?[是为は][:\uff1a]?){_SPACE}"),
         (Tie.NEAR, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS}))?:(?:\*\*)?{_SPACE}(?:{LINE_BREAK}|```){{1,4}}{_SPACE}"),
         # An argument or a default: setPassword("..."), getenv("PASSWORD", "..."), password = Secret("...").
         (Tie.NEAR, rf"(?:{_EQUALS}(?:new )?(?:\w{{1,20}}\.)?[A-Z][\w.:]{{1,30}})?\((?:\w{{1,12}}=)?(?={QUOTE})"),
@@ -46,6 +49,7 @@ _TIES = [
         (Tie.NEAR, rf"{_CLOSE}(?=[ \t]){_SPACE}(?:[|\u2013\u2014-] {_SPACE})?"),
     ]
 ]
+_OPENS = re.compile(QUOTE)
 _FLAG = re.compile(r"(?:^| )--?[\w-]+\Z")
 
 
@@ -58,10 +62,12 @@ def secrets_beside(text: str, start: int, end: int) -> list[Place]:
     name = text[start - lead.end() : rest.end()]
     if (kind := kind_of(name)) is None:
         return []
+    if column := secrets_below(text, rest.end(), kind, name):
+        return column
     for tie, pattern in _TIES:
         if link := pattern.match(text, rest.end()):
-            # A flag takes its value after a space, and so does SQL's PASSWORD.
-            is_argument = link[0].isspace() and (_FLAG.search(name) or text.startswith("'", link.end()))
+            # After a mere space, a flag or quotes show that a value follows.
+            is_argument = link[0].isspace() and (_FLAG.search(name) or _OPENS.match(text, link.end()))
             if places := secrets_at(text, link.end(), kind, Tie.ARGUMENT if is_argument else tie, name, link[0]):
                 return places
     return []

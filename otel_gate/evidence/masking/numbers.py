@@ -17,7 +17,7 @@ _CARD = re.compile(
     rf"{_ALONE}(?:\d{{13,19}}|\d{{4}}([ -])(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}}))(?!\w|[.-]\d)", re.ASCII
 )
 _ISSUED = re.compile("|".join(LISTS["cards"].values()))
-_CARD_WORDS, _ID_WORDS = words("card"), words("not_card")
+_CARD_WORDS, _ID_WORDS, _FILLERS = words("card"), words("not_card"), words("between_label_and_number")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _IBANS = {
     country: re.compile(rf"{_ALONE}[A-Z]{{2}}\d\d(?: ?[A-Z\d]){{{int(length) - 4}}}(?!\w)", re.ASCII)
@@ -41,14 +41,14 @@ def find(text: str, window: str, offset: int) -> Iterator[Place]:
 
 
 def is_card(number: str, before: str) -> bool:
-    """One number in ten passes the Luhn check, so the nearest word that says what it is, or its issuer, must agree."""
+    """One number in ten passes the Luhn check, so its label or its issuer must agree too."""
     if not _CARD.fullmatch(number) or not _passes_luhn(digits := number.replace(" ", "").replace("-", "")):
         return False
-    said = [word.lower() for word in _WORD.findall(before)]
-    is_issued = bool(_ISSUED.fullmatch(digits))
-    if digits == number and not _ID_WORDS.isdisjoint(said[-2:]) and _CARD_WORDS.isdisjoint(said[-2:]):
-        return False
-    return is_issued or (digits[0] in "23456" and not _CARD_WORDS.isdisjoint(said[-4:]))
+    said = [word.lower() for word in _WORD.findall(before) if word.lower() not in _FILLERS]
+    if not _CARD_WORDS.isdisjoint(said[-3:]):
+        return digits[0] in "23456"
+    is_id = digits == number and not _ID_WORDS.isdisjoint(said[-1:])
+    return not is_id and bool(_ISSUED.fullmatch(digits))
 
 
 def _passes_luhn(number: str) -> bool:

@@ -11,27 +11,29 @@ from functools import partial
 import ahocorasick
 
 from otel_gate.evidence.masking import names, numbers, values
-from otel_gate.evidence.masking.lists import LISTS
+from otel_gate.evidence.masking.lists import LISTS, words
 from otel_gate.evidence.masking.placeholders import Place
 
 _WINDOW = 16_384  # characters that one call scans, so that other threads soon get their turn
 _OVERLAP = 32  # no hint is longer
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_FIRST_ARGUMENT = re.compile(rf"[^\s,()]{{1,100}}, ?(?={values.QUOTE})")
 
 _Finder = Callable[[str, int, int], list[Place]]  # takes the text, and where its hint starts and ends
 
 
 def find_secrets(text: str) -> Iterator[Place]:
-    found_to = 0
+    masked = range(0)  # the last secret found, in which hints need no look
     for offset in range(0, len(text), _WINDOW):
         window = text[offset : offset + _WINDOW + _OVERLAP]
         yield from numbers.find(text, window, offset)
         # The dotted I is the one letter whose lower case is longer.
         for last, (length, finder) in _HINTS.iter(window.replace("İ", "I").lower()):
             start = offset + last + 1 - length
-            if found_to <= start < offset + _WINDOW and (places := finder(text, start, start + length)):
+            if start < offset + _WINDOW and start not in masked and (places := finder(text, start, start + length)):
                 yield from places
-                found_to = places[-1][1]
+                if places[0][1] > masked.stop:
+                    masked = range(*places[0])
 
 
 def is_secret_under(name: str, value: str | int) -> bool:
@@ -66,6 +68,7 @@ def _hints() -> ahocorasick.Automaton:
         finders[hint] = partial(_formatted, re.compile(pattern, re.VERBOSE))
     for program, flag in LISTS["commands"].items():
         finders[program] = partial(_after_flag, re.compile(rf"(?:(?!\\n)[^\n|;&]){{0,200}}? (?:{flag})"))
+    finders |= dict.fromkeys(words("logins"), partial(_after_flag, _FIRST_ARGUMENT))
     automaton = ahocorasick.Automaton()
     for hint, finder in finders.items():
         automaton.add_word(hint, (len(hint), finder))

@@ -61,23 +61,24 @@ _STAND_IN = re.compile(
     r"""\[masked.* | \W*(?i:redacted|hidden|filtered).* | [\W_xX]* | .*(?:\*{4}|\.{3}|…).*     # hidden already
       | (?i:your|insert|replace)[_\ -].* | <[A-Za-z_\ -]+>? | \[[a-z_\ ]+\]*                    # to be filled in
       | \$[{(].* | \$[A-Z_][A-Z_\d]* | \$[a-z_]+ | [A-Z][A-Z\d_]*_(?:KEY|TOKEN|SECRET|PASS\w*)  # a variable
-      | [#%]?\{[\w\ {].* | %\(?\w*\)?[sdvr%] | \+.*\+                                          # a template
+      | [#%]?\{[\w\ {].* | %\(?\w*\)?[sdvr%] | \+.*\+ | ![A-Za-z]{3,6}                         # a template
       | --?[a-z-]+ | \d>.*                                                                     # more of a command
       | (?:[~.]*/[a-z._-]+|[A-Z]:\\)(?:[/\\].*)? | [a-z]+://.* | arn:.*                        # where it is kept
     """,
     re.VERBOSE,
 )
 _CODE = re.compile(
-    r"""[*&!(\[{]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_]+\d{0,3})*
-        (?: [(\[<](?:[A-Za-z_.,*()\[\]<>]*|\d{1,4}(?:[)\]].*)?)  # a call or an index
-          | (?:\??\.|::|->)[A-Za-z_]+                           # an attribute
-          | (?:Str|String|Bytes|Type|Error)                     # a type
+    r"""[*&!(\[{]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_]\w*)*
+        (?: [(\[<](?:[A-Za-z_.,*()\[\]<>]*|\d{1,4}|\d{0,4}[)\]].*|[a-z_]+=.*)  # a call or an index
+          | (?:\??\.|::|->)[A-Za-z_]+                                         # an attribute
+          | (?:Str|String|Bytes|Type|Error)                                   # a type
         )""",
     re.VERBOSE,
 )
 _OTHER_THING = re.compile(
     r"""[\w.+-]+@[\w-]+\.[a-z.]+ | [\w./-]+\.[a-z]{2,4}        # an e-mail address, a file or a host
       | \d{4}-\d\d-\d\d.* | \d+-?[a-z-]+ | v?[\d.]+\.\d+       # a date, a measure or a version
+      | [a-z-]+=                                               # the next attribute of a tag
     """,
     re.VERBOSE,
 )
@@ -142,7 +143,7 @@ def _quoted(text: str, at: int, kind: Kind, tie: Tie, name: str, link: str) -> P
 
 
 def _bare(text: str, at: int, kind: Kind, tie: Tie, name: str, link: str) -> Place | None:
-    pattern = _JSON_SCALAR if '"' in link else _BARE
+    pattern = _JSON_SCALAR if link.rstrip().endswith(('":', '" :')) else _BARE
     glance = pattern.match(text, at, at + _GLANCE)
     if not glance:
         return None
