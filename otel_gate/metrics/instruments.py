@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from opentelemetry.metrics import CallbackOptions, Meter, MeterProvider, Observation, get_meter_provider
 
@@ -18,7 +18,7 @@ _COUNTERS = {
     "gate.judge.outcomes": ("{job}", "Jobs judged."),
     "gate.judge.audits": ("{job}", "Audited OK and BAD steps, by whether the judge agreed."),
 }
-_gates_on: WeakKeyDictionary[MeterProvider, int] = WeakKeyDictionary()
+_gates_on: dict[int, int] = {}  # by the provider's id, because Logfire's cannot be hashed
 
 Backlog = Callable[[], tuple[int, float] | None]
 
@@ -38,7 +38,8 @@ def publish(
     """
     provider = provider or get_meter_provider()
     # A meter ignores a second instrument of the same name, so each further gate needs a scope of its own.
-    number = _gates_on[provider] = _gates_on.get(provider, 0) + 1
+    number = _gates_on[id(provider)] = _gates_on.get(id(provider), 0) + 1
+    finalize(provider, _gates_on.pop, id(provider), None)
     meter = provider.get_meter("otel_gate" if number == 1 else f"otel_gate.{number}")
 
     def observed(amount: float, **labels: str) -> Observation:

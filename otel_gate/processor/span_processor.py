@@ -2,29 +2,31 @@
 
 import os
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import Any
 
+from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
-from opentelemetry.trace import StatusCode
 
-from otel_gate.dialects import MARKERS
 from otel_gate.gate import Gate
 from otel_gate.metrics.instruments import publish
 from otel_gate.model.decision import Verdict
-from otel_gate.model.span import Event, Span
 from otel_gate.model.step import Step
+from otel_gate.processor import attribute_limit
+from otel_gate.processor.phoenix import keep_exporter_beside
+from otel_gate.processor.sdk_spans import FASTEST_FIELDS, PublicFields
+from otel_gate.processor.sieve import Sieve
 from otel_gate.processor.sinks import ExporterSink, QueueSink, Sink
 from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
 
-SHUTDOWN_SECONDS = 30
+SHUTDOWN_SECONDS = 10
 
-_is_plain = MARKERS.isdisjoint
-_ERROR = StatusCode.ERROR
 _UNSET: Any = object()
 
 
@@ -34,9 +36,6 @@ class GateSpanProcessor(SpanProcessor):
     An option that is not given comes from `OTEL_GATE_*` or `otel-gate.toml`; `settings` takes any other setting.
     A wrong one raises SettingsError here. Nothing that happens afterwards reaches the application.
     """
-
-    # The one that `opentelemetry-instrument` added. It gives way to one that the service's own code makes.
-    automatic: ClassVar["GateSpanProcessor | None"] = None
 
     def __init__(
         self,
@@ -61,9 +60,9 @@ class GateSpanProcessor(SpanProcessor):
             **settings, **{key: value for key, value in named.items() if value is not _UNSET}
         )
         self._gate = Gate(self._settings, expect_resends=False)
-        if automatic := GateSpanProcessor.automatic:
-            GateSpanProcessor.automatic = None
-            automatic.shutdown()
+        self._sieve = Sieve(self._gate.say_once)
+        self._hears_ending = False
+        keep_exporter_beside(GateSpanProcessor)
         self._worker: Any = None
         self._start_writer()
         self._meter = publish(
@@ -78,47 +77,50 @@ class GateSpanProcessor(SpanProcessor):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: (method := after_fork()) and method())
 
-    def _on_ending(self, span: Any) -> None:
-        """The SDK calls this on every processor before it calls any `on_end`, so all exporters see the tags.
-
-        This is the only function that touches the SDK's private fields. `set_attribute` is ignored here before
-        version 1.46 and on a full span in all versions, and the public properties would double our cost.
-        """
+    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         try:
-            bounded = span._attributes
-            attributes = bounded._dict
-            if _is_plain(attributes) or self._writer.stopped:
+            if not hasattr(span, "gated_by") and not self._writer.stopped:  # of two gates, the first takes the span
+                span.gated_by = self
+                attribute_limit.lift(span)
+        except AttributeError:  # not a span of the SDK as we know it, so its limit stays
+            pass
+
+    def _on_ending(self, span: Any) -> None:
+        """The SDK calls this on every processor before it calls any `on_end`, so all exporters see the tags."""
+        self._hears_ending = True
+        if getattr(span, "gated_by", self) is self:
+            self._triage(span, FASTEST_FIELDS)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        """Behind a wrapper that forwards no `_on_ending`, the exporters that come after the gate see the tags."""
+        if not self._hears_ending:
+            self._triage(span, PublicFields)
+
+    def _triage(self, span: Any, fields: type[PublicFields]) -> None:
+        try:
+            attributes = fields.attributes(span)
+            if self._sieve.plain_keys.issuperset(attributes) or not self._sieve.may_be_step(attributes):
                 return
-            ids, parent, status, events, scope = (
-                span._context, span._parent, span._status, span._events, span._instrumentation_scope
-            )  # fmt: skip
-            step = self._gate.triage(
-                Span(
-                    ids[0].to_bytes(16).hex(),
-                    ids[1].to_bytes(8).hex(),
-                    parent[1].to_bytes(8).hex() if parent else "",
-                    span._name,
-                    attributes,
-                    [Event(e._name, getattr(e._attributes, "_dict", {})) for e in events._dq] if events._dq else (),
-                    status._status_code is _ERROR,
-                    status._description or "",
-                    bounded.dropped + events.dropped,
-                    span._start_time,
-                    span._end_time,
-                    scope._name if scope else "",
-                    str(span._resource._attributes._dict.get("service.name", "")),
-                    bounded.max_value_len,
-                )
-            )
-            if step is not None and "gate.verdict" not in attributes:  # another gate on this provider has counted it
-                attributes.update(step.decision.tags())
+            if self._writer.stopped or "gate.verdict" in attributes:  # another gate has counted it
+                return
+            whole = fields.read(span)
+            attribute_limit.restore(span)
+            if (step := self._gate.triage(whole)) is not None:
+                fields.tag(span, step.decision.tags())
                 self._writer.submit(step, None if self._exporter is None else span)
         except Exception as error:
             self._writer.unread(type(error).__name__)
 
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Whether every step that has closed was counted and queued in time."""
-        return self._writer.flush(timeout_millis / 1000)
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        """Whether every step that has closed was counted and queued, in half of the time given.
+
+        A provider's processors share one deadline, and the other half is for the service's own exporters.
+        """
+        return self._writer.flush(timeout_millis / 2000) or _false_would_skip_an_exporter()
+
+    @property
+    def is_shut_down(self) -> bool:
+        return self._writer.stopped
 
     def shutdown(self) -> None:
         if not self._writer.stopped:
@@ -157,3 +159,17 @@ class GateSpanProcessor(SpanProcessor):
             self._gate.ledger.reset()
             self._start_writer()
             self._start_worker()
+
+
+def _false_would_skip_an_exporter() -> bool:
+    """Whether we are called by a provider that stops flushing at the first processor to fail, as SDK 1.40's does."""
+    sdk_flush = SynchronousMultiSpanProcessor.force_flush.__code__
+    if all(frame.f_code is not sdk_flush for frame, _ in traceback.walk_stack(None)):
+        return False
+    answers = [False, False]
+    failing: Any = SimpleNamespace(force_flush=lambda _: answers.pop())
+    processors = SynchronousMultiSpanProcessor()  # type: ignore[no-untyped-call]
+    processors.add_span_processor(failing)
+    processors.add_span_processor(failing)
+    processors.force_flush()
+    return bool(answers)

@@ -11,8 +11,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.path == "/v1/traces":
-            request = ExportTraceServiceRequest.FromString(gzip.decompress(body))
+        if self.path.endswith("/v1/traces"):
+            is_packed = self.headers["Content-Encoding"] == "gzip"
+            request = ExportTraceServiceRequest.FromString(gzip.decompress(body) if is_packed else body)
             for resource in request.resource_spans:
                 self.server.spans.extend(span for scope in resource.scope_spans for span in scope.spans)
         self.send_response(200)

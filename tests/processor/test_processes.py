@@ -17,6 +17,8 @@ PRELUDE = """
 import multiprocessing, os, sys
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 import otel_gate
 
 def step(_=None):
@@ -80,14 +82,69 @@ def test_the_services_own_gate_replaces_the_automatic_one(code, run, tmp_path):
     assert (len(jobs_in(tmp_path / "own.db")), len(jobs_in(tmp_path / "queue.db"))) == (1, 0)
 
 
-def test_the_automatic_gate_never_takes_the_global_provider_from_the_service(run):
-    done = run("""
+def test_the_automatic_gate_never_takes_the_global_provider_from_the_service(run, tmp_path):
+    run("""
         from otel_gate.processor.autoinstall import GateInstrumentor
         GateInstrumentor().instrument()
         trace.set_tracer_provider(own := TracerProvider())
         assert trace.get_tracer_provider() is own
+        step()
     """)
-    assert "not attached" in done.stderr
+    assert len(jobs_in(tmp_path / "queue.db")) == 1
+
+
+def test_a_gate_on_another_provider_leaves_the_automatic_one_working(run, tmp_path):
+    code = """
+        other = TracerProvider()
+        other.add_span_processor(otel_gate.GateSpanProcessor(queue="own.db"))
+        other.get_tracer("other").start_span("step", attributes={"gate.output": '{"a": 1}'}).end()
+        step()
+        otel_gate.install()
+        step()
+    """
+    run(code, INSTRUMENT, **NO_EXPORT)
+    assert (len(jobs_in(tmp_path / "own.db")), len(jobs_in(tmp_path / "queue.db"))) == (1, 2)
+
+
+def test_install_leaves_the_global_provider_to_the_service_and_its_traces_whole(run, tmp_path):
+    run("""
+        early = trace.get_tracer("early")
+        otel_gate.install()
+        step()
+        with early.start_as_current_span("start-up"):
+            trace.set_tracer_provider(own := TracerProvider())
+            own.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+            step()
+        early.start_span("later").end()
+        first, later = exporter.get_finished_spans()
+        assert (first.parent, first.attributes["gate.verdict"], later.name) == (None, "UNCERTAIN", "later")
+        assert own.force_flush()
+        os._exit(0)
+    """)
+    assert len(jobs_in(tmp_path / "queue.db")) == 2
+
+
+def test_an_exporter_can_be_added_after_install_in_a_service_with_no_provider(run):
+    run("""
+        otel_gate.install()
+        trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+        step()
+        assert exporter.get_finished_spans()[0].attributes["gate.verdict"] == "UNCERTAIN"
+    """)
+
+
+def test_install_says_why_it_cannot_work(run):
+    code = """
+        otel_gate.install()
+        trace.set_tracer_provider(trace.NoOpTracerProvider())
+        try:
+            otel_gate.install()
+        except otel_gate.SettingsError as error:
+            print(error)
+    """
+    done = run(code, OTEL_SDK_DISABLED="true")
+    assert "OTEL_SDK_DISABLED" in done.stderr
+    assert "a NoOpTracerProvider" in done.stdout and "a NoOpTracerProvider" in done.stderr
 
 
 def test_after_a_fork_parent_and_children_each_deliver_their_own_jobs(run, tmp_path):
