@@ -80,6 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     forward: str | None = None
     forward_headers: str | None = None
     forward_ca: str | None = None
+    forward_compression: str = "gzip"
     token: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None

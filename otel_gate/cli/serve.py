@@ -24,6 +24,7 @@ def serve(
     forward: Annotated[str | None, option("URL", "Next hop: http(s)://HOST:PORT or grpc(s)://HOST:PORT.")] = None,
     forward_headers: Annotated[str | None, option("NAME=VALUE,...", "Headers for the next hop.")] = None,
     forward_ca: Annotated[str | None, option("FILE", "Trust these PEM certificates for the next hop.")] = None,
+    forward_compression: Annotated[str | None, option("gzip|none", "For the next hop. [default: gzip]")] = None,
     queue: QueueOption = None,
     judge: Annotated[str | None, option("JUDGE", "Also judge the queue here: auto, jev or provider:model.")] = None,
     budget: BudgetOption = None,

@@ -48,6 +48,11 @@ def listen_address(text: str, setting: str) -> Address:
     raise SettingsError(f"{setting}: write HOST:PORT, such as 127.0.0.1:4317, 0.0.0.0:4317 or [::1]:4317")
 
 
+def cannot_listen(setting: str, address: Address, error: Exception) -> SettingsError:
+    cause = getattr(error, "strerror", error)
+    return SettingsError(f"{setting}: cannot listen on {address} ({cause}); choose another with --{setting}")
+
+
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
     certificate, key = settings.tls_cert, settings.tls_key
     if not certificate and not key:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from otel_gate.serving.headers import has_bearer
-from otel_gate.sidecar.protocol import TRACES, Answer, Refusal, Signal
+from otel_gate.sidecar.protocol import TRACES, Answer, Claim, Refusal, Signal
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
 _REQUEST_OVERHEAD = 128 << 10  # so that small requests are bounded too: 1,024 at once
@@ -34,7 +34,7 @@ class Admission:
             raise Refusal(Answer.UNAUTHENTICATED, "token", "the bearer token is missing or wrong")
 
     @contextmanager
-    def request(self, signal: Signal, authorization: str, via: str) -> Iterator[Callable[[int], None]]:
+    def request(self, signal: Signal, authorization: str, via: str) -> Iterator[Claim]:
         """Admit a request, and give the function with which it claims room for its bytes. Raises only Refusal."""
         claimed = 0
 

@@ -1,13 +1,20 @@
-"""OTLP/gRPC."""
+"""OTLP/gRPC: one message in and one out, over HTTP/2.
+
+grpcio's server cannot take zstd or snappy, and shows nothing of a message until all of it is in memory. Bounding that
+memory means taking turns to read, and then a few stalled senders hold up every other.
+"""
 
 import asyncio
+import base64
+import ssl
+import struct
 from functools import partial
+from urllib.parse import quote
 
-import grpc
-
-from otel_gate.model.errors import SettingsError
-from otel_gate.serving.listening import Address
+from otel_gate.serving.listening import Address, cannot_listen
+from otel_gate.sidecar import bodies
 from otel_gate.sidecar.admission import Admission
+from otel_gate.sidecar.http2 import Connection, Reply, Request
 from otel_gate.sidecar.pipeline import Pipeline
 from otel_gate.sidecar.protocol import (
     MAX_REQUEST_BYTES,
@@ -16,77 +23,87 @@ from otel_gate.sidecar.protocol import (
     TIMEOUT_SECONDS,
     VIA,
     Answer,
+    Claim,
     Refusal,
-    Signal,
     incomplete,
     too_large,
+    undecodable,
 )
 
-_CONCURRENT_READS = 4  # gRPC tells a message's size only once all of it is in memory
-_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    ("grpc.http2.bdp_probe", 0),  # or each call that waits its turn would be buffered by the megabyte
-    ("grpc.so_reuseport", 0),  # or a second gate on the port would silently take half of each run
-]
+_METHODS = {f"/{signal.service}/Export": signal for signal in SIGNALS}
+_PREFIX = struct.Struct(">?I")  # before each message: whether it is compressed, and its length
+_HEADERS = (
+    (":status", "200"),
+    ("content-type", "application/grpc"),
+    ("grpc-accept-encoding", "identity,gzip,deflate,zstd,snappy"),
+)
 
 
 class GrpcServer:
     def __init__(self, admission: Admission, pipeline: Pipeline) -> None:
         self._admission, self._pipeline = admission, pipeline
-        self._reading = asyncio.Semaphore(_CONCURRENT_READS)
-        # On the wire a unary call is a stream of one message. As a stream, it is read only after it is admitted.
-        handlers = [
-            grpc.method_handlers_generic_handler(
-                signal.service, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._export, signal))}
-            )
-            for signal in SIGNALS
-        ]
-        self._server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+        self._server: asyncio.Server | None = None
+        self._connections: set[Connection] = set()
 
-    async def start(self, address: Address, credentials: grpc.ServerCredentials | None) -> Address:
+    async def start(self, address: Address, tls: ssl.SSLContext | None) -> Address:
+        if tls:
+            tls.set_alpn_protocols(["h2"])
+        # As with other gRPC servers, either wildcard means both IPv4 and IPv6.
+        host = None if address.host in ("0.0.0.0", "::") and address.port else address.host
         try:
-            if credentials:
-                port = self._server.add_secure_port(str(address), credentials)
-            else:
-                port = self._server.add_insecure_port(str(address))
-        except RuntimeError:
-            raise SettingsError(f"grpc: cannot listen on {address}; choose another with --grpc") from None
-        await self._server.start()
-        return Address(address.host, port)
+            self._server = await asyncio.start_server(self._serve, host, address.port, ssl=tls, backlog=1024)
+        except (OSError, UnicodeError) as error:
+            raise cannot_listen("grpc", address, error) from None
+        return Address(address.host, self._server.sockets[0].getsockname()[1])
 
     async def stop(self) -> None:
-        await self._server.stop(1)
+        if self._server:
+            self._server.close()
+        for connection in self._connections:
+            connection.close()
 
-    async def _export(self, signal: Signal, _: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-        # A sender that gives up cancels this call. Its work goes on, and so must its claim on memory.
-        outcome = await asyncio.shield(self._outcome(signal, context))
-        if isinstance(outcome, Refusal):
-            status = outcome.status()
-            await context.abort(
-                outcome.answer.grpc_code, status.message, ((STATUS_DETAILS, status.SerializeToString()),)
-            )
-        return outcome
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections.add(connection := Connection(writer, self._export))
+        try:
+            await connection.serve(reader)
+        except asyncio.CancelledError:
+            pass  # the process is ending, and asyncio would log this as a fault
+        finally:
+            self._connections.remove(connection)
 
-    async def _outcome(self, signal: Signal, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes | Refusal:
-        headers = {key: str(value) for key, value in context.invocation_metadata() or ()}
+    async def _export(self, request: Request) -> Reply:
+        headers = request.headers
+        if not (signal := _METHODS.get(headers.get(":path", ""))):
+            return _refuse(Refusal(Answer.NOT_SERVED, "", "only OTLP traces, metrics and logs are served"))
         try:
             with self._admission.request(signal, headers.get("authorization", ""), headers.get(VIA, "")) as claim:
-                body = await self._read(context)
-                claim(len(body))
-                return (await self._pipeline.export(signal, body)).SerializeToString()
+                response = await self._pipeline.export(signal, partial(_read, request, claim), claim)
         except Refusal as refusal:
-            # Without its traceback, whose frames hold the body in a cycle.
-            return refusal.with_traceback(None)
+            return _refuse(refusal)
+        message = response.SerializeToString()
+        return _HEADERS, _PREFIX.pack(False, len(message)) + message, [("grpc-status", "0")]
 
-    async def _read(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS), self._reading:
-                body: object = await context.read()
-        except (TimeoutError, grpc.aio.BaseError, asyncio.InvalidStateError):
-            raise incomplete() from None
-        if not isinstance(body, bytes):
-            # gRPC has ended the call itself, and does not say which of the two it was.
-            raise Refusal(Answer.TOO_LARGE, "incomplete", "a gRPC message was too large, or its sender gave up")
-        if len(body) > MAX_REQUEST_BYTES:
-            raise too_large()
-        return body
+
+async def _read(request: Request, claim: Claim) -> bodies.Body:
+    compression = bodies.compression_named(request.headers.get("grpc-encoding", ""))
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            is_compressed, length = _PREFIX.unpack(await request.body.readexactly(_PREFIX.size))
+    except (OSError, EOFError):
+        raise incomplete() from None
+    if length > MAX_REQUEST_BYTES:
+        raise too_large()
+    data = await bodies.read(partial(request.body.read, MAX_REQUEST_BYTES), claim)
+    if len(data) != length:
+        raise undecodable("an Export call holds one whole message")
+    return bodies.Body(data, compression if is_compressed else None)
+
+
+def _refuse(refusal: Refusal) -> Reply:
+    status = refusal.status()
+    outcome = [
+        ("grpc-status", str(status.code)),
+        ("grpc-message", quote(status.message, safe=" ")),
+        (STATUS_DETAILS, base64.b64encode(status.SerializeToString()).decode().rstrip("=")),
+    ]
+    return [*_HEADERS, *outcome], b"", ()

@@ -19,6 +19,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from isal import igzip
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.serving.headers import retry_after
@@ -35,13 +36,17 @@ M = TypeVar("M", bound=Message)
 
 
 class NextHop(ABC):
-    def __init__(self, url: SplitResult, headers: dict[str, str]) -> None:
+    def __init__(self, url: SplitResult, headers: dict[str, str], compress: bool) -> None:
         self.address = Address(url.hostname or "", url.port or _DEFAULT_PORTS[url.scheme])
         self._name = f"{url.scheme}://{self.address}"
-        self._headers = headers
+        self._headers, self._compress = headers, compress
 
     def __str__(self) -> str:
         return self._name  # without the credentials, path or query, any of which may be secret
+
+    def pack(self, body: bytes) -> bytes:
+        """What to give `send` for a protobuf request. This can take a while, so keep it off the event loop."""
+        return body
 
     @abstractmethod
     async def send(self, signal: Signal, body: bytes) -> Message:
@@ -63,8 +68,9 @@ class NextHop(ABC):
 
 
 class _OverHttp(NextHop):
-    def __init__(self, url: SplitResult, headers: dict[str, str], ca: str | None) -> None:
-        super().__init__(url, headers | {"content-type": PROTOBUF})
+    def __init__(self, url: SplitResult, headers: dict[str, str], compress: bool, ca: str | None) -> None:
+        content = {"content-type": PROTOBUF} | ({"content-encoding": "gzip"} if compress else {})
+        super().__init__(url, headers | content, compress)
         self._url = url._replace(
             netloc=url.netloc.rpartition("@")[2], path=url.path.rstrip("/").removesuffix("/v1/traces")
         )
@@ -74,6 +80,9 @@ class _OverHttp(NextHop):
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
         )
         self._proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+
+    def pack(self, body: bytes) -> bytes:
+        return igzip.compress(body) if self._compress else body  # ten times as fast as zlib
 
     async def send(self, signal: Signal, body: bytes) -> Message:
         url = self._url._replace(path=f"{self._url.path}/v1/{signal.name}").geturl()
@@ -100,8 +109,8 @@ class _OverHttp(NextHop):
 
 
 class _OverGrpc(NextHop):
-    def __init__(self, url: SplitResult, headers: dict[str, str], ca: str | None) -> None:
-        super().__init__(url, headers)
+    def __init__(self, url: SplitResult, headers: dict[str, str], compress: bool, ca: str | None) -> None:
+        super().__init__(url, headers, compress)
         options = [
             # By default gRPC waits up to two minutes before it tries a next hop that was down.
             ("grpc.max_reconnect_backoff_ms", 2000),
@@ -115,8 +124,9 @@ class _OverGrpc(NextHop):
 
     async def send(self, signal: Signal, body: bytes) -> Message:
         export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{signal.service}/Export")
+        metadata, compression = tuple(self._headers.items()), grpc.Compression.Gzip if self._compress else None
         try:
-            reply = await export(body, timeout=TIMEOUT_SECONDS, metadata=tuple(self._headers.items()))
+            reply = await export(body, timeout=TIMEOUT_SECONDS, metadata=metadata, compression=compression)
         except grpc.aio.AioRpcError as error:
             details = (error.trailing_metadata() or grpc.aio.Metadata()).get(STATUS_DETAILS)
             status, retry = _parsed(Status, details if isinstance(details, bytes) else b""), RetryInfo()
@@ -152,7 +162,10 @@ def open_next_hop(settings: Settings, via: str) -> NextHop | None:
             ssl.create_default_context(cafile=settings.forward_ca)
         except OSError as error:
             raise SettingsError(f"forward_ca: cannot load {settings.forward_ca}: {error.strerror}") from None
-    return (_OverGrpc if url.scheme.startswith("grpc") else _OverHttp)(url, headers, settings.forward_ca)
+    if settings.forward_compression not in ("gzip", "none"):
+        raise SettingsError("forward_compression: write gzip or none")
+    transport = _OverGrpc if url.scheme.startswith("grpc") else _OverHttp
+    return transport(url, headers, settings.forward_compression == "gzip", settings.forward_ca)
 
 
 def _headers(text: str) -> dict[str, str]:

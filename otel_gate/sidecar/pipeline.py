@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from otel_gate.formats.counting import json_exceeds
+from otel_gate.formats.transcode import json_to_protobuf
 from otel_gate.gate import Gate
 from otel_gate.model.recent import Recent
+from otel_gate.sidecar.bodies import Body, decompressed
 from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.next_hop import NextHop
-from otel_gate.sidecar.protocol import METRICS, TRACES, Signal
+from otel_gate.sidecar.protocol import MAX_PARTS, METRICS, TRACES, Claim, Signal, too_many, undecodable
 from otel_gate.sidecar.tagging import Tagged, tag
 
 _MAX_DELIVERED = 10_000
@@ -29,15 +32,11 @@ class Pipeline:
         self._thread = ThreadPoolExecutor(1, "triage")
         self._delivered: Recent[int, Message] = Recent(_MAX_DELIVERED)
 
-    async def run(self, work: Callable[..., T], *arguments: object) -> T:
-        """Do work that takes as long as the request is large."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
-
-    async def export(self, signal: Signal, body: bytes) -> Message:
-        """Take a protobuf request and give its response. Raises Refusal."""
+    async def export(self, signal: Signal, read: Callable[[], Awaitable[Body]], claim: Claim) -> Message:
+        """Read a request and give its response. Each form of its body is let go once the next is made."""
         if signal is not TRACES:
-            return await self._relay(signal, body)
-        tagged = await self.run(tag, self._gate, body, self._next_hop is not None)
+            return await self._relay(signal, await self._protobuf(signal, await read(), claim))
+        tagged = await self._run(self._tag, await self._protobuf(signal, await read(), claim))
         commit = self._commits and (tagged.jobs or tagged.charges) and self._commits.add(tagged.jobs, tagged.charges)
         try:
             response = await self._deliver(tagged)
@@ -46,6 +45,23 @@ class Pipeline:
                 await Commits.committed(commit)
         self._delivered.pop(tagged.identity, None)
         return response
+
+    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
+        """Do work that takes as long as the request is large."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    async def _protobuf(self, signal: Signal, body: Body, claim: Claim) -> bytes:
+        data = body.data
+        if body.compression:
+            data = await self._run(decompressed, data, body.compression)
+            claim(len(data) - len(body.data))
+        return await self._run(_from_json, signal, data) if body.is_json and data else data
+
+    def _tag(self, body: bytes) -> Tagged:
+        tagged = tag(self._gate, body, self._next_hop is not None)
+        if self._next_hop and tagged.payload:
+            return tagged._replace(payload=self._next_hop.pack(tagged.payload))
+        return tagged
 
     async def _deliver(self, tagged: Tagged) -> Message:
         """Spans go on even when the queue is down. The resends that a failed commit brings are not passed on again."""
@@ -58,14 +74,23 @@ class Pipeline:
         return response
 
     async def _relay(self, signal: Signal, body: bytes) -> Message:
-        items = await self.run(_count_items, signal, body)
+        items = await self._run(_count_items, signal, body)
         if not items:
             return signal.response()
         if self._next_hop:
-            return await self._next_hop.send(signal, body)
+            return await self._next_hop.send(signal, await self._run(self._next_hop.pack, body))
         rejected = "rejected_data_points" if signal is METRICS else "rejected_log_records"
         fields = {"partial_success": {rejected: items, "error_message": _nowhere_to_go(signal.name)}}
         return signal.response(**fields)
+
+
+def _from_json(signal: Signal, text: bytes) -> bytes:
+    if json_exceeds(text, MAX_PARTS):
+        raise too_many(MAX_PARTS, "objects and arrays")
+    try:
+        return json_to_protobuf(text, signal.request)
+    except ValueError as error:
+        raise undecodable(error) from None
 
 
 def _count_items(signal: Signal, body: bytes) -> int:

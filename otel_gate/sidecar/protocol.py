@@ -1,5 +1,6 @@
 """What OTLP's two transports share: the signals, and the ways of saying no."""
 
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ MAX_REQUEST_BYTES = 64 << 20
 MAX_SPANS = 100_000
 MAX_PARTS = 1_000_000  # protobuf messages, or JSON objects and arrays
 TIMEOUT_SECONDS = 20  # for a request's body to arrive, and for the next hop to answer
+
+Claim = Callable[[int], None]  # claims room in memory for so many bytes of a request, or raises Refusal
 
 
 class Signal(NamedTuple):
@@ -59,7 +62,7 @@ class Answer(Enum):
     NOT_SERVED = 404, grpc.StatusCode.UNIMPLEMENTED
     WRONG_METHOD = 405, grpc.StatusCode.UNIMPLEMENTED
     TOO_LARGE = 413, grpc.StatusCode.RESOURCE_EXHAUSTED
-    WRONG_ENCODING = 415, grpc.StatusCode.INVALID_ARGUMENT
+    WRONG_ENCODING = 415, grpc.StatusCode.UNIMPLEMENTED
 
     def __init__(self, http_status: int, grpc_code: grpc.StatusCode) -> None:
         self.http_status, self.grpc_code = http_status, grpc_code

@@ -5,9 +5,7 @@ import gc
 import logging
 import signal
 from contextlib import AsyncExitStack
-from pathlib import Path
 
-import grpc
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
 
@@ -33,7 +31,7 @@ log = logging.getLogger(__name__)
 async def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises SettingsError before anything is served."""
     grpc_address, http_address = listen_address(settings.grpc, "grpc"), listen_address(settings.http, "http")
-    http_tls, grpc_tls = tls_context(settings), _grpc_credentials(settings)
+    http_tls, grpc_tls = tls_context(settings), tls_context(settings)
     if settings.token is not None and not settings.token.strip():
         raise SettingsError("token: it is empty, which would let anyone in; leave it out to mean that")
     stop = asyncio.Event()
@@ -89,9 +87,3 @@ async def serve(settings: Settings) -> None:
 def _meter_provider() -> MeterProvider:
     push = otlp_metric_reader()
     return MeterProvider([PrometheusMetricReader(), *([push] if push else [])], own_resource(), shutdown_on_exit=False)
-
-
-def _grpc_credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    if not (settings.tls_key and settings.tls_cert):
-        return None
-    return grpc.ssl_server_credentials([(Path(settings.tls_key).read_bytes(), Path(settings.tls_cert).read_bytes())])

@@ -1,5 +1,6 @@
 """A real `otel-gate serve` process, a next hop that records what reaches it, and requests to send."""
 
+import gzip
 import http.client
 import json
 import os
@@ -138,6 +139,7 @@ def next_hop(certificate=None, http_port=0, grpc_port=0):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
+            body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
             answer = hop.receive(self.path, self.headers.items(), body)
             self.send_response(answer.get("status", 200))
             for name, value in ({"Content-Type": PROTOBUF} | answer.get("headers", {})).items():

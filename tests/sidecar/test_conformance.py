@@ -2,11 +2,16 @@
 
 import gzip
 import json
+import select
+import socket
 import zlib
+from contextlib import ExitStack
 
+import cramjam
 import grpc
 import pytest
 from google.rpc.status_pb2 import Status
+from isal import igzip, isal_zlib
 from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
@@ -21,8 +26,22 @@ from tests.sidecar.harness import JSON, answer, batch, sidecar, spans_in, tags, 
 EXPORTERS = {
     "grpc": lambda gate: over_grpc.OTLPSpanExporter(f"http://{gate.grpc}"),
     "grpc-gzip": lambda gate: over_grpc.OTLPSpanExporter(f"http://{gate.grpc}", compression=grpc.Compression.Gzip),
+    "grpc-deflate": lambda gate: over_grpc.OTLPSpanExporter(
+        f"http://{gate.grpc}", compression=grpc.Compression.Deflate
+    ),
+    "http-deflate": lambda gate: over_http.OTLPSpanExporter(
+        f"http://{gate.http}/v1/traces", compression=Compression.Deflate
+    ),
     "http": lambda gate: over_http.OTLPSpanExporter(f"http://{gate.http}/v1/traces"),
     "http-gzip": lambda gate: over_http.OTLPSpanExporter(f"http://{gate.http}/v1/traces", compression=Compression.Gzip),
+}
+COMPRESSORS = {
+    "gzip": igzip.compress,
+    "deflate": isal_zlib.compress,
+    "zstd": cramjam.zstd.compress,
+    "snappy": cramjam.snappy.compress_raw,
+    "x-snappy-framed": cramjam.snappy.compress,
+    "lz4": cramjam.lz4.compress,
 }
 POINTS = METRICS.request(
     resource_metrics=[{"scope_metrics": [{"metrics": [{"name": "m", "sum": {"data_points": [{"as_int": 1}] * 2}}]}]}]
@@ -50,7 +69,7 @@ def test_an_official_exporters_spans_are_tagged_forwarded_and_queued(exporter, o
     before = gate.queued()
     assert EXPORTERS[exporter](gate).export(spans) is SpanExportResult.SUCCESS
     assert verdicts(hop.spans) == ["OK", "BAD", "UNCERTAIN", None]
-    assert [len(tags(span)) for span in hop.spans] == [2, 2, 3, 0]
+    assert [len(tags(span)) for span in hop.spans] == [2, 3, 4, 0]
     assert gate.queued() == [*before, f"{spans[2].context.span_id:016x}"]
 
 
@@ -75,8 +94,8 @@ def test_a_forwarded_request_differs_only_by_the_gates_attributes(encoding, gate
         (gate.call if encoding == "grpc" else gate.post)(sent)
     (forwarded,) = hop.requests
     (span,) = spans_in(forwarded)
-    assert [pair.key for pair in span.attributes[-2:]] == ["gate.verdict", "gate.rule"]
-    del span.attributes[-2:]
+    assert {"gate.verdict", "gate.rule"} <= tags(span).keys()
+    del span.attributes[-len(tags(span)) :]
     assert forwarded.SerializeToString() == sent.SerializeToString()
 
 
@@ -123,6 +142,62 @@ def test_a_bad_request_gets_its_status_and_a_status_message(body, headers, statu
     assert "Traceback" not in gate.log
 
 
+@pytest.mark.parametrize("name", COMPRESSORS)
+def test_a_compressed_body_is_taken_whole_or_not_at_all(name, gate, hop):
+    packed = bytes(COMPRESSORS[name](batch(answer()).SerializeToString()))
+    assert [gate.post(body, {"Content-Encoding": name}).status for body in (packed[:-5], packed)] == [400, 200]
+    assert verdicts(hop.spans) == ["UNCERTAIN"]
+
+
+def test_a_grpc_call_must_be_an_export_of_one_message(gate, hop):
+    body = batch(answer()).SerializeToString()
+    with grpc.insecure_channel(gate.grpc) as channel:
+        for method, messages, code in [
+            ("/grpc.health.v1.Health/Check", [b""], grpc.StatusCode.UNIMPLEMENTED),
+            (f"/{TRACES.service}/Export", [body, body], grpc.StatusCode.INVALID_ARGUMENT),
+        ]:
+            assert channel.stream_unary(method).future(iter(messages)).code() is code
+    assert not hop.arrivals
+
+
+def test_a_grpc_reply_larger_than_the_senders_window_arrives_whole(gate, hop):
+    reply = TRACES.response(partial_success={"error_message": "x" * 200_000})
+    hop.answers.append({"body": reply})
+    with grpc.insecure_channel(
+        gate.grpc, [("grpc.http2.lookahead_bytes", 1024), ("grpc.http2.bdp_probe", 0)]
+    ) as channel:
+        export = channel.unary_unary(f"/{TRACES.service}/Export")
+        assert export(batch({}).SerializeToString(), timeout=60) == reply.SerializeToString()
+
+
+def test_what_is_not_http2_is_hung_up_on_at_the_grpc_port(gate):
+    with socket.create_connection(tuple(gate.grpc.split(":")), 60) as connection:
+        connection.sendall(b"POST /v1/traces HTTP/1.1\r\nHost: gate\r\n\r\n")
+        connection.makefile("rb").read()
+    assert gate.call(b"") == TRACES.response()
+    assert "Traceback" not in gate.log
+
+
+def test_stalled_grpc_senders_hold_up_no_other(gate, hop):
+    """Each is a real client, whose connection goes quiet in the middle of its message."""
+    large = batch({"blob": "x" * 500_000}).SerializeToString()
+    with ExitStack() as stack:
+        relay = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        stalled = []
+        for _ in range(12):
+            own = [("grpc.use_local_subchannel_pool", 1)]
+            channel = stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{relay.getsockname()[1]}", own))
+            stalled.append(channel.unary_unary(f"/{TRACES.service}/Export").future(large))
+            sender = stack.enter_context(relay.accept()[0])
+            onward = stack.enter_context(socket.create_connection(tuple(gate.grpc.split(":"))))
+            passed = 0
+            while passed < 50_000:
+                for source in select.select([sender, onward], [], [])[0]:
+                    passed += (onward if source is sender else sender).send(source.recv(4096))
+        assert EXPORTERS["grpc"](gate).export(sdk_spans()) is SpanExportResult.SUCCESS
+        assert (len(hop.spans), [call.done() for call in stalled]) == (4, [False] * 12)
+
+
 def test_other_paths_and_methods_are_refused(gate):
     assert gate.post(b"", path="/v1/spans").status == 404
     response = gate.get("/v1/traces")
@@ -142,7 +217,8 @@ def test_undecodable_and_over_nested_grpc_requests_are_invalid(gate):
 
 def test_the_size_limit_holds_however_the_request_is_packed(gate):
     body = bytes(MAX_REQUEST_BYTES + 1)
-    assert gate.post(gzip.compress(body, 1), {"Content-Encoding": "gzip"}).status == 413
+    for name, compress in COMPRESSORS.items():
+        assert gate.post(bytes(compress(body)), {"Content-Encoding": name}).status == 413
     assert gate.post(iter([body])).status == 413  # chunked, so of no announced length
     for compression in (grpc.Compression.NoCompression, grpc.Compression.Gzip):
         with pytest.raises(grpc.RpcError) as caught:

@@ -40,6 +40,16 @@ def test_only_a_grpc_rejection_of_the_data_itself_is_final(theirs, ours, gate_to
     assert gate_to_grpc.post(batch(answer())).status == ours
 
 
+def test_requests_go_on_compressed_unless_that_is_switched_off(gate, hop, tmp_path):
+    request = batch(*[answer("Your order ships on Monday. " * 200)] * 350)
+    with sidecar(tmp_path, "--forward", hop.urls["http"], "--forward-compression", "none", "--queue", "none") as plain:
+        assert [each.post(request).status for each in (gate, plain)] == [200, 200]
+    packed, unpacked = (int(each.headers["content-length"]) for each in hop.accepted)
+    assert packed < 100_000 < 2_000_000 < unpacked
+    assert len(hop.spans) == 700
+    assert "gzip or none" in refused_start(tmp_path, "--forward", hop.urls["http"], "--forward-compression", "br")
+
+
 def test_a_web_page_is_not_taken_for_acceptance(gate, hop):
     hop.answers.append({"headers": {"Content-Type": "text/html"}, "body": b"<h1>Sign in</h1>"})
     assert gate.post(batch(answer())).status == 503

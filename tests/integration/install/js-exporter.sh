@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the official JavaScript OTLP/JSON exporter. Needs Node.js and npm.
+# Installs the official JavaScript OTLP/JSON and gRPC exporters. Needs Node.js and npm.
 set -euo pipefail
 
 work=${TOOLS_DIR:-$HOME/.cache/otel-gate-tools}/js-exporter

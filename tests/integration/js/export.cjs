@@ -1,6 +1,6 @@
-// Exports one run with the official OTLP/JSON exporter, which the OTEL_* variables configure, and prints its ids.
+// Exports one run with an official exporter (JSON or gRPC), which the OTEL_* variables configure, and prints its ids.
 const { context, trace, SpanStatusCode } = require("@opentelemetry/api");
-const { OTLPTraceExporter } = require("@opentelemetry/exporter-trace-otlp-http");
+const { OTLPTraceExporter } = require(`@opentelemetry/exporter-trace-otlp-${process.argv[3]}`);
 const { BasicTracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace-base");
 
 const provider = new BasicTracerProvider({ spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter())] });
