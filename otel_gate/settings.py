@@ -65,6 +65,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     judge: str | None = None
     judge_url: str | None = None
     judge_key: str | None = None
+    judge_context: Annotated[int, Meta(ge=1024)] | None = None
     questions: str | None = None
     explain: str | None = None
     escalate: str | None = None

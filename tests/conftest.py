@@ -2,14 +2,16 @@ import os
 
 import pytest
 
-from tests.judge.fakes import FakeApi
+from tests.judge.fakes import NO_CLOUD_METADATA, FakeApi
+
+os.environ.update(NO_CLOUD_METADATA)  # before any test module is imported: Google's library reads it then
 
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     """No test reads the developer's settings or keys, or writes to their queue."""
-    for name in list(os.environ):
-        if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "TYPESAFE_")):
+    for name in os.environ.keys() - NO_CLOUD_METADATA.keys():
+        if name.startswith(("OTEL_", "OPENAI_", "ANTHROPIC_", "TYPESAFE_", "AWS_", "AZURE_", "GOOGLE_", "CLOUD_ML_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

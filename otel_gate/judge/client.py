@@ -2,22 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self
 
 from msgspec.structs import asdict
 
 from otel_gate.judge.answers import Explanation, Receipt, Reply
 from otel_gate.judge.backends import open_backend, shares_url
-from otel_gate.judge.backends.base import Request, Response
-from otel_gate.judge.billing import Tab, Tariff
+from otel_gate.judge.backends.base import Backend, Request, Response
+from otel_gate.judge.billing import Tab
 from otel_gate.judge.blocking import wait_for
-from otel_gate.judge.errors import FormatError, JudgeError, Unavailable
+from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfRoom, Unavailable
 from otel_gate.judge.questions import Questions, parse_questions, parse_state
+from otel_gate.judge.tariff import Tariff
 from otel_gate.judge.untraced import untraced
 from otel_gate.settings import Price, Settings
 
-MAX_REQUESTS = 3  # the first, one after a malformed reply and one after a 429 or 5xx
+MAX_REQUESTS = 3  # that can be billed: the first, one after a malformed reply and one after a 429 or 5xx
 MAX_RETRY_WAIT = 30.0
 
 
@@ -25,8 +26,8 @@ class Judge:
     """`name` is "auto", "jev" or "provider:model". Making one sends nothing.
 
     `url` replaces the provider's address and is sent `key` alone, never the provider's own key.
-    `price` is USD a request, for a model whose token rates are neither published nor in `prices`.
-    `timeout` is seconds a request.
+    `price` is USD a request, in place of token rates. `priced_as` names the model behind an alias or a deployment.
+    `context` is the model's context size in tokens, and `timeout` is seconds a request.
     """
 
     def __init__(
@@ -37,23 +38,33 @@ class Judge:
         key: str | None = None,
         prices: Mapping[str, Price] | None = None,
         price: float | None = None,
-        timeout: float = 120,
+        priced_as: str | None = None,
+        context: int | None = None,
+        timeout: float | None = None,
     ) -> None:
         self._backend = open_backend(name, url, key)
-        self._tariff = Tariff(self._backend, prices or {}, price)
+        self._backend.context = context
+        self._tariff = Tariff(prices or {}, price, priced_as)
         self._timeout = timeout
+        self._replaced: Backend | None = None
 
     @classmethod
     def from_settings(cls, settings: Settings, name: str | None = None) -> Self:
         """The judge that `settings` names, or another beside it, such as the one that explains."""
-        at_url = name is None or shares_url(name, settings.judge)
-        return cls(
-            name or settings.judge,
-            url=settings.judge_url if at_url else None,
-            key=settings.judge_key if at_url else None,
-            prices=settings.prices,
-            price=settings.judge_price,
-        )
+        if name is None:
+            return cls(
+                settings.judge,
+                url=settings.judge_url,
+                key=settings.judge_key,
+                prices=settings.prices,
+                price=settings.judge_price,
+                priced_as=settings.judge_model,
+                context=settings.judge_context,
+            )
+        url, key = (settings.judge_url, settings.judge_key) if shares_url(name, settings.judge) else (None, None)
+        second = cls(name, url=url, key=key, prices=settings.prices)
+        second._tariff.fallback = settings.judge_price  # a free first judge must not make a hosted one look free
+        return second
 
     @property
     def name(self) -> str:
@@ -64,11 +75,33 @@ class Judge:
     def can_explain(self) -> bool:
         return self._backend.writes_text
 
+    @property
+    def context_tokens(self) -> int | None:
+        """What a prompt and its answer may take together, if that is known. `prepare` finds it out."""
+        return self._backend.context and self._backend.context - self._backend.thinking_tokens
+
+    @property
+    def terms(self) -> Hashable:
+        """Changes whenever something learned from the server changes `max_cost` or `context_tokens`."""
+        return self._backend.thinking_tokens, self._backend.context, self._backend.stated_price, self._tariff.excess
+
+    async def prepare(self) -> None:
+        """Ask a server of the user's own for its model's context size and price. It costs nothing."""
+        with untraced():
+            try:
+                before = self._backend
+                if (found := await before.identified()) is not before and self._backend is before:
+                    self._backend, self._replaced = found, before
+                await self._backend.prepare()
+            except JudgeError as error:
+                error.args = (f"{self.name}: {error}",)
+                raise
+
     def ask(self, state: Any, questions: Questions) -> Reply:
         return wait_for(self.ask_async(state, questions))
 
     async def ask_async(self, state: Any, questions: Questions, *, retry: bool = True) -> Reply:
-        """Without `retry` it makes one request, and costs at most `max_cost` over MAX_REQUESTS."""
+        """Without `retry` it pays for one request, and costs at most `max_cost` over MAX_REQUESTS."""
         answers, response, receipt = await self._call(self._decision(state, questions), retry)
         return Reply(answers=answers, calibrated=response.calibrated, **asdict(receipt))
 
@@ -93,7 +126,8 @@ class Judge:
 
     async def aclose(self) -> None:
         """Close the connections of the running event loop."""
-        await self._backend.aclose()
+        for backend in filter(None, (self._backend, self._replaced)):
+            await backend.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -117,34 +151,41 @@ class Judge:
 
     def _most(self, build: Callable[[bool], Request]) -> float | None:
         # A request that is asked again is never smaller than the first.
-        most = self._tariff.most(build(True).limit)
+        most = self._tariff.most(self._backend, build(True).limit)
         return None if most is None else MAX_REQUESTS * most
 
     async def _call(self, build: Callable[[bool], Request], retry: bool) -> tuple[Any, Response, Receipt]:
+        await self.prepare()
+        most = self._most(build)
+        tab = Tab(self._backend, self._tariff, most and (most if retry else most / MAX_REQUESTS))
+        request = build(False)
         with untraced():
-            await self._backend.prepare()
-            tab = Tab(self._backend, self._tariff)
             while True:
-                request = build(tab.format_failures > 0)
                 try:
                     response = await self._send(request, tab)
                     return response.read(), response, tab.receipt()
                 except JudgeError as error:
-                    pause = _pause_after(error, tab)
-                    if pause is None or not retry:
-                        error.receipt = tab.receipt()
-                        error.args = (f"{self.name}: {error}",)
-                        raise
+                    pause = _pause_after(error, tab, retry)
+                    request = build(tab.format_failures > 0)
+                    if pause is None or not tab.affords(request):
+                        raise self._final(error, tab) from None
                 await asyncio.sleep(pause)
 
+    def _final(self, error: JudgeError, tab: Tab) -> JudgeError:
+        if isinstance(error, OutOfRoom | Adjusted):  # no fault of this call's, and the next will do better
+            error = Unavailable(f"{error}; the next call allows for that", detail=error.detail, retry_after=0)
+        error.receipt = tab.receipt()
+        error.args = (f"{self.name}: {error}",)
+        return error
+
     async def _send(self, request: Request, tab: Tab) -> Response:
-        started = time.perf_counter()
+        started, timeout = time.perf_counter(), self._timeout or self._backend.timeout
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(timeout):
                 response = await request.send()
         except TimeoutError:
             tab.failed(request, billed=True)
-            raise Unavailable(f"no reply in {self._timeout:g} seconds") from None
+            raise Unavailable(f"no reply in {timeout:g} seconds") from None
         except JudgeError as error:
             tab.failed(request, error.billed)
             raise
@@ -152,12 +193,14 @@ class Judge:
         return response
 
 
-def _pause_after(error: JudgeError, tab: Tab) -> float | None:
+def _pause_after(error: JudgeError, tab: Tab, retry: bool) -> float | None:
     """Seconds until the next attempt, or None to give up."""
+    if isinstance(error, Adjusted):
+        return 0  # each gives up a value for good, so they end
     if isinstance(error, FormatError):
         tab.format_failures += 1
-        return 0 if tab.format_failures == 1 else None
+        return 0 if retry and tab.format_failures == 1 else None
     if isinstance(error, Unavailable) and error.retry_after is not None and error.retry_after <= MAX_RETRY_WAIT:
         tab.outages += 1
-        return error.retry_after if tab.outages == 1 else None
+        return error.retry_after if retry and tab.outages == 1 else None
     return None

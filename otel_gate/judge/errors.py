@@ -1,5 +1,7 @@
 """Why a judge gave no answer. No message holds the state, the model's text or a key, so all are fit to log."""
 
+from typing import Any
+
 from otel_gate.judge.answers import Receipt
 from otel_gate.model.errors import GateError
 
@@ -10,8 +12,9 @@ class JudgeError(GateError):
     code = "judge_error"
     receipt: Receipt | None = None
 
-    def __init__(self, message: str, *, billed: bool = False, detail: str = "") -> None:
+    def __init__(self, message: str, *, billed: bool = False, detail: str = "", status: int | None = None) -> None:
         super().__init__(message)
+        self.status = status  # of the HTTP response, if there was one
         self.billed = billed  # the attempt that raised this may have been charged for
         self.detail = detail  # the server's own words, which may quote the state
 
@@ -45,6 +48,10 @@ class FormatError(JudgeError):
     code = "format_error"
 
 
+class OutOfRoom(FormatError):
+    """The model was still thinking at its output cap. Later requests give it more."""
+
+
 class Refused(JudgeError):
     """The model declined to answer."""
 
@@ -56,8 +63,15 @@ class Unavailable(JudgeError):
 
     code = "unavailable"
 
-    def __init__(
-        self, message: str, *, billed: bool = False, detail: str = "", retry_after: float | None = None
-    ) -> None:
-        super().__init__(message, billed=billed, detail=detail)
+    def __init__(self, message: str, *, retry_after: float | None = None, **facts: Any) -> None:
+        super().__init__(message, **facts)
         self.retry_after = retry_after  # seconds; None when trying again soon would not help
+
+    @property
+    def turned_away(self) -> bool:
+        """The server did not read the request, so nothing in it is to blame."""
+        return self.retry_after is not None and self.status in (None, 408, 409, 429, 503, 529) and not self.billed
+
+
+class Adjusted(Unavailable):
+    """The server rejected an optional parameter, at no charge. Later requests do without it."""

@@ -42,7 +42,7 @@ class Outage:
         pause = max(backoff, min(error.retry_after or 0.0, LONGEST_RETRY_AFTER), self.pause_left)
         self._resume_at = time.monotonic() + pause
 
-        if error.retry_after is not None and not error.billed:
+        if error.turned_away:
             return False  # turned away unread, as by a rate limit
         if len(self._suspects) >= MAX_SUSPECTS:
             self._suspects.clear()

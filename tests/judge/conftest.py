@@ -3,6 +3,7 @@ import pytest
 from otel_gate.judge import Judge
 
 HOSTED = ["jev", "openai-decisions", "openai", "anthropic", "nvidia:small"]
+HOSTED += ["gemini:gemini-3.8-flash", "openrouter:openai/gpt-6-luna", "litellm:gpt-6-luna"]
 SELF_HOSTED = ["llamacpp", "ollama:small", "vllm:small", "compatible:small", "local"]
 
 

@@ -6,6 +6,7 @@
         api.script += [Failure(429, headers={"Retry-After": "0"}), Text("not JSON"), Refusal()]
 
 A request takes the next entry of `script`, or what `decide` returns when the script is empty.
+One that the real model would reject gets its 400, and goes to `rejected` and not to `requests`.
 """
 
 import json
@@ -17,10 +18,19 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from tests.judge.strictness import rejection
+
 INPUT_TOKENS = 300
 OUTPUT_TOKENS = 6
 EXPLANATION = "The step did not do what was asked."
-KEYS = {name: f"{name.lower()}-secret" for name in ("TYPESAFE", "OPENAI", "ANTHROPIC", "NVIDIA")}
+_HOSTS = ("TYPESAFE", "OPENAI", "ANTHROPIC", "NVIDIA", "GEMINI", "OPENROUTER", "AZURE_OPENAI", "LITELLM_PROXY")
+KEYS = {name: f"{name.lower()}-secret" for name in _HOSTS}
+# Without these, the clouds' SDKs ask their metadata addresses for credentials.
+NO_CLOUD_METADATA = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
 
 
 @dataclass
@@ -41,6 +51,15 @@ class Text:
     """A chat model writes exactly this."""
 
     text: str
+
+
+@dataclass
+class Thinks:
+    """A chat model thinks for `tokens` and then answers, if the output cap lets it."""
+
+    tokens: int
+    inline: bool = False  # in a <think> block of the text, and not in a field of its own
+    then: Pick = field(default_factory=Pick)
 
 
 @dataclass
@@ -88,6 +107,8 @@ class FakeApi:
         self.decide = decide
         self.script = []
         self.requests = []
+        self.rejected = []
+        self.pages = {}  # fixed replies, by path
         self.models = [{"id": "small", "object": "model", "created": 0, "owned_by": "someone"}]
         self.stopping = threading.Event()
         self._lock = threading.Lock()
@@ -99,9 +120,14 @@ class FakeApi:
         """Points every hosted provider here, each with its own key."""
         urls = {"TYPESAFE": self.url, "ANTHROPIC": self.url, "OPENAI": f"{self.url}/v1", "NVIDIA": f"{self.url}/v1"}
         keys = {f"{name}_API_KEY": key for name, key in KEYS.items()}
-        return keys | {f"{name}_BASE_URL": url for name, url in urls.items()}
+        urls |= {"GEMINI": f"{self.url}/v1beta/openai", "OPENROUTER": f"{self.url}/api/v1"}
+        others = {"AZURE_OPENAI_ENDPOINT": self.url, "LITELLM_PROXY_API_BASE": self.url}
+        return keys | others | {f"{name}_BASE_URL": url for name, url in urls.items()}
 
     def next_for(self, request):
+        if message := rejection(request.body):
+            self.rejected.append(request)
+            return Failure(400, {"error": {"message": message, "type": "invalid_request_error"}})
         with self._lock:
             self.requests.append(request)
             scripted = self.script.pop(0) if self.script else None
@@ -130,13 +156,18 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._send(200 if self.path == "/v1/models" else 404, {"object": "list", "data": self.server.api.models})
+        pages = {"/v1/models": {"object": "list", "data": self.server.api.models}} | self.server.api.pages
+        self._send(200 if self.path in pages else 404, pages.get(self.path, {}))
 
     def do_POST(self):
         api = self.server.api
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if self.path in api.pages:
+            return self._send(200, api.pages[self.path])
+        body = json.loads(content)
+        route = next((reply for end, reply in _ROUTES.items() if self.path.partition("?")[0].endswith(end)), None)
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
-        outcome = api.next_for(request) if self.path in _ROUTES else Failure(404)
+        outcome = api.next_for(request) if route else Failure(404)
         if isinstance(outcome, Hang):
             api.stopping.wait()
         if api.stopping.is_set() or isinstance(outcome, Disconnect):
@@ -144,7 +175,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(outcome, Failure):
             self._send(outcome.status, outcome.body or {"error": {"message": "failed"}}, outcome.headers)
         else:
-            self._send(200, outcome.body if isinstance(outcome, Body) else _ROUTES[self.path](body, outcome))
+            self._send(200, outcome.body if isinstance(outcome, Body) else route(body, outcome))
 
     def _send(self, status, body, headers=()):
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -261,7 +292,43 @@ def _label_tokens(prompt, outcome):
     return tokens
 
 
+def _thinking_chat(body, outcome):
+    cap = body.get("max_tokens") or body["max_completion_tokens"]
+    finished = outcome.tokens + OUTPUT_TOKENS <= cap
+    reply = _chat(body, outcome.then if finished else Text(""))
+    (choice,) = reply["choices"]
+    thought = 'Is it {"answers": "1:5"}? No.'
+    if outcome.inline:
+        choice["message"]["content"] = f"<think>{thought}{'</think>' * finished}{choice['message']['content']}"
+        if choice["logprobs"]:
+            choice["logprobs"]["content"][:0] = [{"token": text, "logprob": 0} for text in ("<think>", "N", "</think>")]
+    else:
+        choice["message"]["reasoning_content"] = thought
+    choice["finish_reason"] = "stop" if finished else "length"
+    written = min(cap, outcome.tokens + OUTPUT_TOKENS)
+    reply["usage"] |= {"completion_tokens": written, "total_tokens": INPUT_TOKENS + written}
+    return reply
+
+
+def _ollama_chat(body, outcome):
+    reply = _chat(body | {"max_tokens": body["options"]["num_predict"]}, outcome)
+    (choice,) = reply["choices"]
+    return {
+        "model": body["model"],
+        "message": {
+            "content": choice["message"]["content"],
+            "thinking": choice["message"].get("reasoning_content", ""),
+        },
+        "done_reason": choice["finish_reason"],
+        "logprobs": (choice["logprobs"] or {}).get("content"),
+        "prompt_eval_count": INPUT_TOKENS,
+        "eval_count": reply["usage"]["completion_tokens"],
+    }
+
+
 def _chat(body, outcome):
+    if isinstance(outcome, Thinks):
+        return _thinking_chat(body, outcome)
     prompt = prompt_of(body)
     tokens = _label_tokens(prompt, outcome) if body.get("logprobs") else None
     text = _written(prompt, outcome) if tokens is None else "".join(token["token"] for token in tokens)
@@ -292,7 +359,7 @@ def _messages(body, outcome):
         "id": "msg_1",
         "type": "message",
         "role": "assistant",
-        "model": body["model"],
+        "model": body.get("model", "claude"),  # the clouds have it in the path
         "content": [{"type": "text", "text": _written(prompt_of(body), outcome)}],
         "stop_reason": "refusal" if isinstance(outcome, Refusal) else "end_turn",
         "stop_sequence": None,
@@ -303,6 +370,9 @@ def _messages(body, outcome):
 _ROUTES = {
     "/v1/systemone": _system_one,
     "/v1/decisions": _decisions,
-    "/v1/chat/completions": _chat,
+    "/chat/completions": _chat,
+    "/api/chat": _ollama_chat,
     "/v1/messages": _messages,
+    "/invoke": _messages,  # Bedrock
+    ":rawPredict": _messages,  # Vertex
 }

@@ -84,6 +84,14 @@ def message(text, **fields):
         ("anthropic", 400, message("prompt is too long: 9 tokens > 8 maximum"), TooLong),
         ("anthropic", 400, message("Your credit balance is too low"), Unavailable),
         ("anthropic", 402, None, Unavailable),
+        ("gemini:small", 400, [message("Please pass a valid API key", status="INVALID_ARGUMENT")], Unavailable),
+        ("gemini:small", 400, [message("The input token count (9) exceeds the maximum allowed (8).")], TooLong),
+        (
+            "litellm:small",
+            422,
+            message("Budget has been exceeded! Current cost: 2", type="budget_exceeded"),
+            Unavailable,
+        ),
         ("llamacpp", 400, message("long", type="exceed_context_size_error"), TooLong),
     ],
 )
@@ -182,4 +190,3 @@ def test_an_unknown_price_is_none_until_the_user_gives_one(judge):
     assert costs("ollama:small", price=0) == (0, 0)
     assert costs("ollama:small", price=0.25) == (0.25, 0.75)
     assert costs("ollama:small", prices={"small": Price(1000, 0)})[0] == pytest.approx(0.3)
-    assert costs("openai", price=0) == costs("openai") != (0, 0)

@@ -65,9 +65,10 @@ def test_auto_does_not_move_to_the_cloud_when_the_local_server_fails(api, judge,
     assert not api.requests
 
 
-@pytest.mark.parametrize(
-    ("name", "owner"), list(zip(HOSTED, ["TYPESAFE", "OPENAI", "OPENAI", "ANTHROPIC", "NVIDIA"], strict=True))
-)
+OWNERS = ["TYPESAFE", "OPENAI", "OPENAI", "ANTHROPIC", "NVIDIA", "GEMINI", "OPENROUTER", "LITELLM_PROXY"]
+
+
+@pytest.mark.parametrize(("name", "owner"), list(zip(HOSTED, OWNERS, strict=True)))
 def test_a_provider_gets_its_own_key_and_no_other(api, judge, name, owner):
     judge(name, key="local-secret").ask(STATE, QUESTIONS)
     assert [value for value in api.requests[0].headers.values() if "secret" in value] == [f"Bearer {KEYS[owner]}"]

@@ -68,7 +68,7 @@ def test_a_tight_budget_still_asks_only_once_more_after_a_malformed_reply(api, q
 
 def test_with_one_request_for_each_model_the_escalation_and_explanation_are_not_repeated(api, queue, work):
     queue.put([job(1)], [])
-    api.script, api.decide = [Pick(0.5)], lambda request: Failure(500, headers=RETRY_NOW)
+    api.script, api.decide = [Pick(0.5)], lambda request: Failure(504, headers=RETRY_NOW)
     work(budget=0.003, escalate="jev:stronger", explain="openai:writer")
     assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (3, 3, {"done": 1})
 

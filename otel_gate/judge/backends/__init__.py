@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -25,6 +26,12 @@ BACKENDS = {
     "openai-decisions": _Entry("openai_decisions:Decisions", "openai"),
     "openai": _Entry("openai:OpenAI", "openai"),
     "anthropic": _Entry("anthropic:Anthropic", "anthropic"),
+    "azure": _Entry("azure:Azure", "openai"),
+    "bedrock": _Entry("bedrock:bedrock", "bedrock"),
+    "vertex": _Entry("vertex:vertex", "vertex"),
+    "gemini": _Entry("gemini:Gemini", "openai"),
+    "openrouter": _Entry("openrouter:OpenRouter", "openai"),
+    "litellm": _Entry("litellm:LiteLLM", "openai"),
     "nvidia": _Entry("nvidia:Nvidia", "openai"),
     "llamacpp": _Entry("llamacpp:LlamaCpp", "openai", self_hosted=True),
     "ollama": _Entry("ollama:Ollama", "openai", self_hosted=True),
@@ -34,7 +41,14 @@ BACKENDS = {
     "claude": _Entry("claude:Claude", None),
     "codex": _Entry("codex:Codex", None),
 }
-_SDKS = {"jev": "typesafe_sdk", "openai": "openai", "anthropic": "anthropic"}
+_MODULES_OF_EXTRA = {
+    "jev": ["typesafe_sdk"],
+    "openai": ["openai", "httpx2"],
+    "anthropic": ["anthropic"],
+    "azure": ["azure", "azure.identity"],
+    "bedrock": ["openai", "anthropic", "boto3"],
+    "vertex": ["openai", "anthropic", "requests", "google.auth"],
+}
 
 
 def open_backend(name: str | None, url: str | None, key: str | None) -> Backend:
@@ -63,27 +77,30 @@ def shares_url(name: str, main: str | None) -> bool:
     return provider in ("auto", main_provider) or (provider in BACKENDS and BACKENDS[provider].self_hosted)
 
 
-def _backend_class(provider: str) -> type[Backend]:
+def require(extra: str | None, user: str) -> None:
+    if not _installed(extra):
+        raise SettingsError(f"judge: {user} needs the {extra} extra, otel-gate[{extra}]")
+
+
+def _backend_class(provider: str) -> Callable[[str, str, str | None, str | None], Backend]:
     if provider not in BACKENDS:
         hint = did_you_mean(provider, BACKENDS) or f"; write auto or provider:model, with {', '.join(BACKENDS)}"
         raise SettingsError(f"judge: unknown provider {provider[:40]!r}{hint}")
     entry = BACKENDS[provider]
-    if not _installed(provider):
-        raise SettingsError(f"judge: {provider} needs the {entry.extra} extra, otel-gate[{entry.extra}]")
-    found: type[Backend] = pkgutil.resolve_name(f"{__name__}.{entry.location}")
+    require(entry.extra, provider)
+    found: Callable[..., Backend] = pkgutil.resolve_name(f"{__name__}.{entry.location}")
     return found
 
 
-def _installed(provider: str) -> bool:
-    extra = BACKENDS[provider].extra
-    return extra is None or find_spec(_SDKS[extra]) is not None
+def _installed(extra: str | None) -> bool:
+    return extra is None or all(map(find_spec, _MODULES_OF_EXTRA[extra]))
 
 
 def _choose(url: str | None, key: str | None, must_chat: bool) -> Backend:
     """Goes by what is configured, never by what answers: an outage must not move content to the cloud."""
 
     def has_key(provider: str, variable: str) -> bool:
-        return bool(os.environ.get(variable, "").strip()) and _installed(provider)
+        return bool(os.environ.get(variable, "").strip()) and _installed(BACKENDS[provider].extra)
 
     if not must_chat and has_key("jev", "TYPESAFE_API_KEY"):
         provider, reason, url = "jev", "TYPESAFE_API_KEY is set", None

@@ -1,19 +1,18 @@
 """Anthropic's models, asked for JSON under a schema. The API has no temperature and no log probabilities."""
 
-import re
-from typing import Any
+from typing import Any, ClassVar
 
 import httpx2
-from anthropic import AsyncAnthropic
+from anthropic import AsyncAnthropic, AsyncAnthropicBedrock, AsyncAnthropicVertex
 from msgspec import Struct
 
-from otel_gate.judge.backends.chat import THINKING_TOKENS, ChatBackend, Completion
+from otel_gate.judge.backends.chat import CACHE_CONTROL, ChatBackend, Completion, marked
 from otel_gate.judge.backends.claude_usage import ClaudeUsage
+from otel_gate.judge.backends.parameters import Preferred
 from otel_gate.judge.backends.remote import RemoteBackend
 from otel_gate.judge.emulation.prompts import Prompt
 
-# The other models answer "thinking: disabled" with a 400.
-_CAN_STOP_THINKING = re.compile(r"haiku|claude-(opus|sonnet)-4|claude-3")
+Client = AsyncAnthropic | AsyncAnthropicBedrock | AsyncAnthropicVertex
 
 
 class _Block(Struct):
@@ -28,36 +27,46 @@ class _Reply(Struct):
     stop_reason: str | None = None
 
 
-class Anthropic(RemoteBackend[AsyncAnthropic], ChatBackend):
-    default_model = "claude-haiku-5-5"
+class Anthropic(RemoteBackend[Client], ChatBackend):
+    default_model: str | None = "claude-haiku-5-5"
     default_url = "https://api.anthropic.com"
     url_variable = "ANTHROPIC_BASE_URL"
-    key_variable = "ANTHROPIC_API_KEY"
+    key_variable: str | None = "ANTHROPIC_API_KEY"
     sdk_adds_v1 = True
+    preferred: ClassVar[Preferred] = {
+        "thinking": [{"type": "disabled"}, None],
+        "effort": ["low", None],  # for a model that must think
+        "schema": [True, None],
+        "cache_mark": [CACHE_CONTROL, None],
+    }
 
-    def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
-        super().__init__(name, model, url, key)
-        self.thinking_tokens = 0 if _CAN_STOP_THINKING.search(self.model) else THINKING_TOKENS
+    def connect(self, key: str, http: httpx2.AsyncClient) -> Client:
+        return AsyncAnthropic(api_key=key, **self.client_options(http))
 
-    def connect(self, key: str, http: httpx2.AsyncClient) -> AsyncAnthropic:
-        return AsyncAnthropic(
-            api_key=key, base_url=self.url, http_client=http, timeout=http.timeout, max_retries=0, open_telemetry=False
-        )
+    def client_options(self, http: httpx2.AsyncClient) -> dict[str, Any]:
+        return super().client_options(http) | {"open_telemetry": False}
 
-    async def complete(self, prompt: Prompt) -> Completion:
-        output: dict[str, Any] = {"effort": "low"} if self.thinking_tokens else {}
-        if prompt.schema:
-            output["format"] = {"type": "json_schema", "schema": prompt.schema}
-        parameters: dict[str, Any] = {"output_config": output} if output else {}
-        if not self.thinking_tokens:
-            parameters["thinking"] = {"type": "disabled"}
+    async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
+        body: dict[str, Any] = {}
+        if "thinking" in parameters:
+            body["thinking"] = parameters["thinking"]
+        elif "effort" in parameters:
+            body["output_config"] = {"effort": parameters["effort"]}
+        if "schema" in parameters:
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": prompt.schema}
         call = self.client.messages.with_raw_response.create(
             model=self.model,
             system=prompt.system,
-            messages=[{"role": "user", "content": prompt.user}],
-            max_tokens=prompt.max_tokens + self.thinking_tokens,
-            **parameters,
+            messages=[{"role": "user", "content": marked(prompt, parameters.get("cache_mark"))}],
+            max_tokens=prompt.max_tokens,
+            **body,
         )
         reply = await self.fetch(call, _Reply)
-        text = "".join(block.text for block in reply.content if block.type == "text")
-        return Completion(text, reply.model, reply.usage.total(), refused=reply.stop_reason == "refusal")
+        return Completion(
+            "".join(block.text for block in reply.content if block.type == "text"),
+            reply.model,
+            reply.usage.total(),
+            refused=reply.stop_reason == "refusal",
+            cut_off=reply.stop_reason == "max_tokens",
+            thought=any("thinking" in block.type for block in reply.content),
+        )

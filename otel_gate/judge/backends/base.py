@@ -8,6 +8,7 @@ from otel_gate.judge.errors import DecisionOnly
 from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.usage import Usage
+from otel_gate.settings import Price
 
 # Tokens that a server may add to a request: its chat template, or its own instructions.
 OVERHEAD_TOKENS = 600
@@ -21,6 +22,7 @@ class Response(NamedTuple):
     usage: Usage | None
     calibrated: bool = False
     working_seconds: float | None = None  # by the server's own clock
+    cost: float | None = None  # USD, by the server's own account
 
 
 class Request(NamedTuple):
@@ -31,7 +33,11 @@ class Request(NamedTuple):
 class Backend(ABC):
     default_model: str | None = None  # None: the user must name one
     billed_by = ""  # the provider's id in genai-prices, where it is not the back end's name
+    url = ""
     writes_text = False
+    timeout = 120.0  # seconds a request
+    context: int | None = None  # tokens of prompt and reply together, once known
+    stated_price: Price | None = None  # by the server itself
 
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
         if not model and self.default_model is None:
@@ -43,12 +49,21 @@ class Backend(ABC):
     def label(self) -> str:
         return f"{self.name}:{self.model}" if self.model else self.name
 
+    @property
+    def thinking_tokens(self) -> int:
+        """Output that each request allows beyond its answer."""
+        return 0
+
     @abstractmethod
     def decision(self, state: Content, questions: Questions, again: bool) -> Request:
         """`again` follows a malformed reply. Its limit must not be below that of the first request."""
 
     def explanation(self, state: Content, request: str) -> Request:
         raise DecisionOnly(f"{self.label} only makes decisions; it cannot chat or explain")
+
+    async def identified(self) -> "Backend":
+        """This back end, or the one that its server turns out to need."""
+        return self
 
     async def prepare(self) -> None:  # noqa: B027
         """Unbilled work before a call, kept out of its timings."""

@@ -31,7 +31,7 @@ class _Result(Struct):
 class Claude(CommandBackend):
     own_variables = "ANTHROPIC_"
 
-    async def complete(self, prompt: Prompt) -> Completion:
+    async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
         arguments = [*_ONE_SHOT, *(["--model", self.model] if self.model else [])]
         if prompt.schema:
             arguments += ["--json-schema", as_text(prompt.schema)]

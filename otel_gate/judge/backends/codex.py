@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -40,7 +41,7 @@ class _Event(Struct):
 class Codex(CommandBackend):
     own_variables = "OPENAI_"
 
-    async def complete(self, prompt: Prompt) -> Completion:
+    async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
         arguments = [*_ONE_SHOT, *(["--model", self.model] if self.model else [])]
         with tempfile.TemporaryDirectory(prefix="otel-gate-") as folder:
             if prompt.schema:

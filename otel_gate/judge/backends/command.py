@@ -15,11 +15,13 @@ from otel_gate.judge.errors import Unavailable
 from otel_gate.model.errors import SettingsError
 
 # Telemetry settings would send the tool's own spans to the gate, and the rest are other providers' keys.
-_WITHHELD = ("OTEL_", "CLAUDE_CODE_ENABLE_TELEMETRY", "TYPESAFE_", "NVIDIA_", "OPENAI_", "ANTHROPIC_")
+_WITHHELD: tuple[str, ...] = ("OTEL_", "CLAUDE_CODE_ENABLE_TELEMETRY", "TYPESAFE_", "NVIDIA_", "OPENAI_", "ANTHROPIC_")
+_WITHHELD += ("AZURE_OPENAI_", "GEMINI_", "OPENROUTER_", "LITELLM_")
 
 
 class CommandBackend(ChatBackend):
     default_model = ""  # the tool's own
+    may_think = False  # their output has no cap
     own_variables: str  # the prefix of its provider's settings
 
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:

@@ -1,94 +1,97 @@
-"""Any server of OpenAI's chat API, asked for JSON under a schema."""
+"""Any server of OpenAI's chat API. The other back ends of this API differ from it mostly in data."""
 
-import re
-from typing import Any
+from typing import Any, ClassVar
 
+import msgspec
 from msgspec import Struct
 
-from otel_gate.judge.backends.chat import MAX_LABELS, ChatBackend, Completion
-from otel_gate.judge.backends.native import Count
-from otel_gate.judge.backends.openai_sdk import InputDetails, OpenAISdkBackend, usage_of
-from otel_gate.judge.emulation.label_reader import Token
+from otel_gate.judge.backends.chat import MAX_LABELS, ChatBackend, Completion, marked
+from otel_gate.judge.backends.chat_reply import ChatReply
+from otel_gate.judge.backends.openai_sdk import OpenAISdkBackend
+from otel_gate.judge.backends.parameters import Preferred
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import JudgeError, Unavailable
 
 
-class _Message(Struct):
-    content: str | None = None
-    refusal: str | None = None
+class _Meta(Struct):
+    n_ctx: int | None = None
 
 
-class _Logprobs(Struct):
-    content: list[Token] | None = None
+class ListedModel(Struct):
+    """An entry of /v1/models, with its context size as vLLM, LiteLLM or llama.cpp gives it."""
+
+    id: str
+    owned_by: str | None = None
+    max_model_len: int | None = None
+    max_input_tokens: int | None = None
+    meta: _Meta | None = None
 
 
-class _Choice(Struct):
-    message: _Message
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
+class _Models(Struct):
+    data: list[ListedModel] | None
 
 
-class _Usage(Struct):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    prompt_tokens_details: InputDetails | None = None
+class OpenAIChat(OpenAISdkBackend, ChatBackend):
+    preferred: ClassVar[Preferred] = {
+        "output_cap": ["max_tokens", "max_completion_tokens"],
+        "temperature": [0, None],
+        "schema": [True, None],
+    }
 
-
-class _Timings(Struct):
-    """llama.cpp's account of its own work."""
-
-    prompt_ms: float = 0
-    predicted_ms: float = 0
-
-
-class _Reply(Struct):
-    choices: list[_Choice]
-    model: str | None = None
-    usage: _Usage | None = None
-    timings: _Timings | None = None
-
-
-class Compatible(OpenAISdkBackend, ChatBackend):
-    takes_schema = True
-    schema_is_free = True
-
-    def parameters(self, prompt: Prompt) -> dict[str, Any]:
-        """The output cap, and whatever else this kind of server takes."""
-        return {"max_tokens": prompt.max_tokens, "temperature": 0}
-
-    async def complete(self, prompt: Prompt) -> Completion:
-        parameters = self.parameters(prompt)
-        if prompt.label_form:
-            parameters |= {"logprobs": True, "top_logprobs": MAX_LABELS}
-        if prompt.schema and self.takes_schema:
+    def body(self, prompt: Prompt, parameters: dict[str, Any]) -> dict[str, Any]:
+        body = dict(parameters)
+        body[body.pop("output_cap")] = prompt.max_tokens
+        user = marked(prompt, body.pop("cache_mark", None))
+        if "top_logprobs" in body:
+            body["logprobs"] = True
+        if body.pop("schema", None):
             schema = {"name": "answers", "schema": prompt.schema, "strict": True}
-            parameters["response_format"] = {"type": "json_schema", "json_schema": schema}
-        call = self.client.chat.completions.with_raw_response.create(
-            model=self.model,
-            messages=[{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}],
-            extra_body=parameters,
-        )
-        try:
-            reply = await self.fetch(call, _Reply)
-        except JudgeError as error:
-            raise self._without_unsupported(error, parameters) from None
-        choice = reply.choices[0] if reply.choices else _Choice(_Message())
-        usage, timings = reply.usage or _Usage(), reply.timings or _Timings()
-        return Completion(
-            choice.message.content or "",
-            reply.model,
-            usage_of(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details),
-            refused=bool(choice.message.refusal) or choice.finish_reason == "content_filter",
-            tokens=(choice.logprobs and choice.logprobs.content) or (),
-            working_seconds=(timings.prompt_ms + timings.predicted_ms) / 1000,
-        )
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body | {"messages": [{"role": "system", "content": prompt.system}, {"role": "user", "content": user}]}
 
-    def _without_unsupported(self, error: JudgeError, parameters: dict[str, Any]) -> JudgeError:
-        """When the server rejects logprobs or a schema, stop sending them, and have the request retried."""
-        if "logprobs" in parameters and "logprobs" in error.detail:
-            self.asks_labels = False
-        elif "response_format" in parameters and re.search("response_format|json_schema", error.detail):
-            self.takes_schema = False
-        else:
-            return error
-        return Unavailable(str(error), billed=error.billed, detail=error.detail, retry_after=0)
+    async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
+        body = self.body(prompt, parameters)
+        create = self.client.chat.completions.with_raw_response.create
+        response = await self.response_to(create(model=self.model, messages=body.pop("messages"), extra_body=body))
+        reply = self.decoded(response, ChatReply)
+        if failure := reply.failure:
+            raise self.refusal(failure.status, msgspec.to_builtins(failure), response.headers)
+        return reply.completion(response.headers)
+
+
+class Compatible(OpenAIChat):
+    """A server that the user runs, or of which nothing is known."""
+
+    schema_is_free = True
+    may_cut = True
+    _described = False
+
+    async def prepare(self) -> None:
+        await super().prepare()
+        if not self._described:
+            try:
+                await self.describe()
+            except JudgeError as error:
+                if isinstance(error, Unavailable) and error.status in (None, 502, 503):  # down, or still loading
+                    raise
+            self._described = True
+
+    async def describe(self) -> None:
+        """Learn the model's context size. A server that will not tell is asked all the same."""
+        listed = await self.models()
+        for model in listed:
+            if model.id == self.model or len(listed) == 1:
+                stated = model.max_model_len or model.max_input_tokens or (model.meta or _Meta()).n_ctx
+                self.context = self.context or stated
+
+    async def models(self) -> list[ListedModel]:
+        return (await self.fetch(self.client.models.with_raw_response.list(timeout=10), _Models)).data or []
+
+
+class OwnServer(Compatible):
+    """llama.cpp, vLLM or Ollama. They give log probabilities, can stop thinking, and refuse a prompt too long."""
+
+    preferred: ClassVar[Preferred] = {**Compatible.preferred, "top_logprobs": [MAX_LABELS, None]}
+    may_think = False
+    may_cut = False
+    timeout = 600.0  # without a GPU, reading one conversation can take minutes

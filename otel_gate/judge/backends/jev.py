@@ -1,5 +1,6 @@
 """TypeSafe's Jev, and any other server of `POST /v1/systemone`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import httpx2
@@ -11,6 +12,7 @@ from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
 from otel_gate.judge.backends import native
 from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Request, Response
 from otel_gate.judge.backends.remote import RemoteBackend
+from otel_gate.judge.errors import JudgeError
 from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.usage import Usage
 
@@ -57,9 +59,14 @@ class Jev(RemoteBackend[AsyncTypeSafeClient]):
         asked = native.most_question_tokens(questions)
         return Request(send, Usage(input=native.most_tokens(state) + asked + OVERHEAD_TOKENS, output=asked))
 
-    def content_of(self, response: Any) -> bytes:
-        content: bytes = response.raw_http_response.content
-        return content
+    def http_response(self, result: Any) -> httpx2.Response:
+        response: httpx2.Response = result.raw_http_response
+        return response
+
+    def refusal(self, status: int, body: Any, headers: Mapping[str, str]) -> JudgeError:
+        error = super().refusal(status, body, headers)
+        error.billed |= status == 500  # the model may have run, and we know of no promise that it is then free
+        return error
 
     def rejection(self, error: Exception) -> tuple[int, Any, httpx2.Headers] | None:
         return (error.status, error.body, error.headers) if isinstance(error, TypeSafeAPIError) else None

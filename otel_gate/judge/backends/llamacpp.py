@@ -3,18 +3,17 @@
 import json
 from typing import Any
 
-from otel_gate.judge.backends.compatible import Compatible
+from otel_gate.judge.backends.compatible import OwnServer
 from otel_gate.judge.emulation.prompts import Prompt
 
 
-class LlamaCpp(Compatible):
+class LlamaCpp(OwnServer):
     default_model = ""  # a server of one model ignores the name
     default_url = "http://127.0.0.1:8080"
-    asks_labels = True
 
-    def parameters(self, prompt: Prompt) -> dict[str, Any]:
-        parameters = super().parameters(prompt) | {"chat_template_kwargs": {"enable_thinking": False}}
+    def body(self, prompt: Prompt, parameters: dict[str, Any]) -> dict[str, Any]:
+        body = super().body(prompt, parameters) | {"chat_template_kwargs": {"enable_thinking": False}}
         if prompt.label_form:
             rules = (f"{json.dumps(lead)} {pattern}" for lead, pattern in prompt.label_form)
-            parameters["grammar"] = f"root ::= {' '.join(rules)}"
-        return parameters
+            body["grammar"] = f"root ::= {' '.join(rules)}"
+        return body

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import httpx2
 from msgspec import Struct
 
 from otel_gate.judge.answers import Answer, ChoiceAnswer, YesNoAnswer
@@ -62,8 +63,9 @@ class Decisions(AtOpenAI):
         asked = [_question(name, question) for name, question in questions.items()]
 
         async def send() -> Response:
-            create = self.client.decisions.with_raw_response.create
-            reply = await self.fetch(create(model=self.model, input=as_text(state), questions=asked), _Reply)
+            # By its path, as version 2 of the SDK has no method for it.
+            body = {"model": self.model, "input": as_text(state), "questions": asked}
+            reply = await self.fetch(self.client.post("/decisions", body=body, cast_to=httpx2.Response), _Reply)
             usage = usage_of(reply.usage.input_tokens, reply.usage.output_tokens, reply.usage.input_tokens_details)
             return Response(lambda: _answers(reply, questions), reply.model, usage, calibrated=True)
 

@@ -16,8 +16,8 @@ class InputDetails(Struct):
 
 class OpenAISdkBackend(RemoteBackend[AsyncOpenAI]):
     def connect(self, key: str, http: httpx2.AsyncClient) -> AsyncOpenAI:
-        client = AsyncOpenAI(api_key=key, base_url=self.url, http_client=http, timeout=http.timeout, max_retries=0)
-        _ = client.chat, client.decisions  # their first use imports them, which would be timed as the model's work
+        client = AsyncOpenAI(api_key=key, **self.client_options(http))
+        _ = client.chat  # its first use imports it, which would be timed as the model's work
         return client
 
 

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from otel_gate.judge.backends.compatible import Compatible
+from otel_gate.judge.backends.compatible import OwnServer
 from otel_gate.judge.emulation.prompts import Prompt
 
 
-class Vllm(Compatible):
+class Vllm(OwnServer):
     default_url = "http://127.0.0.1:8000"
-    asks_labels = True
 
-    def parameters(self, prompt: Prompt) -> dict[str, Any]:
-        parameters = super().parameters(prompt) | {"chat_template_kwargs": {"enable_thinking": False}}
+    def body(self, prompt: Prompt, parameters: dict[str, Any]) -> dict[str, Any]:
+        body = super().body(prompt, parameters) | {"chat_template_kwargs": {"enable_thinking": False}}
         if prompt.label_form:
-            parameters["structured_outputs"] = {"regex": "".join(lead + pattern for lead, pattern in prompt.label_form)}
-        return parameters
+            body["structured_outputs"] = {"regex": "".join(lead + pattern for lead, pattern in prompt.label_form)}
+        return body

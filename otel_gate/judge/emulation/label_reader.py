@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from otel_gate.judge.answers import Answer
+from otel_gate.judge.answers import Answer, YesNoAnswer
 from otel_gate.judge.emulation import options
 from otel_gate.judge.errors import FormatError
-from otel_gate.judge.questions import Question, Questions
+from otel_gate.judge.questions import Question, Questions, YesNo
 
 
 class Token(Struct):
@@ -45,6 +45,8 @@ def _answer(name: str, question: Question, written: Token) -> Answer:
     if unlisted := set(labels) - {label for label, _ in listed}:
         shares = [share for _, share in listed]
         mass |= dict.fromkeys(unlisted, min(*shares, max(0, 1 - sum(shares)) / len(unlisted)))
+    if isinstance(question, YesNo) and not unlisted and mass["Y"] == mass["N"]:
+        return YesNoAnswer(0.5)  # the pick was a toss of a coin
     total = sum(mass.values())
     return options.construct(question, labels.index(pick), mass[pick] / total if total else 0)
 

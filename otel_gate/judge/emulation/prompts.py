@@ -102,7 +102,7 @@ def for_plain_chat(state: Content, questions: Questions, again: bool) -> Prompt:
 
 def for_explanation(state: Content, request: str) -> Prompt:
     system = f"Reply in at most four plain sentences. {_DATA_ONLY}"
-    return Prompt(system, f"{quoted(state)}\n{request}", max_tokens=300, shared=_shared(state))
+    return Prompt(system, f"{quoted(state)}\n{request}", max_tokens=300)
 
 
 def quoted(state: Content) -> str:

@@ -1,0 +1,89 @@
+"""Vertex AI, with Google's default credentials: Claude through Anthropic's client, other models through OpenAI's."""
+
+import asyncio
+from functools import cached_property
+from typing import Any, ClassVar
+
+import google.auth
+import httpx2
+from anthropic import AsyncAnthropicVertex
+from google.auth.transport.requests import Request
+
+from otel_gate.judge.backends.anthropic import Anthropic
+from otel_gate.judge.backends.base import Backend
+from otel_gate.judge.backends.compatible import OpenAIChat
+from otel_gate.judge.backends.openai import LEAST_REASONING
+from otel_gate.judge.backends.parameters import Preferred
+from otel_gate.judge.backends.remote import variable
+from otel_gate.model.errors import SettingsError
+
+
+def vertex(name: str, model: str, url: str | None, key: str | None) -> Backend:
+    _project(), _location()  # a missing one is named at the start
+    if model.startswith("claude"):
+        return _Claude(name, model, url, key)
+    return _Other(name, model if "/" in model or not model else f"google/{model}", url, key)
+
+
+class _Claude(Anthropic):
+    default_model = None
+    url_variable = "VERTEX_BASE_URL"
+    key_variable = None
+    sdk_adds_v1 = False
+    billed_by = "google"
+
+    def own_url(self) -> str:
+        return _host()
+
+    def connect(self, key: str, http: httpx2.AsyncClient) -> AsyncAnthropicVertex:
+        return AsyncAnthropicVertex(
+            access_token=None if self.at_provider else key,
+            project_id=_project(),
+            region=_location(),
+            **self.client_options(http),
+        )
+
+
+class _Other(OpenAIChat):
+    url_variable = "VERTEX_BASE_URL"
+    has_own_sdk = False
+    billed_by = "google"
+    preferred: ClassVar[Preferred] = LEAST_REASONING
+
+    def own_url(self) -> str:
+        return _host()
+
+    def api_address(self, given: httpx2.URL) -> httpx2.URL:
+        root = given.path.partition("/v1")[0].rstrip("/")
+        return given.copy_with(path=f"{root}/v1/projects/{_project()}/locations/{_location()}/endpoints/openapi")
+
+    async def credentials(self) -> dict[str, str]:
+        if not self.at_provider:
+            return await super().credentials()
+        headers: dict[str, str] = {}
+        await asyncio.to_thread(lambda: self._identity.before_request(Request(), "POST", self.url, headers))
+        return headers
+
+    @cached_property
+    def _identity(self) -> Any:
+        return google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
+
+
+def _project() -> str:
+    if not (project := variable("GOOGLE_CLOUD_PROJECT") or variable("ANTHROPIC_VERTEX_PROJECT_ID")):
+        raise SettingsError("judge: vertex needs GOOGLE_CLOUD_PROJECT")
+    return project
+
+
+def _location() -> str:
+    """There is no default, as it decides in which countries the content is processed."""
+    if not (location := variable("GOOGLE_CLOUD_LOCATION") or variable("CLOUD_ML_REGION")):
+        raise SettingsError("judge: vertex needs GOOGLE_CLOUD_LOCATION, such as global or europe-west4")
+    return location
+
+
+def _host() -> str:
+    location = _location()
+    if location in ("us", "eu"):
+        return f"https://aiplatform.{location}.rep.googleapis.com"
+    return f"https://{'' if location == 'global' else f'{location}-'}aiplatform.googleapis.com"

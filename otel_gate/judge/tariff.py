@@ -1,0 +1,85 @@
+"""What a judge's request may cost, and what it did cost."""
+
+import logging
+import re
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from otel_gate.judge.backends.base import Backend
+from otel_gate.model.usage import Usage
+from otel_gate.pricing.prices import Prices
+from otel_gate.settings import Price
+
+logger = logging.getLogger("otel_gate.judge")
+
+
+class Excess(NamedTuple):
+    """The most by which the server has gone past a request's limits, and past its price list."""
+
+    input: int = 0
+    output: int = 0
+    markup: float = 1.0
+
+
+class Tariff:
+    """`flat` USD a request if that is given, else by the token, else `fallback` a request."""
+
+    def __init__(self, prices: Mapping[str, Price], flat: float | None, priced_as: str | None) -> None:
+        self._table = prices
+        self._prices = Prices(prices)
+        self._flat, self._priced_as = flat, priced_as
+        self._warned = False
+        self.fallback: float | None = None
+        self.excess = Excess()
+
+    def most(self, backend: Backend, limit: Usage | None) -> float | None:
+        """The most that one request can cost. Writing to a prompt cache can be dearer than plain input."""
+        if self._flat is not None:
+            return self._flat
+        if limit is None:
+            return self.fallback
+        read, written = limit.input + self.excess.input, limit.output + self.excess.output
+        costs = [self._by_token(backend, Usage(read, written, cache_write=cached)) for cached in (0, read)]
+        return max((cost * self.excess.markup for cost in costs if cost is not None), default=self.fallback)
+
+    def charge(self, backend: Backend, limit: Usage | None, used: Usage | None, stated: float | None) -> float | None:
+        """`stated` is the server's own figure. A request that broke its limits raises `most` from then on."""
+        if limit is None or (used is None and stated is None):
+            return self.most(backend, limit)
+        listed = self._by_token(backend, used or limit)
+        if self._flat is not None:
+            self._compare(backend, self._flat, stated or listed or 0.0)
+            return self._flat
+        if listed is None:
+            return stated if self.fallback is None else self.fallback
+        used = used or limit
+        seen = Excess(used.input - limit.input, used.output - limit.output, stated / listed if stated and listed else 1)
+        self.excess = Excess(
+            max(self.excess.input, seen.input),
+            max(self.excess.output, seen.output),
+            max(self.excess.markup, round(seen.markup, 9)),
+        )
+        return stated or listed
+
+    def _by_token(self, backend: Backend, usage: Usage) -> float | None:
+        if backend.stated_price and not self._table.keys() & {backend.model, f"{backend.name}:{backend.model}"}:
+            return Prices({"stated": backend.stated_price}).cost(usage, "stated")
+        names = [(backend.model, host) for host in (backend.billed_by, backend.name, _host_at(backend.url)) if host]
+        names += [(self._priced_as, "")] if self._priced_as else []
+        costs = (self._prices.cost(usage, model, host, at=time.time()) for model, host in names)
+        return next((cost for cost in costs if cost is not None), None)
+
+    def _compare(self, backend: Backend, flat: float, billed: float) -> None:
+        if billed > 2 * flat and not self._warned:
+            self._warned = True
+            logger.warning("judge_price books $%g for a request to %s that cost $%g", flat, backend.label, billed)
+
+
+@cache
+def _host_at(url: str) -> str:
+    """The provider that genai-prices knows at this address, such as xAI behind `compatible`."""
+    from genai_prices.data import providers
+
+    return next((provider.id for provider in providers if url and re.match(provider.api_pattern, url)), "")
