@@ -1,4 +1,4 @@
-"""Phoenix's spans, from its REST API or as the rows of its data frame."""
+"""Phoenix's spans, from either of its REST routes or as the rows of its data frame."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,10 +9,15 @@ from otel_gate.model.span import Span
 
 _KIND = "openinference.span.kind"
 _PARSED = "tool.parameters"  # JSON text that Phoenix stores as an object
+_OTLP_FIELDS = {"trace_id", "span_id", "start_time_unix_nano", "dropped_links_count"}
+_GENAI = {"gen_ai.operation.name", "gen_ai.request.model", "gen_ai.tool.name"}
+_GENAI_OUTPUT = {"gen_ai.output.messages", "gen_ai.tool.call.result"}
+_OPENINFERENCE_OUTPUT = {"output.value", "llm.output_messages.0.message.role"}
 
 
 def recognises(document: Mapping[str, Any]) -> bool:
-    return "span_kind" in document and ("context" in document or "context.trace_id" in document)
+    has_context = "context" in document or "context.trace_id" in document
+    return ("span_kind" in document and has_context) or document.keys() >= _OTLP_FIELDS
 
 
 def read(document: Mapping[str, Any]) -> Iterator[Span]:
@@ -21,7 +26,14 @@ def read(document: Mapping[str, Any]) -> Iterator[Span]:
     for column, value in document.items():
         if (key := column.removeprefix("attributes.")) != column and value is not None:
             attributes.update([(key, text(value))] if key == _PARSED else flattened(key, value))
-    # The REST API moves the kind out of the attributes, and has one for spans that came with none.
-    if (kind := text(document["span_kind"]).upper()) not in ("", "UNKNOWN"):
-        attributes.setdefault(_KIND, kind)
+    if _is_converted(attributes):
+        attributes.pop(_KIND, None)
+    elif (kind := text(document.get("span_kind")).upper()) not in ("", "UNKNOWN"):
+        attributes.setdefault(_KIND, kind)  # the REST API moves it out of the attributes
     yield span_of(fields, attributes)
+
+
+def _is_converted(attributes: dict[str, Any]) -> bool:
+    """Phoenix adds OpenInference attributes to a GenAI span. They say less than its own, so they must not win."""
+    has_own_output = not _OPENINFERENCE_OUTPUT.isdisjoint(attributes) and _GENAI_OUTPUT.isdisjoint(attributes)
+    return not (_GENAI.isdisjoint(attributes) or has_own_output)
