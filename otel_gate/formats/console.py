@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from otel_gate.formats.fields import nanoseconds
+from otel_gate.formats.fields import nanoseconds, unknown_scope
 from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
 from otel_gate.model.span import Event, Span, closing_order
 
@@ -66,6 +66,7 @@ def _span(span: _Span) -> Span:
         status_message=span.status.description or "",
         start=nanoseconds(span.start_time),
         end=nanoseconds(span.end_time),
+        scope=unknown_scope(span.name),
         service=str((span.resource.attributes or {}).get("service.name", "")),
         version=str((span.resource.attributes or {}).get("service.version", "")),
     )

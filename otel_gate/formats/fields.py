@@ -83,6 +83,11 @@ def tool_id(value: Any, size: int) -> str:
     return digits.zfill(2 * size)[-2 * size :] if _HEX(digits) else hashlib.shake_128(given.encode()).hexdigest(size)
 
 
+def unknown_scope(span_name: str) -> str:
+    """A call that two instrumentations traced is known by its two scopes. Their names for it differ as well."""
+    return f"unknown, of {span_name}"
+
+
 def flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Undo the nesting of dotted attribute names, in which a number became a place in a list."""
     if len(key) < _LONGEST_KEY and isinstance(value, dict):

@@ -12,7 +12,6 @@ _PARSED = "tool.parameters"  # JSON text that Phoenix stores as an object
 _OTLP_FIELDS = {"trace_id", "span_id", "start_time_unix_nano", "dropped_links_count"}
 _GENAI = {"gen_ai.operation.name", "gen_ai.request.model", "gen_ai.tool.name"}
 _GENAI_OUTPUT = {"gen_ai.output.messages", "gen_ai.tool.call.result"}
-_OPENINFERENCE_OUTPUT = {"output.value", "llm.output_messages.0.message.role"}
 
 
 def recognises(document: Mapping[str, Any]) -> bool:
@@ -35,5 +34,7 @@ def read(document: Mapping[str, Any]) -> Iterator[Span]:
 
 def _is_converted(attributes: dict[str, Any]) -> bool:
     """Phoenix adds OpenInference attributes to a GenAI span. They say less than its own, so they must not win."""
-    has_own_output = not _OPENINFERENCE_OUTPUT.isdisjoint(attributes) and _GENAI_OUTPUT.isdisjoint(attributes)
-    return not (_GENAI.isdisjoint(attributes) or has_own_output)
+    if _GENAI.isdisjoint(attributes):
+        return False
+    has_content = "input.value" in attributes or "llm.output_messages.0.message.role" in attributes
+    return not (has_content and _GENAI_OUTPUT.isdisjoint(attributes))  # else its producer wrote both kinds

@@ -3,7 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from otel_gate.formats.fields import LOG_FIELDS, flattened, folded, mapping, nanoseconds, objects, pick, text, tool_id
+from otel_gate.formats.fields import (
+    LOG_FIELDS,
+    flattened,
+    folded,
+    mapping,
+    nanoseconds,
+    objects,
+    pick,
+    text,
+    tool_id,
+    unknown_scope,
+)
 from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex
 from otel_gate.model.span import Event, Span
 from otel_gate.model.values import as_amount, parse
@@ -44,12 +55,12 @@ def span_of(fields: dict[str, Any], attributes: dict[str, Any]) -> Span:
     resource = attributes_of(resource.get("attributes", resource))
     parent = pick(fields, *_PARENT_CONTEXT)
     parent = pick(fields, "parentspanid", "parentid") or (folded(parent).get("spanid") if mapping(parent) else parent)
-    start = nanoseconds(pick(fields, *_START))
+    name, start = text(pick(fields, *_NAME)), nanoseconds(pick(fields, *_START))
     return Span(
         trace_id=_hex(_id(fields, "traceid"), TRACE_ID_BYTES),
         span_id=_hex(_id(fields, "spanid", "id"), SPAN_ID_BYTES),
         parent_id=_hex(parent, SPAN_ID_BYTES) if parent and text(parent).strip("0x") else "",
-        name=text(pick(fields, *_NAME)),
+        name=name,
         attributes=attributes,
         events=[
             Event(text(pick(event, "name", "eventname")), attributes_of(event.get("attributes")))
@@ -60,7 +71,7 @@ def span_of(fields: dict[str, Any], attributes: dict[str, Any]) -> Span:
         dropped=sum(int(as_amount(fields.get(f"dropped{kind}count")) or 0) for kind in ("attributes", "events")),
         start=start,
         end=nanoseconds(pick(fields, *_END)) or start,
-        scope=text(mapping(pick(fields, *_SCOPE)).get("name") or fields.get("scopename")),
+        scope=text(mapping(pick(fields, *_SCOPE)).get("name") or fields.get("scopename")) or unknown_scope(name),
         service=text(resource.get("service.name") or fields.get("servicename")),
         version=text(resource.get("service.version")),
     )

@@ -149,7 +149,7 @@ def test_what_the_console_exporter_prints_is_read(as_array):
         attributes={"list": ["a"], "count": 7},
         events=[Event("exception", {"exception.type": "Timeout"})],
         dropped=0,
-        scope="",
+        scope="unknown, of chat",
     )
 
 
