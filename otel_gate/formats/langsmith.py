@@ -45,7 +45,8 @@ def _ancestors(run: Mapping[str, Any]) -> list[Any]:
 
 
 def _attributes(run: Mapping[str, Any]) -> dict[str, Any]:
-    kind, extra = text(run.get("run_type")).lower(), mapping(parse(run.get("extra")))
+    kind = text(run.get("run_type")).lower().replace("chat_model", "llm")  # as LangChain's local tracers call it
+    extra = mapping(parse(run.get("extra")))
     metadata = mapping(extra.get("metadata") or pick(run, "metadata", "custom_metadata"))
     attributes = {f"langsmith.metadata.{key}": value for key, value in metadata.items()} | {
         "langsmith.span.kind": kind,

@@ -9,6 +9,8 @@ from otel_gate.model.span import Span
 from otel_gate.model.values import parse_or_keep
 
 _METADATA = ("trace_metadata", "request_metadata")
+_OTHER_KINDS = {"gen_ai.operation.name", "langfuse.observation.type"}
+_OTHER_OUTPUTS = {"gen_ai.output.messages", "gen_ai.tool.call.result", "langfuse.observation.output"}
 
 
 def recognises(document: Mapping[str, Any]) -> bool:
@@ -28,6 +30,8 @@ def read(document: Mapping[str, Any]) -> Iterator[Span]:
         attributes = attributes_of(given := span.get("attributes"))
         if not isinstance(given, list):
             attributes = {key: _as_set(key, value) for key, value in attributes.items()}
+        if _is_converted(attributes):
+            attributes.pop("mlflow.spanType", None)
         if session:
             attributes.setdefault("session.id", session)
         yield span_of(fields, attributes)
@@ -35,6 +39,13 @@ def read(document: Mapping[str, Any]) -> Iterator[Span]:
 
 def _is_span(document: Mapping[str, Any]) -> bool:
     return "mlflow.traceRequestId" in mapping(document.get("attributes"))
+
+
+def _is_converted(attributes: dict[str, Any]) -> bool:
+    """MLflow adds attributes to a span that came by OTLP. They say less than its own, so they must not win."""
+    if _OTHER_KINDS.isdisjoint(attributes):
+        return False
+    return "mlflow.spanOutputs" not in attributes or not _OTHER_OUTPUTS.isdisjoint(attributes)
 
 
 def _as_set(key: str, value: Any) -> Any:

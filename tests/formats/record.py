@@ -86,7 +86,7 @@ def langsmith_files():
         for child in tree.child_runs:
             yield from flattened(child)
 
-    # LangSmith's own tracer asks for this schema.
+    # With this schema a run has its messages, as it has in LangSmith.
     run(callbacks=[collector := RunCollectorCallbackHandler(_schema_format="original+chat")])
     yield "langsmith-runs.jsonl", "\n".join(each.model_dump_json() for each in flattened(collector.traced_runs[0]))
 

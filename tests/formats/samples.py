@@ -151,3 +151,52 @@ def jaeger():
         "processID": "p1",
     }
     return {"data": [{"traceID": TRACE, "spans": [span], "processes": {"p1": {"serviceName": "shop"}}}], "errors": None}
+
+
+def dumped(**changes):
+    """`...` leaves a field out."""
+    span = {
+        "trace_id": TRACE,
+        "span_id": SPAN,
+        "parent_span_id": PARENT,
+        "name": "chat",
+        "start_time": START,
+        "end_time": END,
+        "attributes": {"count": 7},
+        "dropped_attributes_count": 5,
+        "events": [{"name": "exception", "attributes": {"exception.type": "Timeout"}}],
+        "status": {"code": "ERROR", "message": "timed out"},
+        "scope": {"name": "agent.sdk"},
+        "resource": {"attributes": {"service.name": "shop"}},
+    }
+    return {key: value for key, value in (span | changes).items() if value is not ...}
+
+
+def observation(**changes):
+    return {
+        "id": SPAN,
+        "traceId": TRACE,
+        "parentObservationId": PARENT,
+        "type": "GENERATION",
+        "name": "chat",
+        "startTime": "2026-09-21T14:13:20.000001Z",
+        "endTime": "2026-09-21T14:13:21.000002Z",
+        "level": "DEFAULT",
+        "model": "gpt-4o-mini",
+        "input": [{"role": "user", "content": "Hi"}],
+        "output": {"role": "assistant", "content": "Hello"},
+        "usageDetails": {"input": 9, "output": 2, "total": 11},
+        "costDetails": {"total": 3.0},
+    } | changes
+
+
+def console_span():
+    return {
+        "name": "chat",
+        "context": {"trace_id": f"0x{TRACE}", "span_id": f"0x{SPAN}"},
+        "start_time": "2026-01-15T04:16:55.195539Z",
+        "status": {"status_code": "UNSET"},
+        "attributes": {"a": [1]},
+        "events": [{"name": "note"}],
+        "resource": {},
+    }

@@ -17,8 +17,8 @@ from opentelemetry.trace import StatusCode
 
 from otel_gate.formats import files, json_text
 from otel_gate.formats.files import read_file
-from otel_gate.model.errors import GateError
 from otel_gate.model.span import Event, Record
+from tests.formats.reading import Pipe, read, refusal
 from tests.formats.samples import END, EXPECTED, PARENT, SPAN, START, TRACE, jaeger, otlp_json, otlp_protobuf
 
 LINE = json.dumps(otlp_json())
@@ -26,25 +26,6 @@ PRETTY = json.dumps(otlp_json(), indent=2)
 PROTOBUF = otlp_protobuf().SerializeToString()
 PREFIXED = len(PROTOBUF).to_bytes(4, "big") + PROTOBUF
 RECORD = '{"span_id": "a", "status": 200, "output": {"ok": true}}\n'
-
-
-class Pipe(io.BytesIO):
-    def seekable(self):
-        return False
-
-    def seek(self, *_):
-        raise io.UnsupportedOperation("seek")
-
-
-def read(data):
-    stream = Pipe(data.encode() if isinstance(data, str) else data)
-    return [item for batch in read_file(stream, "in") for item in batch]
-
-
-def refusal(data):
-    with pytest.raises(GateError) as caught:
-        read(data)
-    return str(caught.value)
 
 
 def tempo():

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_gate.formats.transcode import json_to_protobuf
-from tests.formats.samples import END, SPAN, TRACE, otlp_json, otlp_protobuf
+from tests.formats.samples import END, SPAN, TRACE, jaeger, otlp_json, otlp_protobuf
 
 
 def transcoded(document, kind=ExportTraceServiceRequest):
@@ -63,3 +63,14 @@ def test_a_log_record_keeps_its_ids_and_loses_only_half_an_emoji():
 def test_a_value_of_the_wrong_shape_is_refused(changes):
     with pytest.raises(ValueError, match="not an OTLP/JSON request"):
         transcoded(otlp_json(**changes))
+
+
+@pytest.mark.parametrize("document", [jaeger(), {"batches": []}, {"trace": otlp_json()}, [otlp_json()], {"a": 1}])
+def test_json_that_is_no_request_is_refused_and_check_is_named(document):
+    with pytest.raises(ValueError, match=r"no resourceSpans.*otel-gate check"):
+        json_to_protobuf(json.dumps(document).encode(), ExportTraceServiceRequest)
+
+
+@pytest.mark.parametrize("text", [b"{}", b'{"resourceSpans": null}', b'{"resourceSpans": [], "added": 1}'])
+def test_an_empty_request_is_a_request(text):
+    assert json_to_protobuf(text, ExportTraceServiceRequest) == b""
