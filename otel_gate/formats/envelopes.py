@@ -14,12 +14,13 @@ def contents(document: Any) -> list[Any] | None:
     """The values one level down that may be spans or traces, or None when this is no envelope."""
     if isinstance(document, list):
         # A row of a CloudWatch Logs Insights result is a list of cells.
-        return [parse(cell.get("value")) for cell in document if mapping(cell).get("field") == "@message"] or document
+        cells = [cell.get("value") for cell in document if mapping(cell).get("field") == "@message"]
+        return list(map(parse, cells or document))  # a list of each span's to_json() holds text
     if not isinstance(document, dict):
         return None
     for key in _LISTS:
         if isinstance(document.get(key), list):
-            return list(document[key])
+            return contents(document[key])
     for key in _SINGLE:
         if isinstance(inner := parse(document.get(key)), dict):
             return [inner]

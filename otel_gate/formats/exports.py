@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
-from otel_gate.formats import envelopes, langfuse, langsmith, mlflow, phoenix, span_dump
+from otel_gate.formats import envelopes, langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump
 from otel_gate.formats.fields import LOG_FIELDS, folded
 from otel_gate.model.span import Span
 
@@ -15,7 +15,7 @@ class _Export(Protocol):
         """The spans, in any order. Raises ValueError."""
 
 
-_EXPORTS: tuple[_Export, ...] = (langfuse, langsmith, mlflow, phoenix, span_dump)
+_EXPORTS: tuple[_Export, ...] = (langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump)
 _DEEPEST_ENVELOPE = 5
 # The folded keys that give an unreadable object away.
 _LIKENESSES = {

@@ -1,5 +1,6 @@
 """The fields of a span as tools' exports spell them: names in any case, and ids, times and attributes in many forms."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
@@ -64,12 +65,13 @@ def nanoseconds(time: Any) -> int:
         case str() if _NUMERAL(time):
             return nanoseconds(float(time) if "." in time else int(time))
         case str():
-            return nanoseconds(datetime.fromisoformat(time))
+            with contextlib.suppress(ValueError):
+                return nanoseconds(datetime.fromisoformat(time))
         case [int(seconds), int(rest)]:  # JavaScript's HrTime
             return nanoseconds(seconds) + rest
         case int() | float() if 0 <= time < 2**63:
             return int(time * next(unit for unit in (10**9, 10**6, 10**3, 1) if time * unit < 10**20))
-    raise ValueError("a time must be an ISO 8601 date or a number since 1970")
+    raise ValueError(f"a time must be an ISO 8601 date or a number since 1970, not {text(time)[:40]!r}")
 
 
 def tool_id(value: Any, size: int) -> str:

@@ -51,8 +51,7 @@ def span_of(fields: dict[str, Any], attributes: dict[str, Any]) -> Span:
     """`fields` is folded."""
     status = folded(fields.get("status"))
     code = pick(status, "code", "statuscode") if status else pick(fields, "statuscode", "otelstatuscode", "status")
-    resource = mapping(pick(fields, "resource", "resourceattributes"))
-    resource = attributes_of(resource.get("attributes", resource))
+    resource = _resource(pick(fields, "resource", "resourceattributes"))
     parent = pick(fields, *_PARENT_CONTEXT)
     parent = pick(fields, "parentspanid", "parentid") or (folded(parent).get("spanid") if mapping(parent) else parent)
     name, start = text(pick(fields, *_NAME)), nanoseconds(pick(fields, *_START))
@@ -71,7 +70,7 @@ def span_of(fields: dict[str, Any], attributes: dict[str, Any]) -> Span:
         dropped=sum(int(as_amount(fields.get(f"dropped{kind}count")) or 0) for kind in ("attributes", "events")),
         start=start,
         end=nanoseconds(pick(fields, *_END)) or start,
-        scope=text(mapping(pick(fields, *_SCOPE)).get("name") or fields.get("scopename")) or unknown_scope(name),
+        scope=text(folded(pick(fields, *_SCOPE)).get("name") or fields.get("scopename")) or unknown_scope(name),
         service=text(resource.get("service.name") or fields.get("servicename")),
         version=text(resource.get("service.version")),
     )
@@ -81,7 +80,7 @@ def attributes_of(given: Any) -> dict[str, Any]:
     """From an object, its JSON, or OTLP's list of keys and values."""
     given = parse(given or None)
     if isinstance(given, list):
-        return {text(pair.get("key")): _plain(pair.get("value")) for pair in objects(given, "attributes")}
+        return {text(pair.get("key")): _plain(pair.get("value")) for pair in map(folded, objects(given, "attributes"))}
     if not isinstance(given, dict | None):
         raise ValueError("attributes must be an object")
     attributes: dict[str, Any] = {}
@@ -93,10 +92,14 @@ def attributes_of(given: Any) -> dict[str, Any]:
     return attributes
 
 
+def _resource(given: Any) -> dict[str, Any]:
+    return attributes_of(mapping(given).get("attributes", given)) if isinstance(given, dict | list) else {}
+
+
 def _plain(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    match next(((kind, held) for kind, held in folded(value).items() if held is not None), None):
+    match next(((kind, held) for kind, held in folded(value).items() if held is not None and kind != "type"), None):
         case "arrayvalue", dict(array):
             return list(map(_plain, objects(array.get("values"), "an array's values")))
         case "kvlistvalue", dict(pairs):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import MessageToDict
 from msgspec.structs import replace
 
 from otel_gate.formats import backlog
@@ -11,7 +12,18 @@ from otel_gate.gate import Gate
 from otel_gate.model.span import Event
 from otel_gate.settings import Settings
 from tests.formats.reading import lines, read, refusal
-from tests.formats.samples import END, EXPECTED, PARENT, SPAN, START, TRACE, dumped, observation
+from tests.formats.samples import (
+    END,
+    EXPECTED,
+    PARENT,
+    SPAN,
+    START,
+    TRACE,
+    dumped,
+    observation,
+    otlp_json,
+    otlp_protobuf,
+)
 
 DATA = Path(__file__).parents[1] / "data"
 UUID = "01a2d629-0f04-77eb-8e15-06ce66b492b0"
@@ -256,6 +268,8 @@ CLOUDWATCH = {
             ],
             "final_output": "done",
         },
+        dumped(attributes=[{"Key": "count", "Value": {"Type": "INT64", "Value": 7}}]),
+        [json.dumps(dumped())],
         CLOUDWATCH,
         [{"@timestamp": "2026-09-21 14:13:21.000", "@message": CLOUDWATCH}],
         {"events": [{"logStreamName": "default", "message": json.dumps(CLOUDWATCH)}]},
@@ -267,6 +281,12 @@ CLOUDWATCH = {
 )
 def test_each_spelling_of_a_dumped_span_reads_alike(document):
     assert read(json.dumps(document)) == [DUMPED]
+
+
+def test_a_request_under_protobufs_own_names_or_in_an_envelope():
+    named = MessageToDict(otlp_protobuf(), preserving_proto_field_name=True)
+    expected = replace(EXPECTED, attributes=EXPECTED.attributes | {"bytes": "/wA="})
+    assert read(lines(named, {"traces": [otlp_json()]})) == [expected] * 2
 
 
 def test_nested_attributes_and_nested_spans():

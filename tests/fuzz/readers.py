@@ -39,7 +39,7 @@ def seeds():
         for marker in ("ai.operationId", "openinference.span.kind", "gen_ai.operation.name", "llm.request.type")
     ]
     exports = ({"observations": [samples.observation(), *ingested]}, {"events": [{"message": samples.dumped()}]})
-    downloads = ({"trace": samples.otlp_json()}, samples.jaeger())
+    downloads = ({"trace": samples.otlp_json()}, {"traces": [samples.otlp_json()]}, samples.jaeger())
     yield from (line for path in EXPORTS.iterdir() for line in path.read_bytes().splitlines())
     for document in (samples.otlp_json(), samples.console_span(), record, *downloads, *exports):
         line = json.dumps(document)
