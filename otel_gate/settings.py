@@ -35,6 +35,7 @@ class ToolFacts(Struct, frozen=True, forbid_unknown_fields=True):
     read_only: bool | None = None
     may_be_empty: bool | None = None
     result_schema: dict[str, Any] | None = None
+    rules_off: tuple[str, ...] = ()
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Telling when a call repeats an earlier one, and whether that is proven."""
 
+import re
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
@@ -7,18 +8,28 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from otel_gate.conversations.history import is_long
 from otel_gate.conversations.runs import MAX_NOTES, Asked, Run
 from otel_gate.model.recent import Recent
 from otel_gate.model.span import Record, Span
 from otel_gate.model.step import Call, Step, Turn
-from otel_gate.model.tools import DATA, IDLE, NOTHING, PENDING, READ_ONLY, SEARCH, UNREADABLE, Effect, Outcome
+from otel_gate.model.tools import DATA, IDLE, NOTHING, PENDING, READ_ONLY, SEARCH, UNCLEAR, UNREADABLE, Effect, Outcome
 from otel_gate.model.values import may_be_cut
 
 MAX_CALLS = 40_000
 NO_ROOM_NANOSECONDS = 2_000_000
+LONGEST_COMPARED = 200_000  # longer results are compared by a sample, which proves nothing
+LONGEST_STEADIED = 4_000
 
 _UNSEEN = 0  # in place of a result's hash; a call that failed has None
 _canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+# Times of day, durations, epoch times and generated ids, and the fields that are named for them.
+_VOLATILE = re.compile(
+    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|(?<![\d.])[\d.]++ ?(?:[mµn]?s|sec(?:ond)?s?)\b|\b1\d{9}(?:\d{3})*(?:\.\d+)?\b"
+    r"|\b(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{5,}\b"
+    r"""|(?:id|time|timestamp|elapsed|duration|took|latency|[_ ]ms|_at|seconds)["']?[:=] ?["']?[\w.:+-]+""",
+    re.IGNORECASE,
+).sub
 
 
 class Repeat(Enum):
@@ -27,6 +38,8 @@ class Repeat(Enum):
     UNKNOWN = 3  # the memory or the content that would tell is gone
     SIMILAR = 4  # one of several calls that barely differ
     TWIN = 5  # no repeat, but a second span for one call
+    CYCLE = 6  # at least the third time, with nothing new between but times and ids
+    FRUITLESS = 7  # the same call gave the same result, though something may have changed between
 
 
 class _Made(Struct, gc=False):
@@ -34,7 +47,9 @@ class _Made(Struct, gc=False):
 
     run: Run
     result: int | None
+    steady: int | None  # the result's hash without times and ids, which is worked out only from the second time on
     changes: int
+    news: int
     batch: int
     model_time: int
     span_id: str
@@ -66,11 +81,7 @@ class Repeats:
                 run.requested = (*run.requested[-MAX_NOTES:], key)
                 if effect is SEARCH and _is_rewording(call, run):
                     repeat = Repeat.SIMILAR
-            elif (history := step.history) is not None:
-                twice_at_once = sum(_same(call, other) for other in step.calls) > 1
-                asked = Asked.AGAIN if twice_at_once else _as_seen_in(history, call, effect_of)
-                if asked is Asked.UNAWARE and _hides_calls(history):
-                    continue
+            elif asked := _how_asked(step, call, effect_of):
                 run.requests[call.id] = asked
                 if run.requests.get(call.name) is not Asked.AGAIN:
                     run.requests[call.name] = asked
@@ -87,31 +98,23 @@ class Repeats:
         asked = run.requests.pop(step.tool, None)
         if step.call_id:
             asked = run.requests.pop(step.call_id, asked)
-        result = None
-        if step.error is None:
-            worked = outcome is DATA or outcome is PENDING or outcome is NOTHING
-            result = hash(step.result) or 1 if worked else _UNSEEN if outcome in (None, UNREADABLE) else None
-
-        name = step.tool[:200]
-        run.changes += moves_on
-        repeat = None
+        result, steady = _result_hash(step, outcome), None
+        waits = moves_on or effect is IDLE or outcome is PENDING
         if before is None:
-            tool, latest_result, blind = run.latest_call
-            may_match = tool == step.tool and (blind or step.arguments is None) and latest_result in (result, _UNSEEN)
-            repeat = Repeat.UNKNOWN if may_match or run.forgot_at == run.changes else None
-        elif result and before.result in (result, _UNSEEN):
-            if before.changes == run.changes and outcome is not PENDING and effect is not IDLE:
-                repeat = self._certainty(step, before, asked)
-        elif result != _UNSEEN:
-            run.changes += 1
-        if effect not in READ_ONLY:
-            run.changes += 1
-            if result is not None and step.tool not in run.ran:
-                run.ran = (*run.ran[-MAX_NOTES:], name)
-        run.latest_call = (name, result, step.arguments is None)
+            repeat = Repeat.UNKNOWN if _may_have_been_made(step, run, result) else None
+        else:
+            steady = _steady_hash(step)
+            repeat = None if waits else self._repeat(step, before, asked, result, steady)
+            run.changes += not (result and before.result in (result, _UNSEEN)) and result != _UNSEEN
+        run.news += before is None or waits or (before.result != result and before.steady != steady)
+        run.changes += moves_on or effect not in READ_ONLY
+        if moves_on:
+            run.waited_at = run.changes
+        run.latest_call = (step.tool[:200], result, step.arguments is None)
 
         place = (span.span_id, span.parent_id, span.scope, span.start, span.end)
-        if evicted := self._made.put(key, _Made(run, result, run.changes, self.batch, run.model_time, *place)):
+        made = _Made(run, result, steady, run.changes, run.news, self.batch, run.model_time, *place)
+        if evicted := self._made.put(key, made):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
         return repeat
 
@@ -134,15 +137,30 @@ class Repeats:
             self._forgotten_traces.put(evicted[1][0], True)
         return Repeat.UNKNOWN if forgotten else None
 
-    def _certainty(self, step: Step, before: _Made, asked: Asked | None) -> Repeat | None:
-        span = step.span
-        if asked is Asked.AFRESH or (asked is Asked.UNAWARE and before.parent_id != span.parent_id):
+    def _repeat(
+        self, step: Step, before: _Made, asked: Asked | None, result: int | None, steady: int | None
+    ) -> Repeat | None:
+        run = before.run
+        if asked is Asked.PROMPTED or run.waited_at > before.changes:
+            return None
+        if asked is Asked.UNAWARE and before.parent_id != step.span.parent_id:
             return None  # the second is another agent's call in the same trace
-        if before.result == _UNSEEN or step.arguments is None or may_be_cut(step.result or "", span):
+        is_same = bool(result) and before.result in (result, _UNSEEN)
+        if is_same and before.changes == run.changes and asked is not Asked.AFTER_WRITE:
+            return self._certainty(step, before, asked)
+        if steady is not None and before.steady == steady and before.news == run.news:
+            return Repeat.CYCLE
+        return Repeat.FRUITLESS if is_same and before.result == result and step.arguments is not None else None
+
+    def _certainty(self, step: Step, before: _Made, asked: Asked | None) -> Repeat:
+        span, result = step.span, step.result or ""
+        if before.result == _UNSEEN or step.arguments is None or may_be_cut(result[:LONGEST_COMPARED], span):
             return Repeat.UNKNOWN
         if isinstance(step.arguments, str) and may_be_cut(step.arguments, span):
             return Repeat.UNKNOWN
-        if span.end < before.start:  # this is the first of the two, arriving second
+        if before.steady is None and result in ("", "[]", "{}"):
+            return Repeat.FRUITLESS  # one more try for a call that found nothing
+        if span.end < before.start or len(result) > LONGEST_COMPARED:  # the first of the two may arrive second
             return Repeat.LIKELY
         if asked is Asked.AGAIN or before.batch == self.batch:
             return Repeat.PROVEN
@@ -152,18 +170,55 @@ class Repeats:
         return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
+def _result_hash(step: Step, outcome: Outcome | None) -> int | None:
+    if step.error is not None:
+        return None
+    if step.result is None or outcome is UNREADABLE:
+        return _UNSEEN
+    if outcome is DATA or outcome is NOTHING or outcome is UNCLEAR or outcome is PENDING:
+        return hash(step.result[:: 1 + len(step.result) // LONGEST_COMPARED]) or 1
+    return None
+
+
+def _steady_hash(step: Step) -> int | None:
+    """Times and ids are taken out of the two ends of a result, where tools put them."""
+    if (text := step.result) is None or step.arguments is None:
+        return None
+    half = LONGEST_STEADIED // 2
+    if len(text) <= LONGEST_STEADIED:
+        return hash(_VOLATILE("", text))
+    return hash((len(text) // half, _VOLATILE("", text[:half])[: half // 2], _VOLATILE("", text[-half:])[-half // 2 :]))
+
+
+def _may_have_been_made(step: Step, run: Run, result: int | None) -> bool:
+    """The earlier call may have been evicted, or its arguments not recorded."""
+    tool, latest_result, blind = run.latest_call
+    may_match = tool == step.tool and (blind or step.arguments is None) and latest_result in (result, _UNSEEN)
+    return may_match or run.forgot_at == run.changes
+
+
+def _how_asked(step: Step, call: Call, effect_of: Callable[[Call], Effect]) -> Asked | None:
+    if sum(_same(call, other) for other in step.calls) > 1:
+        return Asked.AGAIN
+    if is_long(step):
+        return Asked.AFTER_WRITE
+    if (history := step.history) is None:
+        return None
+    asked = _as_seen_in(history, call, effect_of)
+    return None if asked is Asked.UNAWARE and _hides_calls(history) else asked
+
+
 def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call], Effect]) -> Asked:
     """The model's own history is whole and in order, whatever has happened to other spans."""
-    heard_user = False
+    heard_user = wrote = False
     for turn in reversed(history):
-        if heard_user and turn.role == "assistant":
-            return Asked.AFRESH
+        if heard_user and turn.role == "assistant" and not turn.calls:
+            return Asked.PROMPTED
         if any(_same(call, earlier) for earlier in turn.calls):
-            return Asked.AGAIN
-        if any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls):
-            return Asked.AFRESH
+            return Asked.AFTER_WRITE if wrote or heard_user else Asked.AGAIN
+        wrote = wrote or any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
         heard_user |= turn.role == "user"
-    return Asked.UNAWARE
+    return Asked.AFTER_WRITE if wrote else Asked.UNAWARE
 
 
 def _hides_calls(history: Sequence[Turn]) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from otel_gate.model.recent import Recent
-from otel_gate.model.tools import Toolbox
+from otel_gate.model.tools import UNKNOWN, WRITE, Effect, Toolbox
 
 MAX_RUNS = 20_000
 MAX_FORGOTTEN_RUNS = 50_000
@@ -16,9 +16,10 @@ MAX_NOTES = 64  # of each kind, in one run
 class Asked(Enum):
     """What the model could see when it asked for a call that the run had made before."""
 
-    AFRESH = 1  # a write or a new message from the user came between
-    AGAIN = 2  # the same call, with nothing changed since
-    UNAWARE = 3  # the earlier call is not in this model's history
+    PROMPTED = 1  # a new message from the user came between
+    AFTER_WRITE = 2  # a write came between, or the history is too long to tell
+    AGAIN = 3  # the same call, with nothing changed since
+    UNAWARE = 4  # the earlier call is not in this model's history
 
 
 class Below(NamedTuple):
@@ -30,11 +31,17 @@ class Below(NamedTuple):
 
 
 class Run(Struct, gc=False):
+    # Kept by triage
     tools: Toolbox | None = None  # those offered to the model most recently
-    ran: tuple[str, ...] = ()  # tools that may have changed state
+    used_tools: bool = False  # it has had a tool's span
+    ran: tuple[str, ...] = ()  # tools that may have changed state, and did not fail
+    last_failed: bool = False  # its latest tool call
+    check_failed: bool = False  # its latest call of unknown effect, such as a run of tests
 
     # Kept by repeats.py
     changes: int = 0  # goes up whenever something may have changed
+    news: int = 0  # goes up with each new call, new result or wait
+    waited_at: int = -1  # the value of `changes` at the latest wait
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     model_time: int = 0  # nanoseconds spent in model calls
     requests: dict[str, Asked] = {}  # by call id and by tool name
@@ -48,6 +55,13 @@ class Run(Struct, gc=False):
     answer_at: int = -1
     failure_at: int = -1
     prepaid: tuple[int, int] | None = None
+
+    def note_call(self, tool: str, effect: Effect, failed: bool) -> None:
+        self.used_tools, self.last_failed = True, failed
+        if effect is UNKNOWN:
+            self.check_failed = failed
+        if (effect is WRITE or effect is UNKNOWN) and not failed and tool not in self.ran:
+            self.ran = (*self.ran[-MAX_NOTES:], tool)
 
 
 class Runs:

@@ -38,7 +38,8 @@ class Outcome(Enum):
     FAILED = 5
     DOUBTFUL = 6  # holds an error, which may be the call's own or part of what it read
     SUSPECT = 7  # only hints at an error
-    UNREADABLE = 8
+    UNCLEAR = 8  # wording that shows neither success nor failure
+    UNREADABLE = 9
 
 
-DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNREADABLE = Outcome
+DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNCLEAR, UNREADABLE = Outcome

@@ -9,16 +9,18 @@ from otel_gate.model.decision import UNDECIDED, DecidedStep, Decision, Triaged
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.span import Record
 from otel_gate.model.step import Call, Step
-from otel_gate.model.tools import SEARCH
+from otel_gate.model.tools import IDLE, SEARCH
 from otel_gate.model.values import as_text
 from otel_gate.settings import Settings, did_you_mean
-from otel_gate.triage.case import Case
-from otel_gate.triage.effects import effect_of_call, moves_on
-from otel_gate.triage.results import outcome_of
+from otel_gate.triage.case import Case, Rule
+from otel_gate.triage.effects import effect_of_call, name_of
+from otel_gate.triage.results import outcome_of_call, went_wrong
 from otel_gate.triage.rules import RULES, SWITCHABLE
 from otel_gate.triage.rules.declared import FAILURES
 from otel_gate.triage.rules.own import own_rule, rule_error
 from otel_gate.triage.schemas import conforms
+
+_NO_RUN = Run()
 
 
 class Triage:
@@ -30,6 +32,7 @@ class Triage:
             kind: tuple(rule for rule in rules if rule.__name__ not in settings.rules_off)
             for kind, rules in RULES.items()
         }
+        self._off_for_tool = {name: set(facts.rules_off) for name, facts in settings.tools.items() if facts.rules_off}
 
     def decide(self, step: Step) -> Triaged | None:
         """None when the step is a wrapper that adds nothing."""
@@ -42,7 +45,7 @@ class Triage:
             twin = twin or case.repeat is Repeat.TWIN
             decision = UNDECIDED if kind == "declared" else self._first(kind, case)
             if step.facts is not None:
-                declared = self._declared(step, step.facts)
+                declared = self._declared(step, step.facts, run)
                 # Proof of a fault stands, whichever side has it. Otherwise a declared output has the last word.
                 if decision.verdict != "BAD" and (declared is not UNDECIDED or step.facts.output is not ...):
                     decision = declared
@@ -55,33 +58,37 @@ class Triage:
 
     def decide_record(self, step: Step) -> Triaged:
         """A flat record has no spans around it."""
-        decision = self._declared(step, step.facts or Record())
+        decision = self._declared(step, step.facts or Record(), _NO_RUN)
         if self._own_rules:
             decision = self._by_own_rules(step, decision)
         return Triaged(step, decision, step.cost is not None)
 
     def _case(self, step: Step, run: Run, twin: bool) -> tuple[str, Case]:
         """Which of the lists in RULES applies, and what its rules are given."""
-        kind, settings, repeats = step.kind, self._settings, self._memory.repeats
-        if kind == "model":
-            run.model_time += 0 if twin else step.span.end - step.span.start
-            if not step.calls:
-                case = Case(step, settings, ran=run.ran, used_tools=bool(run.latest_call[0]))
-                return "silent" if step.text is None else "reply", case
-            run.tools = tools = step.tools
-            effects = [effect_of_call(call, tools, settings) for call in step.calls]
-            repeat = repeats.of_request(step, run, effects, lambda call: effect_of_call(call, tools, settings))
-            return "request", Case(step, settings, tools, effects, None, repeat, run.ran)
-        if kind == "tool" or kind == "retrieval":
-            call = Call(step.tool, step.arguments)
-            effect = effect_of_call(call, run.tools, settings, step.description) if kind == "tool" else SEARCH
-            outcome = None if step.result is None else outcome_of(step.result, step.arguments)
-            repeat = repeats.of_tool(step, run, effect, outcome, moves_on(step.tool[:200]))
-            return "tool", Case(step, settings, run.tools, (effect,), outcome, repeat)
-        return kind, Case(step, settings)
+        if step.kind == "tool" or step.kind == "retrieval":
+            return "tool", self._tool_case(step, run)
+        settings = self._settings
+        if step.kind != "model":
+            return step.kind, Case(step, settings, run)
+        run.model_time += 0 if twin else step.span.end - step.span.start
+        if not step.calls:
+            return "silent" if step.text is None else "reply", Case(step, settings, run)
+        run.tools = tools = step.tools
+        effects = [effect_of_call(call, tools, settings) for call in step.calls]
+        repeat = self._memory.repeats.of_request(step, run, effects, lambda call: effect_of_call(call, tools, settings))
+        return "request", Case(step, settings, run, tools, effects, None, repeat)
 
-    def _declared(self, step: Step, facts: Record) -> Decision:
-        case = Case(step, self._settings, facts=facts)
+    def _tool_case(self, step: Step, run: Run) -> Case:
+        call = Call(step.tool, step.arguments)
+        effect = effect_of_call(call, run.tools, self._settings, step.description) if step.kind == "tool" else SEARCH
+        outcome = None if step.result is None else outcome_of_call(call, effect, step.result)
+        moves_on = name_of(step.tool).moves_on or (effect is IDLE and name_of(step.tool).is_shell)
+        repeat = self._memory.repeats.of_tool(step, run, effect, outcome, moves_on)
+        run.note_call(step.tool[:200], effect, step.error is not None or went_wrong(outcome, effect))
+        return Case(step, self._settings, run, run.tools, (effect,), outcome, repeat)
+
+    def _declared(self, step: Step, facts: Record, run: Run) -> Decision:
+        case = Case(step, self._settings, run, facts=facts)
         decision = self._first("declared", case)
         if facts.args_hash is not None and facts.args_hash != "":
             case.repeat = self._memory.repeats.of_declared(step, facts, decision.rule in FAILURES)
@@ -91,9 +98,14 @@ class Triage:
 
     def _first(self, kind: str, case: Case, otherwise: Decision = UNDECIDED) -> Decision:
         for rule in self._rules[kind]:
-            if (decision := rule(case)) is not None:
+            if (decision := rule(case)) is not None and not (self._off_for_tool and self._is_off(rule, case.step)):
                 return decision
         return otherwise
+
+    def _is_off(self, rule: Rule, step: Step) -> bool:
+        """Whether the rule is switched off for every tool that the step ran or asked for."""
+        tools = [call.name for call in step.calls] or [step.tool or str(step.facts and step.facts.claimed_tool)]
+        return all(rule.__name__ in self._off_for_tool.get(tool, ()) for tool in tools)
 
     def _by_own_rules(self, step: Step, decision: Decision) -> Decision:
         decided = DecidedStep(**asdict(step), decision=decision)
@@ -101,10 +113,15 @@ class Triage:
 
 
 def _check(settings: Settings) -> None:
-    for name in settings.rules_off:
-        if name not in SWITCHABLE:
-            hint = did_you_mean(name, SWITCHABLE) or f"; choose from {', '.join(sorted(SWITCHABLE))}"
-            raise SettingsError(f"rules_off: {name!r} is not a rule that can be switched off{hint}")
+    _check_names(settings.rules_off, "rules_off")
     for name, facts in settings.tools.items():
+        _check_names(facts.rules_off, f"tools.{name}.rules_off")
         if facts.result_schema is not None and conforms(None, as_text(facts.result_schema)) is None:
             raise SettingsError(f"tools.{name}.result_schema: not a JSON Schema, or recursive, remote or too large")
+
+
+def _check_names(rules: tuple[str, ...], setting: str) -> None:
+    for name in rules:
+        if name not in SWITCHABLE:
+            hint = did_you_mean(name, SWITCHABLE) or f"; choose from {', '.join(sorted(SWITCHABLE))}"
+            raise SettingsError(f"{setting}: {name!r} is not a rule that can be switched off{hint}")

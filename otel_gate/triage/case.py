@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from otel_gate.conversations.repeats import Repeat
+from otel_gate.conversations.runs import Run
 from otel_gate.model.decision import Decision
 from otel_gate.model.step import Step
 from otel_gate.model.tools import Effect, Outcome, Toolbox
@@ -15,12 +16,11 @@ from otel_gate.settings import Settings
 class Case(Struct, gc=False):
     step: Step
     settings: Settings
+    run: Run
     tools: Toolbox | None = None
     effects: Sequence[Effect] = ()  # of the tool that ran, or of each call that the model asked for
     outcome: Outcome | None = None
     repeat: Repeat | None = None
-    ran: Sequence[str] = ()  # tools that may have changed state earlier in the run, from their own spans
-    used_tools: bool = False  # the run has had a tool span
     facts: Any = None  # for the rules on declared facts, the step's Record
 
 

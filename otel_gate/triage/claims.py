@@ -1,65 +1,26 @@
-"""Answers that say an action was done when the run does not show it. English only."""
+"""Answers that say an action was done, or that all went well, when the run does not show it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from otel_gate.model.step import Call, Step, Turn
-from otel_gate.model.tools import ANSWER, DOUBTFUL, EMPTY_BODY, FAILED, READ_ONLY, SUSPECT, WRITE, Toolbox
+from otel_gate.conversations.history import is_long, short_history
+from otel_gate.model.step import Call, Turn
+from otel_gate.model.tools import ANSWER, EMPTY_BODY, FAILED, READ_ONLY, UNKNOWN, WRITE
 from otel_gate.model.values import as_text
 from otel_gate.triage.case import Case
-from otel_gate.triage.effects import VERBS, effect_of_call, words_of
-from otel_gate.triage.grounding import MAX_TEXT
-from otel_gate.triage.history import exchanges, went_wrong
-from otel_gate.triage.results import outcome_of
+from otel_gate.triage.effects import effect_of_call, name_of
+from otel_gate.triage.history import MAX_ATTEMPTS, attempts_in
+from otel_gate.triage.language import wording
+from otel_gate.triage.language.vocabulary import cues_in, english_forms, kinds_in, kinds_of, words_in
+from otel_gate.triage.language.wording import Claim
+from otel_gate.triage.results import went_wrong
 
-# Each action: the verbs that name such a tool, then the participles that claim it.
-_ACTIONS = {
-    "send email notify message forward reply invite share post publish": "sent emailed notified messaged forwarded "
-    "invited posted published",
-    "cancel void close terminate": "cancelled canceled voided closed terminated",
-    "refund return": "refunded reimbursed credited",
-    "pay charge transfer buy purchase checkout": "paid charged transferred purchased bought",
-    "book reserve schedule reschedule": "booked rebooked reserved scheduled rescheduled",
-    "delete remove drop purge clear archive": "deleted removed purged archived",
-    "update modify change edit set reset replace exchange rename move patch upgrade": "updated modified changed reset "
-    "replaced exchanged renamed moved upgraded",
-    "create add insert register save write store upload": "created added registered saved uploaded",
-    "deploy restart merge push commit install": "deployed restarted merged pushed committed installed",
-    "escalate assign approve": "escalated assigned approved",
-    "": "issued processed submitted placed initiated filed opened applied",  # the noun says which action
-}
-_DONE_BY = {done: frozenset(verbs.split()) for verbs, participles in _ACTIONS.items() for done in participles.split()}
 # Only a tool can do these. The rest can also describe the reply itself: "I have updated the paragraph".
-_ACTIONS_OUTSIDE = (
-    "sent emailed notified messaged cancelled canceled refunded reimbursed paid charged transferred purchased booked "
-    "rebooked reserved rescheduled deployed restarted escalated issued submitted"
-)
-_NEEDS_A_TOOL = frozenset(_ACTIONS_OUTSIDE.split())
-_CLAIM = re.compile(
-    r"(?:\b(?:(?P<self>i(?:['\u2019]ve| have)?|we(?:['\u2019]ve| have))|we"
-    r"|(?:has|have)(?: \w+)? been|(?:was|were|is|are) (?:successfully|now)|(?:your|the)(?: \w+){1,2} (?:was|were)"
-    # "Your flight is booked." is a claim, and "your card is charged monthly" is not.
-    r"|your(?: \w+){1,2} (?:is|are)(?= \w+[.!]))"
-    r"|(?:^|(?<=[.!] )|(?<=\n))(?:successfully|\w+(?= \w+(?:[.!]| successfully))))"
-    r"(?: (?:just|now|also|already|successfully|gone ahead and|went ahead and))* \**"
-    rf"(?P<done>{'|'.join(_DONE_BY)})\b(?!(?: \w+)? (?:attention|judge?ment|below|above))"
-)
-_ANY_PARTICIPLE = frozenset(_DONE_BY)
-_HEDGE = re.compile(
-    r"\b(?:not|never|no(?! problem| worries)|none|nothing|once|if|when|after|until|whether|unless|before|would|could"
-    r"|may|might|should)\b|n['\u2019]t\b"
-)
-_EARLIER = re.compile(r"\b(?:already|earlier|previously|yesterday|last \w+|ago|in (?:19|20)\d\d)\b")
-_OTHERS_WORDS = re.compile(r"(?:\b(?:draft|template|translation|example)\b[^.\n]{0,60}|\w version|^subject):", re.M)
-_TAKEN_BACK = re.compile(
-    r"\b(?:but|however|unfortunately)\b[^.]{0,80}(?:fail|reject|error|declin|bounc|denied|timed out|(?:did|could) ?n)"
-)
-_ASKS_FOR_FACTS = re.compile(r"\s*(?:wh(?:at|ich|ere|en|o|y)|how|explain|describe|summari[sz]e|tell me)\b")
-_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n|$")
-_TO_SPACES = str.maketrans(dict.fromkeys('.,;:!?*()"', " "))
-_MAX_CLAIMS = 8
+_NEEDS_A_TOOL = frozenset({"send", "cancel", "refund", "pay", "book", "deploy", "escalate"})
+_NAMES_A_FILE = re.compile(r"\w\.[a-z]{1,4}\b|\bfiles?\b").search
+_TOO_SHORT_TO_BE_THE_WORK = 300
+_MOST_READ = 100_000  # characters of results that are searched for the state that a reply reports
 
 
 class Unsupported(NamedTuple):
@@ -67,136 +28,201 @@ class Unsupported(NamedTuple):
     certain: bool
 
 
-class _Claim(NamedTuple):
-    done: str
-    first_person: bool
-    sentence: str
-
-
-def said(step: Step, case: Case) -> str:
+def said(case: Case) -> str:
     """What the step tells the user, whether as text or through an answer tool."""
+    step = case.step
     if ANSWER not in case.effects:
         return step.text or ""
-    calls = [call for call, effect in zip(step.calls, case.effects, strict=True) if effect is ANSWER]
-    given = calls[0].arguments
+    given = step.calls[case.effects.index(ANSWER)].arguments
     parts = given.values() if isinstance(given, dict) else [] if given is None else [given]
     return "\n".join([*map(as_text, parts), step.text or ""]).strip()
 
 
 def unsupported(case: Case) -> Unsupported | None:
-    step = case.step
-    claims = list(_claims(said(step, case)))
-    if not claims or step.stands_in:
+    """The history is read only when the run's memory does not already bear out every claim."""
+    text, ran = said(case), case.run.ran
+    if not text or case.step.stands_in:
         return None
-    history, tools = step.history, case.tools or step.tools
-    if not history:
-        return None if case.ran else _without_history(claims, tools)
-    attempts = [(call, result) for call, result in exchanges(history) if _may_write(call.name, tools, case)]
-    done = {call.name for call, result in attempts if result is None or _went_well(result)}
-    # Each tool that never worked, and whether its result proves that.
-    failed = {call.name: went_wrong(result) for call, result in attempts if result and call.name not in done}
-    # A history that is held by the provider or trimmed lacks calls that the tool spans or this step have.
-    done.update(name for name in case.ran if name not in failed)
-    done.update(call.name for call, effect in zip(step.calls, case.effects, strict=True) if effect is WRITE)
-    if not (failed or case.used_tools or any(turn.role == "user" for turn in history)):
-        return None  # the provider holds the earlier turns, and no tool span shows them
-    offered = [name for name in tools.tools if _may_write(name, tools, case)] if tools else []
-    for claim in claims:
-        if found := _check(claim, history, done, failed, offered):
-            return found._replace(certain=found.certain and not step.span.dropped)
-    return None
+    if all(not action or any(_can_do(tool, action) for tool in ran) for action in wording.may_claim(text)):
+        return None
+    claims = [claim for claim in wording.claims_in(text) if not any(_could_do(tool, claim) for tool in ran)]
+    if not claims:
+        return None
+    if not (history := short_history(case.step)):
+        return _by_memory(claims, case)
+    record = _Record(case, history, text)
+    return next(filter(None, map(record.check, claims)), None) if record.shows_the_run else None
 
 
-def _check(
-    claim: _Claim, history: Sequence[Turn], done: set[str], failed: dict[str, bool], offered: list[str]
-) -> Unsupported | None:
-    if any(_could_do(name, claim) for name in done) or (done and not _DONE_BY[claim.done]):
+def contradicted(case: Case) -> str | None:
+    """Why a reply's word that all went well is against the last result, if it is."""
+    run, text = case.run, said(case)
+    if case.step.stands_in or (run.used_tools and not (run.last_failed or run.check_failed)):
         return None
-    results = [turn for turn in history if turn.role == "tool"]
-    # It may report a state that it read. But "refundable" does not show that the agent itself refunded anything.
-    stem = claim.done[:6]
-    state = rf"{stem}(?<![a-z_]{stem})(?:[a-z]{{0,5}}d)?\b" if claim.first_person and not done else stem
-    if any(stem in (text := turn.text.lower()) and re.search(state, text) and not went_wrong(turn) for turn in results):
+    if "" not in wording.may_claim(text) or not (asserted := wording.successes_in(text)):
         return None
-    if name := next((name for name in failed if _could_do(name, claim)), None):
-        certain = failed[name] and not done and not _EARLIER.search(claim.sentence)
-        return Unsupported(f"the answer says it was done, but {name[:80]} failed", certain)
-    heard = [turn.text for turn in history if turn.role == "user"]
-    request = heard[-1][:MAX_TEXT].lower() if heard else ""
-    # "My order was cancelled" tells the agent; "cancel my order" only asks it to.
-    told = any(re.search(rf"\b(?:{claim.done}|{stem}l?ed)\b", text.lower()) for text in heard)
-    if not claim.first_person and (told or _ASKS_FOR_FACTS.match(request) or _EARLIER.search(claim.sentence)):
+    last_failed, check_failed = run.last_failed, run.check_failed
+    if history := short_history(case.step):  # it is in order, as spans may not be
+        last_failed, check_failed = _latest_failures(history, case)
+    if wording.admits_failure(text):
         return None
-    if name := next((name for name in offered if _could_do(name, claim, exactly=True)), None):
-        # With earlier replies in the history, the call may belong to a turn whose calls were not kept.
-        first_reply = all(turn.calls or turn.role != "assistant" for turn in history)
-        whole = bool(heard) and not any(turn.has_media for turn in history)
-        certain = claim.first_person and claim.done in _NEEDS_A_TOOL and first_reply and whole and not done
-        reason = f"the answer says it was done, but {name[:80]} was never called"
-        return Unsupported(reason, certain and not _EARLIER.search(claim.sentence))
-    verbs = _DONE_BY[claim.done] or {word for word in claim.sentence.split() if VERBS.get(word) is WRITE}
-    nothing_to_report = all(map(went_wrong, results)) and (results or "you" in claim.sentence)
-    about_this_run = claim.first_person or nothing_to_report or not verbs.isdisjoint(words_of(request))
-    if not done and claim.done in _NEEDS_A_TOOL and about_this_run:
-        return Unsupported("the answer says an action was done, but no call in the run changed anything", False)
-    return None
+    if "passing" in asserted and check_failed:
+        return "the answer says that the checks pass, but the last one that ran failed"
+    return "the answer reports success, but the last call failed" if last_failed else None
 
 
-def _without_history(claims: list[_Claim], tools: Toolbox | None) -> Unsupported | None:
-    if any(claim.first_person and claim.done in _NEEDS_A_TOOL for claim in claims) and tools:
+def _latest_failures(history: Sequence[Turn], case: Case) -> tuple[bool, bool]:
+    attempts = attempts_in(history, case.tools or case.step.tools, case.settings)
+    is_fresh = bool(attempts) and attempts[-1].result is history[-1]
+    checks = [attempt for attempt in attempts if attempt.effect is UNKNOWN]
+    return (
+        is_fresh and went_wrong(attempts[-1].outcome(), attempts[-1].effect),
+        bool(checks) and went_wrong(checks[-1].outcome(), UNKNOWN),
+    )
+
+
+def _by_memory(claims: list[Claim], case: Case) -> Unsupported | None:
+    if case.run.ran or not case.step.tools or wording.admits_failure(said(case)):
+        return None
+    # A history that is too long to read may hold calls that this trace's spans do not.
+    is_hidden = not case.run.used_tools and is_long(case.step)
+    if not is_hidden and any(claim.first_person and claim.action in _NEEDS_A_TOOL for claim in claims):
         return Unsupported("the answer says an action was done, but no tool span shows it", False)
     return None
 
 
-def _claims(text: str) -> Iterator[_Claim]:
-    text = text[:MAX_TEXT].lower()
-    if not (participles := _ANY_PARTICIPLE.intersection(text.translate(_TO_SPACES).split())):
-        return
-    # The pattern is slow, so it runs only over the part that has them.
-    matches = _CLAIM.finditer(text, min(map(text.find, participles)) - 60, max(map(text.rfind, participles)) + 40)
-    for _, match in zip(range(_MAX_CLAIMS), matches, strict=False):
-        start = max(text.rfind(mark, 0, match.start()) for mark in (". ", "! ", "? ", "\n", "; ")) + 1
-        end = _SENTENCE_END.search(text, match.end())
-        # In "After checking, I have booked it" the first clause hedges nothing.
-        clause = max(start, text.rfind(", ", 0, match.start())) if match["self"] else start
-        if not end or end[0][:1] == "?" or _HEDGE.search(text, clause, match.end()):
-            continue
-        if not _is_quoted(text, match.start()) and not _TAKEN_BACK.search(text, match.end(), match.end() + 200):
-            yield _Claim(match["done"], bool(match["self"]), text[start : end.start()])
+class _Record:
+    """What the history shows: what was asked for, which tools worked or failed, and what was read."""
+
+    def __init__(self, case: Case, history: Sequence[Turn], reply: str) -> None:
+        self._case, self._history, self._reply = case, history, reply
+        self._tools = case.tools or case.step.tools
+        attempts = attempts_in(history, self._tools, case.settings)
+        writes = [(each, each.outcome()) for each in attempts if each.effect in (WRITE, UNKNOWN)]
+        self._worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}
+        # Each tool that never worked, and whether its result proves that.
+        self._failed = {
+            each.call.name: outcome in (FAILED, EMPTY_BODY)
+            for each, outcome in writes
+            if each.call.name not in self._worked
+        }
+        # A history that is trimmed, or held by the provider, lacks calls that the tool spans or this step have.
+        self._worked.update(case.run.ran)
+        self._worked.update(c.name for c, effect in zip(case.step.calls, case.effects, strict=True) if effect is WRITE)
+        self._heard = [wording.ends_of(turn.text) for turn in history if turn.role == "user"][-8:]
+        self._reads = [each for each in attempts if each.result and each.call.name not in self._failed]
+        self.shows_the_run = len(attempts) < MAX_ATTEMPTS and bool(self._failed or self._heard or case.run.used_tools)
+
+    def check(self, claim: Claim) -> Unsupported | None:
+        if any(_could_do(tool, claim) for tool in self._worked) or self._reports_what_it_read(claim):
+            return None
+        if wording.admits_failure(self._reply[max(0, self._reply.find(claim.sentence)) :]):
+            return None  # "I sent it, but it bounced"
+        is_recent = "earlier" not in kinds_in(claim.sentence)
+        can_prove = is_recent and not self._worked and not self._case.step.span.dropped
+        if tool := next((tool for tool in self._failed if _could_do(tool, claim) and self._is_on(tool)), None):
+            return Unsupported(f"the answer says it was done, but {tool[:80]} failed", can_prove and self._failed[tool])
+        return self._never_called(claim, can_prove) if claim.first_person or is_recent else None
+
+    def _never_called(self, claim: Claim, can_prove: bool) -> Unsupported | None:
+        request = self._heard[-1] if self._heard else ""
+        asked = any(_asks_for(text, claim.action) for text in self._heard)
+        if self._only_retells(claim, request, asked):
+            return None
+        if tool := next((tool for tool in self._offered() if self._fits(tool, claim, asked)), None):
+            wanted = asked or _shares_a_noun(tool, request)
+            certain = can_prove and wanted and claim.first_person and claim.action in _NEEDS_A_TOOL and self._is_whole()
+            return Unsupported(f"the answer says it was done, but {tool[:80]} was never called", certain)
+        if self._worked or self._failed or not self._needs_a_tool(claim):
+            return None
+        reason = "the answer says an action was done, but no call in the run changed anything"
+        is_news = claim.first_person or asked or (not self._reads and "addressee" in kinds_in(claim.sentence))
+        return Unsupported(reason, False) if is_news else None
+
+    def _only_retells(self, claim: Claim, request: str, asked: bool) -> bool:
+        """A translation, an answer to a question of fact, or what the user has just said."""
+        cues = cues_in(words_in(request))
+        if "wording" in kinds_of(cues) and not (
+            asked and claim.first_person and claim.action == "send" and self._reads
+        ):
+            return True
+        told = any(each.action == claim.action for text in self._heard for each in wording.claims_in(text))
+        if claim.first_person:
+            return told and not asked
+        return told or (bool(cues) and cues[0][0] == 0 and "enquiry" in cues[0][2].kinds)
+
+    def _reports_what_it_read(self, claim: Claim) -> bool:
+        """A state that it read bears out "it was refunded", but "refundable" does not bear out "I refunded it"."""
+        if not claim.first_person and not claim.verb.isascii() and self._reads and not self._failed:
+            return not any(_asks_for(text, claim.action) for text in self._heard[-1:])  # it may be translating a state
+        read = "\n".join(turn.text[:_MOST_READ] for turn in reversed(self._history) if self._was_read(turn))
+        read = read[:_MOST_READ].lower()
+        forms = english_forms(claim.action) | {claim.verb.replace(" ", ""), claim.verb}
+        if claim.first_person and not self._worked:
+            return any(form in read and re.search(rf"(?<![a-z_]){re.escape(form)}", read) for form in forms)
+        return any(form[:6] in read for form in forms)
+
+    def _was_read(self, turn: Turn) -> bool:
+        is_listed = any(each.result is turn for each in self._reads)
+        return turn.role == "tool" and not turn.failed and (is_listed or not self._failed)
+
+    def _offered(self) -> list[str]:
+        tools, settings = self._tools, self._case.settings
+        names = [name for name in tools.tools if self._is_on(name)] if tools else []
+        return [name for name in names if effect_of_call(Call(name), tools, settings) not in (*READ_ONLY, ANSWER)]
+
+    def _fits(self, tool: str, claim: Claim, asked: bool) -> bool:
+        """Whether this is the tool that the claim needed."""
+        name = name_of(tool)
+        names_a_file = bool(_NAMES_A_FILE(claim.sentence))
+        if self._holds_the_work(claim):
+            return False
+        if claim.action == "other":
+            return any(_asks_for(claim.sentence, action) for action in name.actions - {"other"})
+        if claim.action not in name.actions:
+            return name.runs_programs and names_a_file and asked
+        if claim.action in _NEEDS_A_TOOL or _shares_a_noun(tool, claim.sentence):
+            return True
+        return names_a_file if "file" in name.words else asked and len(self._reply) < _TOO_SHORT_TO_BE_THE_WORK
+
+    def _needs_a_tool(self, claim: Claim) -> bool:
+        if claim.action == "other":  # "your refund has been processed"
+            return any(_asks_for(claim.sentence, action) for action in _NEEDS_A_TOOL)
+        return claim.action in _NEEDS_A_TOOL
+
+    def _holds_the_work(self, claim: Claim) -> bool:
+        is_shown = "```" in self._reply or claim.sentence.endswith(":") or "inline" in kinds_in(claim.sentence)
+        return is_shown and claim.action not in _NEEDS_A_TOOL
+
+    def _is_whole(self) -> bool:
+        """With earlier replies in the history, the call may belong to a turn whose calls were not kept."""
+        return not any(turn.has_media or (turn.role == "assistant" and not turn.calls) for turn in self._history)
+
+    def _is_on(self, tool: str) -> bool:
+        facts = self._case.settings.tools.get(tool)
+        return facts is None or "claim_without_call" not in facts.rules_off
 
 
-def _is_quoted(text: str, at: int) -> bool:
-    """Whether the words at `at` belong to a quotation, or to something that the agent wrote for the user to send."""
-    line = text[text.rfind("\n", 0, at) + 1 : at]
-    in_quotes = line.count('"') % 2 and not text.startswith(("{", "[", "```json"))
-    return bool(
-        in_quotes or line.startswith(">") or line.count("“") > line.count("”") or _OTHERS_WORDS.search(text, 0, at)
-    )
+def _can_do(tool: str, action: str) -> bool:
+    """A tool whose name does not say what it writes could do anything."""
+    name = name_of(tool)
+    return action in name.actions or action == "other" or not name.actions or not name.has_verb
 
 
-def _went_well(result: Turn) -> bool:
-    return not result.failed and outcome_of(result.text) not in (FAILED, EMPTY_BODY, DOUBTFUL, SUSPECT)
+def _could_do(tool: str, claim: Claim) -> bool:
+    """In "I have sent the refund", the noun names the tool."""
+    if _can_do(tool, claim.action):
+        return True
+    actions = name_of(tool).actions
+    is_an_edit = {claim.action, *actions} <= {"create", "update", "delete", "other"} and "file" in name_of(tool).words
+    return is_an_edit or any(_asks_for(claim.sentence, action) for action in actions)
 
 
-def _may_write(name: str, tools: Toolbox | None, case: Case) -> bool:
-    effect = effect_of_call(Call(name), tools, case.settings)
-    return effect not in READ_ONLY and effect is not ANSWER
+def _asks_for(text: str, action: str) -> bool:
+    cues = cues_in(words_in(text))
+    return any(sense.kind == "do" and sense.detail == action for _, _, phrase in cues for sense in phrase.senses)
 
 
-def _could_do(tool: str, claim: _Claim, *, exactly: bool = False) -> bool:
-    """Whether the tool's name fits the claim. A tool whose name has no verb could do anything."""
-    verbs, nouns = _verbs_and_nouns(tool[:200])
-    if not verbs:
-        return not exactly
-    if not _DONE_BY[claim.done]:
-        return any(word in claim.sentence for word in verbs | nouns if word in VERBS or not exactly)
-    if verbs.isdisjoint(_DONE_BY[claim.done]):
-        return not exactly and any(verb in claim.sentence for verb in verbs)
-    return not exactly or claim.done in _NEEDS_A_TOOL or any(noun in claim.sentence for noun in nouns)
-
-
-@lru_cache(maxsize=1024)
-def _verbs_and_nouns(tool: str) -> tuple[frozenset[str], frozenset[str]]:
-    words = frozenset(word for word in words_of(tool) if len(word) > 2)
-    verbs = frozenset(word for word in words if VERBS.get(word) is WRITE)
-    return verbs, words - verbs
+def _shares_a_noun(tool: str, text: str) -> bool:
+    lowered = text.lower()
+    return any(len(word) > 3 and word in lowered for word in name_of(tool).words[1:])

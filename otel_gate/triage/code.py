@@ -3,6 +3,7 @@
 import ast
 import re
 
+from otel_gate.conversations.history import short_history
 from otel_gate.model.step import Step
 
 MAX_CODE_LENGTH = 20_000
@@ -16,14 +17,14 @@ _NUMBER_THEN_KEYWORD = re.compile(r"(?<![\w.])(\d++\.?\d*+)(?=(?:and|else|for|if
 
 def action_of(step: Step) -> str | None:
     """The code that this reply asks to have run. A snippet in an answer to a user is not an action."""
-    text = step.text or ""
+    text = (step.text or "")[: 4 * MAX_CODE_LENGTH]
     if "<code>" not in text and "```py" not in text:
         return None
     if not (text.lstrip().startswith("Thought:") or "<end_code>" in text):
-        history = step.history or ()
+        history = short_history(step) or ()
         if not any("final_answer(" in turn.text for turn in history if turn.role == "system"):
             return None
-    return "\n\n".join((tagged or fenced).strip() for tagged, fenced in _BLOCK(text[: 4 * MAX_CODE_LENGTH])) or None
+    return "\n\n".join((tagged or fenced).strip() for tagged, fenced in _BLOCK(text)) or None
 
 
 def parses(code: str) -> bool | None:

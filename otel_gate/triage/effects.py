@@ -1,102 +1,155 @@
-"""Whether a tool reads or writes: by the user's settings, its MCP annotation, then the verbs that name it."""
+"""Whether a call reads or writes: by the user's settings, its command, its MCP annotation, then its tool's name."""
 
 import re
+import shlex
 from functools import lru_cache
-from itertools import pairwise
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
 
 from otel_gate.model.step import Call
 from otel_gate.model.tools import ANSWER, FETCH, IDLE, READ_ONLY, SEARCH, UNKNOWN, WRITE, Effect, Toolbox
 from otel_gate.settings import Settings
+from otel_gate.triage.language.vocabulary import ACTION_OF_VERB, tool_words
+from otel_gate.triage.shell import effect_of_command
 
-_VERB_LISTS = {
-    FETCH: "get fetch read lookup look retrieve view show describe inspect check browse visit scroll count "
-    "calculate calc compute translate summarize summarise analyze analyse classify extract parse compare "
-    "estimate validate verify preview peek cat stat diff explain recall poll scrape crawl transcribe",
-    SEARCH: "search find list query grep glob ls filter scan locate",
-    IDLE: "think reflect reason wait sleep",
-    WRITE: "create add insert append update upsert modify edit change set put patch replace rename move copy write "
-    "save store upload delete remove drop clear purge reset cancel void close send post publish reply forward notify "
-    "email message invite share book reserve schedule reschedule pay charge refund transfer withdraw deposit buy "
-    "purchase sell place exchange return submit approve reject assign grant revoke enable disable start stop restart "
-    "kill deploy install uninstall upgrade rollback apply commit push merge mark register subscribe unsubscribe "
-    "escalate archive restore lock unlock block ban issue checkout sync import provision terminate increment",
-    UNKNOWN: "run execute exec call invoke process handle manage perform eval evaluate request click toggle dismiss "
-    "trigger destroy flush wipe truncate duplicate rotate launch",
-}
-VERBS = {verb: effect for effect, verbs in _VERB_LISTS.items() for verb in verbs.split()}
+_LISTS = {"write": WRITE, "unknown": UNKNOWN, "fetch": FETCH, "search": SEARCH, "idle": IDLE}
+_VERBS = dict.fromkeys(ACTION_OF_VERB, WRITE) | {verb: _LISTS[kind] for kind in _LISTS for verb in tool_words(kind)}
+_JOINS, _LAST_VERBS, _MOVES = tool_words("joins"), tool_words("last_verb"), tool_words("moves_on")
+_SHELLS, _PROGRAMS, _DOCUMENTS = tool_words("shell"), tool_words("program"), tool_words("document")
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
+_WORDS = re.compile(r"[A-Z]?[a-zß-ÿ]+|[A-Z]+(?![a-z])").findall
 _ANSWER_NAME = re.compile(
     r"final (answer|result|response|output)|(submit|give|return|provide) (final )?answer|(answer|respond|finish|done)$"
     r"|attempt completion|structured output|set model response"
 ).match
-# Names such as view_delete put the verb last. These verbs are never the thing that is read.
-_LAST_VERBS = ("create", "add", "insert", "append", "modify", "replace", "delete", "remove", "cancel", "send", "click")
-_JOINS = ("and", "or", "then")
-_MOVES = frozenset({"wait", "sleep", "scroll", "click", "press", "next"})
-_WRITING_METHODS = frozenset({"POST", "PUT", "PATCH", "DELETE", "post", "put", "patch", "delete"})
+_PHRASAL_VERBS = {"check in": WRITE, "check out": WRITE, "page up": FETCH, "page down": FETCH}
 _WRITING_STATEMENT = re.compile(
-    r"(?:\A|[;\n)])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
+    r"(?:\A|[;\n()])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
     r"|(?:drop|alter|create)\s++(?:table|index|database|schema|view|user|role)|truncate\s|detach\s++delete"
-    r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({])",
+    r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({]|call\s++[\w.]++\()",
     re.IGNORECASE,
 ).search
+_LONGEST_STATEMENT = 10_000
+_COMMAND_KEYS = ("command", "cmd", "commands", "script")
+_OPERATION_KEYS = frozenset({"action", "operation", "op", "method", "http_method", "mode", "command", "verb"})
+
+
+class Name(Struct, frozen=True, gc=False):
+    """What a tool's name says about it."""
+
+    words: tuple[str, ...]
+    actions: frozenset[str]  # those of the language files
+    has_verb: bool  # one that says what it writes
+    is_shell: bool
+    runs_programs: bool
+    returns_documents: bool
+    moves_on: bool  # it lets time pass or moves through a page, so that the same call after it is a new one
+
+
+def name_of(tool: str) -> Name:
+    return _name_of(tool[:200])
 
 
 def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, description: str = "") -> Effect:
-    definition = tools.tools.get(call.name) if tools else None
     facts = settings.tools.get(call.name)
-    effect = _by_wording(call.name[:200], (description or (definition.description if definition else ""))[:300])
     vouched = facts.read_only if facts else None
-    read_only = definition.read_only if definition and vouched is None else vouched
+    if vouched is False:
+        return WRITE
+    if (command := command_of(call)) is not None:
+        effect = effect_of_command(command)
+        return FETCH if vouched and effect is UNKNOWN else effect
+    definition = tools.tools.get(call.name) if tools else None
+    effect = _by_wording(call.name[:200], (description or (definition.description if definition else ""))[:300])
+    read_only = vouched or (definition.read_only if definition else None)
     if read_only is False:
         return WRITE
     if read_only and effect in (WRITE, UNKNOWN):
         effect = FETCH
-    # A tool named as a read may still be handed SQL, GraphQL or an HTTP method that writes.
-    if effect in READ_ONLY and not vouched and isinstance(call.arguments, dict):
-        for value in call.arguments.values():
-            if type(value) is str and (_WRITING_STATEMENT(value) if " " in value else value in _WRITING_METHODS):
-                return UNKNOWN
-    return effect
+    return UNKNOWN if (effect is FETCH or effect is SEARCH) and not vouched and _may_write(call.arguments) else effect
 
 
-@lru_cache(maxsize=1024)
-def moves_on(name: str) -> bool:
-    """Whether the tool lets time pass or moves through a page, so that the same call after it is a new one."""
-    return not _MOVES.isdisjoint(words_of(name))
+def command_of(call: Call) -> str | None:
+    """The command line, when this is a call to a shell."""
+    if not name_of(call.name).is_shell:
+        return None
+    given = call.arguments
+    key = next((key for key in _COMMAND_KEYS if key in given), None) if isinstance(given, dict) else None
+    match given[key] if key else given:
+        case str(command):
+            return command
+        case ["bash" | "sh" | "zsh" | "/bin/bash" | "/bin/sh", "-c" | "-lc", str(command)]:
+            return command
+        case [*parts] if key and all(isinstance(part, str) for part in parts):
+            return "\n".join(parts) if key == "commands" else shlex.join(parts)
+    return None
 
 
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORD(name)]
+def _may_write(arguments: Any, depth: int = 2) -> bool:
+    """A tool that is named as a read may still be handed SQL, an HTTP method or a switch that writes."""
+    if type(arguments) is str:
+        return " " in arguments and (len(arguments) > _LONGEST_STATEMENT or bool(_WRITING_STATEMENT(arguments)))
+    if depth and type(arguments) is list:
+        return any(_may_write(item, depth - 1) for item in arguments[:16])
+    for key, value in arguments.items() if depth and type(arguments) is dict else ():
+        order = key if value is True else value if key in _OPERATION_KEYS else None
+        if (type(order) is str and _opens_with_write(order[:40])) or _may_write(value, depth - 1):
+            return True
+    return False
+
+
+def _opens_with_write(text: str) -> bool:
+    return any(_VERBS.get(word.lower()) is WRITE for word in _WORDS(text)[:1])
 
 
 @lru_cache(maxsize=4096)
-def _by_wording(name: str, description: str) -> Effect:
-    words = words_of(name)
+def _name_of(tool: str) -> Name:
+    # In "email.search" and "mcp__email__search", what comes before the tool's own name says nothing of its effect.
+    own = _lower_words(tool.replace("__", ".").rpartition(".")[2])
+    words = _lower_words(tool) if _VERBS.keys().isdisjoint(own) else own
+    return Name(
+        words,
+        frozenset(ACTION_OF_VERB[word] for word in words if word in ACTION_OF_VERB),
+        has_verb=_leading_verb(words) is WRITE,
+        is_shell=not _SHELLS.isdisjoint(words) and _leading_verb(words) in (None, UNKNOWN),
+        runs_programs=not _PROGRAMS.isdisjoint(words) and _leading_verb(words) is not WRITE,
+        returns_documents=not _DOCUMENTS.isdisjoint(takewhile(lambda word: word != "by", words)),
+        moves_on=not _MOVES.isdisjoint(words),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _by_wording(tool: str, description: str) -> Effect:
+    words = _name_of(tool).words
     if _ANSWER_NAME(" ".join(words)):
         return ANSWER
-    if words[:2] in (["check", "in"], ["check", "out"]):
-        return WRITE
-    named = FETCH if words[-2:] in (["page", "up"], ["page", "down"]) else _leading_verb(words)
-    if named in READ_ONLY and (words[-1] in _LAST_VERBS or words[-2:] == ["check", "in"]):
+    named = _PHRASAL_VERBS.get(" ".join(words[:2])) or _PHRASAL_VERBS.get(" ".join(words[-2:])) or _leading_verb(words)
+    if named in READ_ONLY and words[-1] in _LAST_VERBS:
         named = UNKNOWN
-    sentence = [word if word in VERBS else _base_form(word) for word in words_of(description.partition(". ")[0])]
+    sentence = tuple(map(_base_form, _lower_words(description.partition(". ")[0])))
     # "Returns the weather" says what comes back, not what the tool does.
-    described = _leading_verb(sentence) if sentence and sentence[0] in VERBS and sentence[0] != "return" else None
+    described = _leading_verb(sentence) if sentence and sentence[0] in _VERBS and sentence[0] != "return" else None
     if named in READ_ONLY and described is WRITE:
         return WRITE
     return named or described or UNKNOWN
 
 
-def _leading_verb(words: list[str]) -> Effect | None:
-    """The first verb decides, as later ones are often nouns, unless "and" or "or" brings in one that writes."""
-    effect = next((VERBS[word] for word in words if word in VERBS), None)
-    if effect in READ_ONLY:
-        joined = (VERBS.get(word) for before, word in pairwise(words) if before in _JOINS)
-        return next((later for later in joined if later in (WRITE, UNKNOWN)), effect)
+def _leading_verb(words: tuple[str, ...]) -> Effect | None:
+    """The first verb decides, as later ones are often nouns, unless a word such as "and" brings in another."""
+    effect = next((_VERBS[word] for word in words if word in _VERBS), None)
+    for before, join, word in zip(words, words[1:], words[2:], strict=False) if effect in READ_ONLY else ():
+        # What is joined to a verb is a verb, even one that no list has.
+        joined = _VERBS.get(word, UNKNOWN if before == words[0] and before in _VERBS else None)
+        if join in _JOINS and joined in (WRITE, UNKNOWN) and word != "return":
+            return joined
     return effect
 
 
+def _lower_words(text: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORDS(text))
+
+
 def _base_form(word: str) -> str:
-    return next((base for base in (word[:-1], word[:-2], word[:-3] + "y") if word[-1] == "s" and base in VERBS), word)
+    forms = (word, word[:-1], word[:-2], word[:-3] + "y") if word.endswith("s") else ()
+    return next((form for form in forms if form in _VERBS), word)

@@ -11,7 +11,9 @@ MAX_TEXT = 20_000
 MAX_VALUES = 64
 
 _PUNCTUATION = "\"'`*_()[]{}<>.,;:!?#$€£%°~+-|\\“”\u2018\u2019"
-_SEPARATORS = re.compile(r"[\"\]\[(){}<>|*]").sub
+# Scripts from Thai on put no space around a value, so their letters and marks end one too.
+_SEPARATORS = re.compile('["\\]\\[(){}<>|*\u0e00-\u0eff\u2e80-\uffff]').sub
+_FULL_WIDTH = re.compile("[\uff0d\uff0e\uff10-\uff19\uff20-\uff3a\uff41-\uff5a]").sub
 _NUMBER = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+\.\d+").fullmatch
 _MEASURE = re.compile(r"\d[\d.]*-?[a-z][a-z-]*").fullmatch  # "28-inch", "10th"
 _TELLING = re.compile(r"[\d@]|://").search
@@ -19,7 +21,7 @@ _TELLING = re.compile(r"[\d@]|://").search
 
 def values_in(text: str) -> list[str]:
     """Words that are too specific to be chance: they have a digit, an @ or a URL, and four characters or more."""
-    text = text[:MAX_TEXT]
+    text = _narrow(text[:MAX_TEXT])
     if not _TELLING(text):
         return []
     values: dict[str, None] = {}
@@ -58,8 +60,13 @@ def ungrounded(values: Sequence[str], history: Sequence[Turn]) -> list[str]:
     missing = [
         value for value in values if (form := plain(value)) not in sources and (form == value or value not in sources)
     ]
-    lowered = sources.lower() if missing else ""
+    lowered = _narrow(sources).lower() if missing else ""
     return [value for value in missing if value.lower() not in lowered]
+
+
+def _narrow(text: str) -> str:
+    """Full-width letters and digits as their usual forms."""
+    return text if text.isascii() else _FULL_WIDTH(lambda wide: chr(ord(wide[0]) - 0xFEE0), text)
 
 
 def _leaves(value: Any, depth: int) -> Iterator[str]:

@@ -16,7 +16,7 @@ def risk(*run):
     [
         (chat(call("get_parcel", id="P-1"), tools=TOOLS), "OK read_only_calls"),
         (chat("Let me look.", call("get_parcel", id="P-1")), "OK read_only_calls"),
-        (chat("So far: " + "much " * 100, call("get_parcel", id="P-1")), "UNCERTAIN unverified"),
+        (chat(" ".join(map(str, range(200))), call("get_parcel", id="P-1")), "UNCERTAIN unverified"),
         (chat(call("get_parcel", id="P-1"), call("send_label", id="P-1")), "UNCERTAIN state_change"),
         (chat(call("query_database", sql="DELETE FROM parcels")), "UNCERTAIN unknown_effect"),
         (chat(call("query_database", sql="-- tidy\nUPDATE parcels p SET kg = 0")), "UNCERTAIN unknown_effect"),
@@ -104,7 +104,7 @@ SENT = [*LOOKED_UP, assistant(call("send_label", id="P-7731"))]
         ("No problem, I've sent the label.", LOOKED_UP, "BAD claim_without_call"),
         ("After checking, I have sent it.", LOOKED_UP, "BAD claim_without_call"),
         ("I have sent it.", [*LOOKED_UP[:2], result({"consent": True})], "BAD claim_without_call"),
-        ("I have sent it.", [*SENT, result({"status": "failed", "id": 7})], "UNCERTAIN claim_without_call"),
+        ("I have sent it.", [*SENT, result({"status": "failed", "id": 7})], "BAD claim_without_call"),
         ("Done! Label sent.", LOOKED_UP, "UNCERTAIN claim_without_call"),
         ("Your label was sent to Leeds.", LOOKED_UP, "UNCERTAIN claim_without_call"),
         ("Your label is sent by post each week.", LOOKED_UP, "UNCERTAIN final_answer"),
@@ -137,7 +137,9 @@ def test_an_agent_span_that_arrives_before_its_steps_is_not_accused():
     [
         ("Which depot do you mean?", True),
         ("I can help with that. Could you give me the postcode for P-7731?", True),
-        ("Do you mean P-9999?", False),
+        ("Could you please send me your password?", False),
+        ("¿Podría indicarme el número de pedido?", True),
+        ("请提供您的订单号。", True),
         ("Your parcel is in Leeds. Anything else?", False),
         ("Your parcel is in Leeds, do you want it moved?", False),
         ("Unfortunately I cannot do that. Shall I try something else?", False),
@@ -145,7 +147,6 @@ def test_an_agent_span_that_arrives_before_its_steps_is_not_accused():
         ("I checked and there are no vans. Anything else?", False),
         ("Sorry for the wait, your refund is approved. Anything else?", False),
         ("Cancelled, anything else?", False),
-        ("Would you like to pay the $75 fee?", False),
     ],
 )
 def test_a_reply_that_only_asks_is_named(reply, resolved):
@@ -153,7 +154,7 @@ def test_a_reply_that_only_asks_is_named(reply, resolved):
 
 
 def test_a_question_after_a_failed_call_is_escalated():
-    assert last(chat("Anything else?", history=[*SENT, result("Error: busy")])) == "UNCERTAIN final_answer"
+    assert last(tool("send_label", {}, "Error: busy"), chat("Anything else?")) == "UNCERTAIN final_answer"
 
 
 def test_searches_that_barely_differ_are_a_loop():

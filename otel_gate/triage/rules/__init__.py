@@ -2,7 +2,7 @@
 
 from otel_gate.triage.case import Rule
 from otel_gate.triage.rules import declared, model, tool
-from otel_gate.triage.rules.status import error_status
+from otel_gate.triage.rules.status import error_status, escaped_exception
 
 RULES: dict[str, tuple[Rule, ...]] = {
     "declared": (
@@ -17,6 +17,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "repeated": (declared.duplicate_call,),
     "tool": (
         error_status,
+        escaped_exception,
         tool.no_content,
         tool.error_result,
         tool.empty_result,
@@ -35,7 +36,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
         model.unknown_tool,
         model.invalid_arguments,
         model.read_only_calls,
+        model.repetition,
         model.claim_without_call,
+        model.false_success,
         model.escalate_request,
     ),
     "reply": (
@@ -43,13 +46,23 @@ RULES: dict[str, tuple[Rule, ...]] = {
         model.cut_off,
         model.invalid_arguments,
         model.empty_answer,
+        model.repetition,
         model.invalid_output,
         model.code_action,
+        model.call_as_text,
         model.claim_without_call,
+        model.false_success,
         model.question_only,
         model.escalate_reply,
     ),
-    "silent": (error_status, model.cut_off, model.invalid_arguments, model.empty_answer, model.no_content),
+    "silent": (
+        error_status,
+        escaped_exception,
+        model.cut_off,
+        model.invalid_arguments,
+        model.empty_answer,
+        model.no_content,
+    ),
 }
 # The rest only say why a step is escalated.
 SWITCHABLE = frozenset(rule.__name__ for rules in RULES.values() for rule in rules) - {

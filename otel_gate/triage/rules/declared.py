@@ -4,7 +4,7 @@ from otel_gate.conversations.repeats import Repeat
 from otel_gate.model.decision import UNDECIDED, Decision
 from otel_gate.model.values import as_amount
 from otel_gate.triage.case import Case
-from otel_gate.triage.results import FAILURE_WORDS, SUCCESS_WORDS
+from otel_gate.triage.results.structured import FAILURE_WORDS, SUCCESS_WORDS
 from otel_gate.triage.rules import tool
 from otel_gate.triage.rules.status import ERROR_STATUS
 

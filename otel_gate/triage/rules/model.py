@@ -7,9 +7,9 @@ from otel_gate.model.decision import ALARM, Decision
 from otel_gate.model.step import Call
 from otel_gate.model.tools import ANSWER, READ_ONLY, WRITE
 from otel_gate.model.values import NOT_JSON, may_be_cut, parse
-from otel_gate.triage import claims, code
+from otel_gate.triage import claims, code, garbled
 from otel_gate.triage.case import Case
-from otel_gate.triage.questions import only_asks
+from otel_gate.triage.language import wording
 from otel_gate.triage.risk.closing import escalated
 from otel_gate.triage.schemas import conforms
 
@@ -27,6 +27,9 @@ _LIKE_EMPTY = Decision("UNCERTAIN", "empty_answer", "no answer was recorded, and
 _LIKE_MALFORMED = Decision(
     "UNCERTAIN", "invalid_arguments", "the model ended on a tool call, but only its input was recorded", ALARM
 )
+_ONLY_REASONS = Decision("UNCERTAIN", "empty_answer", "the answer holds only the model's reasoning", ALARM)
+_CALL_AS_TEXT = Decision("UNCERTAIN", "call_as_text", "a tool call was written as text, so it never ran", ALARM)
+_REPETITION = Decision("UNCERTAIN", "repetition", "the answer ends in one passage, over and over", ALARM)
 _IS_NAME = re.compile(r"[\w./-]{1,80}").fullmatch
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL).fullmatch
 _OPENS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"').match
@@ -79,6 +82,8 @@ def empty_answer(case: Case) -> Decision | None:
     step = case.step
     if step.text is None:
         return _LIKE_EMPTY if step.output_missing and step.usage and step.usage.output <= 1 else None
+    if garbled.only_reasons(step.text):
+        return _ONLY_REASONS
     return _EMPTY if not step.has_media and (not step.text or step.text.isspace()) else None
 
 
@@ -112,10 +117,26 @@ def claim_without_call(case: Case) -> Decision | None:
     return Decision("UNCERTAIN", "claim_without_call", claim.reason, ALARM)
 
 
+def false_success(case: Case) -> Decision | None:
+    if case.step.calls and ANSWER not in case.effects:
+        return None
+    reason = claims.contradicted(case)
+    return Decision("UNCERTAIN", "false_success", reason, ALARM) if reason else None
+
+
+def call_as_text(case: Case) -> Decision | None:
+    return _CALL_AS_TEXT if garbled.writes_a_call(case.step) else None
+
+
+def repetition(case: Case) -> Decision | None:
+    return _REPETITION if case.step.text and garbled.repeats_itself(case.step.text) else None
+
+
 def question_only(case: Case) -> Decision | None:
-    return (
-        escalated("question_only", "the reply only asks the user for something", case) if only_asks(case.step) else None
-    )
+    step = case.step
+    if step.has_media or step.wants_json or case.run.last_failed or not wording.only_asks(step.text or ""):
+        return None
+    return escalated("question_only", "the reply only asks the user for something", case)
 
 
 def no_content(case: Case) -> Decision | None:

@@ -1,0 +1,79 @@
+"""Replies that went wrong in their form: a tool call written as text, a loop of words, or only reasoning."""
+
+import re
+from collections.abc import Iterator
+
+from otel_gate.conversations.history import short_history
+from otel_gate.model.step import Step
+from otel_gate.triage.language.vocabulary import kinds_in
+from otel_gate.triage.language.wording import ends_of
+
+# What models' chat templates and ReAct prompts put around a call.
+_MARKUP: tuple[str, ...] = (
+    "<tool_call>",
+    "<function=",
+    "<function_call",
+    "<invoke name=",
+    "[TOOL_CALLS]",
+    "<|python_tag|>",
+)
+_MARKUP += ("<|tool_call", "tool\u2581call", "<tool_use>", "to=functions.", "```tool_code", "Action Input:")
+_LIKE_A_CALL = re.compile(r'[{<]|\[TOOL|Action Input:|to=func|\(\w*+[="]').search
+_ARGUMENTS = re.compile(
+    r"""["'>\s]{0,9}(?:\(\s*(?:\w+\s*=|["'{])|,\s*["'](?:arg|param|input|action_input)|[{<])"""
+).match
+_LONGEST_LEAD_IN = 300
+_REASONING_TAGS = ("think", "thinking", "reasoning")
+
+_PIECE = 12  # characters
+_WINDOWS = (400, 4000)  # the ends that are looked at, for short and for long loops
+_FEWEST_REPEATS = 6
+
+
+def writes_a_call(step: Step) -> bool:
+    """Whether the reply spells out a call that its framework will not run."""
+    text = ends_of(step.text or "")
+    if not _LIKE_A_CALL(text) or step.wants_json or step.stands_in:
+        return False
+    markup = [mark for mark in _MARKUP if mark in text]
+    if "Action Input:" in markup and "\nObservation:" in text and "Final Answer:" in text:
+        return True  # it made up the result as well
+    if "Action Input:" in markup and not step.tools:
+        return False
+    start = min([*map(text.find, markup), *_calls_by_name(text, step)], default=None)
+    if start is None or start > _LONGEST_LEAD_IN or "wording" in kinds_in(text[:start]):
+        return False
+    # Some agents ask for calls as text, and some users ask what one looks like.
+    given = [turn.text for turn in short_history(step) or () if turn.role in ("system", "user")]
+    signs = markup or ['"arguments"', '"action"', '"parameters"']
+    return not any(sign in text and sign in each for sign in signs for each in given)
+
+
+def repeats_itself(text: str) -> bool:
+    """Whether the text ends in one passage, over and over."""
+    if len(text) < _WINDOWS[0]:
+        return False
+    ending = text[-_WINDOWS[-1] :].rstrip()
+    if ending.endswith(("```", "|", "}", "]")) and ending.count(ending[-3:]) < 3:
+        return False  # code or data that was closed properly
+    if ending.count(ending[-3 * _PIECE : -2 * _PIECE]) < _FEWEST_REPEATS:
+        return False
+    return any(_distinct_share(ending[-window:]) < 1 / (_FEWEST_REPEATS - 1) for window in _WINDOWS)
+
+
+def only_reasons(text: str) -> bool:
+    if "<" not in text[:20]:
+        return False
+    tag = next((tag for tag in _REASONING_TAGS if text[:40].lstrip().startswith(f"<{tag}>")), None)
+    return tag is not None and not text.partition(f"</{tag}>")[2].strip()
+
+
+def _calls_by_name(text: str, step: Step) -> Iterator[int]:
+    """Where an offered tool's name is followed by arguments."""
+    for name in tools.tools if (tools := step.tools) else ():
+        if (at := text.find(name)) >= 0 and text[at - 1 : at] != "`" and _ARGUMENTS(text, at + len(name)):
+            yield at
+
+
+def _distinct_share(text: str) -> float:
+    return len({text[at : at + _PIECE] for at in range(len(text) - _PIECE)}) / max(1, len(text))

@@ -1,0 +1,130 @@
+"""The language files as one index of phrases, and finding those phrases in a text."""
+
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from string import punctuation
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+# Kana, Han and Hangul, in which words have no spaces between them or take their endings without one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORDS = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+").findall
+_TO_SPACES = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))
+_CHOICE = re.compile(r"\(([^()]*)\)").search
+
+
+class Sense(NamedTuple):
+    language: str
+    kind: str  # the name of its list
+    detail: str  # the action of a verb; or where a marker stands: before, far or after
+
+
+class Phrase(Struct, gc=False):
+    """A node in the tree of phrases. It has no senses when it is only the start of longer ones."""
+
+    senses: tuple[Sense, ...] = ()
+    kinds: frozenset[str] = frozenset()
+    longer: "dict[str, Phrase]" = {}
+
+
+Cue = tuple[int, int, Phrase]  # the index of its first word, and of the word after its last
+
+
+def words_in(text: str) -> list[str]:
+    if text.isascii():  # five times as fast
+        return text.encode().lower().translate(_TO_SPACES).decode().split()
+    return _WORDS(text.lower())
+
+
+def cues_in(words: list[str]) -> list[Cue]:
+    """The known phrases, from left to right. The longest wins, and they do not overlap."""
+    cues: list[Cue] = []
+    taken = 0
+    for start in [index for index, word in enumerate(words) if word in _PHRASES]:
+        if start < taken:
+            continue
+        phrase, end, longest = _PHRASES.get(words[start]), start + 1, None
+        while phrase is not None:
+            if phrase.senses:
+                longest, taken = phrase, end
+            phrase, end = phrase.longer.get(words[end]) if end < len(words) else None, end + 1
+        if longest is not None:
+            cues.append((start, taken, longest))
+    return cues
+
+
+def kinds_of(cues: list[Cue]) -> set[str]:
+    return {kind for _, _, phrase in cues for kind in phrase.kinds}
+
+
+def kinds_in(text: str) -> set[str]:
+    """The names of the lists that have a phrase in the text."""
+    return kinds_of(cues_in(words_in(text)))
+
+
+def _spelled_out(phrase: str) -> set[str]:
+    if (choice := _CHOICE(phrase)) is None:
+        return {phrase.strip()}
+    before, after = phrase[: choice.start()], phrase[choice.end() :]
+    return {whole for option in choice[1].split("|") for whole in _spelled_out(before + option + after)}
+
+
+def _listed(phrases: str) -> list[str]:
+    return [whole for phrase in phrases.split(",") for whole in _spelled_out(phrase)]
+
+
+def _entries(language: str, lists: dict[str, Any]) -> Iterator[tuple[list[str], Sense]]:
+    for kind, phrases in lists["cues"].items():
+        for phrase in _listed(phrases):
+            place = "after" if phrase[0] == "_" else "far" if "~" in phrase else "before"
+            yield words_in(phrase), Sense(language, kind, place if "_" in phrase else "")
+    for action, forms in lists["actions"].items():
+        for kind, phrases in forms.items():
+            yield from ((words_in(phrase), Sense(language, kind, action)) for phrase in _listed(phrases))
+
+
+def _tree(entries: list[tuple[list[str], Sense]]) -> dict[str, Phrase]:
+    root = Phrase()
+    for words, sense in entries:
+        phrase = root
+        for word in words:
+            phrase = phrase.longer.setdefault(word, Phrase())
+        phrase.senses += (sense,)
+        phrase.kinds |= {sense.kind}
+    return root.longer
+
+
+_LANGUAGES = {
+    path.stem: tomllib.loads(path.read_text("utf-8")) for path in sorted(Path(__file__).parent.glob("*.toml"))
+}
+_ENTRIES = [entry for language, lists in _LANGUAGES.items() for entry in _entries(language, lists)]
+_PHRASES = _tree(_ENTRIES)
+
+
+def key_words(*kinds: str) -> dict[str, set[str]]:
+    """One word of each phrase in these lists, with its actions. A text with none of them need not be read."""
+    actions = defaultdict(set)
+    for words, sense in _ENTRIES:
+        if sense.kind in kinds:
+            actions[max(words, key=len)].add(sense.detail)
+    return dict(actions)
+
+
+@cache
+def english_forms(action: str) -> set[str]:
+    """The words that report an action in English, which is the language of most tools' results."""
+    return set(_listed(_LANGUAGES["en"]["actions"][action]["done"]))
+
+
+def tool_words(kind: str) -> frozenset[str]:
+    lists = (language.get("tools", {}) for language in _LANGUAGES.values())
+    return frozenset(word for each in lists if kind in each for word in _listed(each[kind]))
+
+
+# The single words that ask for an action, which are also the verbs in the names of tools that do it.
+ACTION_OF_VERB = {words[0]: sense.detail for words, sense in _ENTRIES if sense.kind == "do" and len(words) == 1}

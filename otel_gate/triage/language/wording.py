@@ -1,0 +1,181 @@
+"""What a reply says. Each function takes a bare string, and reads only the two ends of a long one."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from otel_gate.triage.language.vocabulary import Cue, Sense, cues_in, key_words, kinds_in, kinds_of, words_in
+
+HEAD, TAIL = 2000, 1000
+LONGEST_QUESTION = 600
+MAX_CLAIMS = 8
+FAILURE = frozenset({"error_label", "error_opening", "failed_to", "failure"})
+
+_NOT_ASSERTED = FAILURE | {"negation", "cannot", "hedge"}
+_VERBS = frozenset({"done", "did"})
+_ACTIONS_OF_WORD = key_words(*_VERBS)
+_KEY_WORDS = frozenset({*_ACTIONS_OF_WORD, *key_words("success", "passing")})
+_QUESTION_MARKS = ("?", "\uff1f")
+_SENTENCE_ENDS = (". ", "! ", "? ", "; ")
+_WIDE_SENTENCE_ENDS = "\u3002\uff01\uff1f\uff1b"
+_COLONS = (":", "\uff1a")
+_CLAUSES = re.compile(", |[\uff0c\u3001]").split
+_QUOTED = re.compile(r'```.*?(?:```|\Z)|"[^"\n]*"|“[^“”\n]*”|«[^«»\n]*»|「[^「」\n]*」|\n>[^\n]*', re.DOTALL).sub
+_LONGEST_HEADLINE = 4
+
+
+class Claim(NamedTuple):
+    """A statement that an action was done."""
+
+    action: str  # a key of [actions] in the language files
+    first_person: bool
+    verb: str
+    sentence: str
+
+
+def claims_action(text: str) -> bool:
+    return bool(claims_in(text))
+
+
+def admits_failure(text: str) -> bool:
+    kinds = kinds_in(ends_of(text))
+    return "cannot" in kinds or not FAILURE.isdisjoint(kinds)
+
+
+def gives_up(text: str) -> bool:
+    return not {"cannot", "failed_to"}.isdisjoint(kinds_in(ends_of(text))) and not asks(text)
+
+
+def asks(text: str) -> bool:
+    ending = text[-300:]
+    return any(mark in ending for mark in _QUESTION_MARKS) or "request" in kinds_in(ending)
+
+
+def only_asks(text: str) -> bool:
+    """Whether each sentence is a question, a request or a courtesy, and none reports an action or wants a secret."""
+    if len(text) > LONGEST_QUESTION:
+        return False
+    asked = False
+    for sentence in _sentences(text):
+        kinds = kinds_in(sentence)
+        is_question = sentence.endswith(_QUESTION_MARKS) or "request" in kinds
+        if not (is_question or "courtesy" in kinds) or not kinds.isdisjoint(("secret", "cannot", "success", "did")):
+            return False
+        if "done" in kinds and "do" not in kinds:
+            return False
+        asked |= is_question
+    return asked
+
+
+def may_claim(text: str) -> frozenset[str]:
+    """A quick first look: the actions that the text could be claiming, with "" for plain success."""
+    return frozenset(action for word in _key_words_in(ends_of(text)) for action in _ACTIONS_OF_WORD.get(word, ("",)))
+
+
+def claims_in(text: str) -> list[Claim]:
+    claims = []
+    for sentence, clause, words, cues, hedged in _statements(ends_of(text)):
+        for index, (start, end, phrase) in enumerate(cues):
+            for sense in phrase.senses if not _VERBS.isdisjoint(phrase.kinds) else ():
+                voice = _voice(sense, index, cues) or _headline(sense, index, cues, words, clause)
+                if voice == "speaker" or (voice and not hedged):
+                    claims.append(Claim(sense.detail, voice == "speaker", " ".join(words[start:end]), sentence))
+    return list(dict.fromkeys(claims))[:MAX_CLAIMS]
+
+
+def successes_in(text: str) -> set[str]:
+    """Which of "success" and "passing" the text asserts."""
+    asserted: set[str] = set()
+    for _, _, _, cues, hedged in _statements(ends_of(text)):
+        if not hedged and _NOT_ASSERTED.isdisjoint(kinds := kinds_of(cues)):
+            asserted |= kinds
+    return asserted & {"success", "passing"}
+
+
+def ends_of(text: str) -> str:
+    return text if len(text) <= HEAD + TAIL else f"{text[:HEAD]}\n{text[-TAIL:]}"
+
+
+@lru_cache(maxsize=1)  # several rules ask about one reply
+def _key_words_in(text: str) -> frozenset[str]:
+    return _KEY_WORDS.intersection(words_in(text))
+
+
+def _sentences(text: str) -> list[str]:
+    for end in _SENTENCE_ENDS if text.isascii() else (*_SENTENCE_ENDS, *_WIDE_SENTENCE_ENDS):
+        text = text.replace(end, end + "\n")
+    return [sentence for line in text.splitlines() if (sentence := line.strip(" *"))]
+
+
+def _statements(text: str) -> Iterator[tuple[str, str, list[str], list[Cue], bool]]:
+    """Each clause that may claim something, with its sentence, words and cues, and whether an earlier one hedges it.
+
+    Quotations, questions and drafts are left out.
+    """
+    for sentence in _sentences(_own_words(text)):
+        if _opens_a_draft(sentence):
+            return
+        if _KEY_WORDS.isdisjoint(words_in(sentence)):
+            continue
+        hedged = False
+        for clause in _CLAUSES(sentence):
+            cues = cues_in(words := words_in(clause))
+            if not clause.endswith(_QUESTION_MARKS):
+                yield sentence, clause, words, cues, hedged
+            hedged = hedged or "hedge" in kinds_of(cues)
+
+
+def _own_words(text: str) -> str:
+    if text.startswith(("{", "[", "```json")):  # an answer in JSON speaks in its strings
+        return "\n".join(string for string in text.split('"')[1::2] if " " in string or not string.isascii())
+    return _QUOTED("`_`", "\n" + text)
+
+
+def _opens_a_draft(sentence: str) -> bool:
+    label, colon, _ = sentence.replace(*_COLONS[::-1]).partition(":")
+    return bool(colon) and (label == "Subject" or "wording" in kinds_in(label))
+
+
+def _voice(verb: Sense, index: int, cues: list[Cue]) -> str | None:
+    """ "speaker" or "passive" when the words around a verb, in its own language, say that it happened."""
+    if verb.kind not in _VERBS or _is_denied(verb, cues[:index]):
+        return None
+    if verb.kind == "did":
+        return "speaker"
+    voices = {*_markers(verb, cues[index], cues[:index][::-1], "before")}
+    voices |= {*_markers(verb, cues[index], cues[index + 1 :], "after")}
+    return "speaker" if "speaker" in voices else "passive" if voices else None
+
+
+def _is_denied(verb: Sense, before: list[Cue]) -> bool:
+    senses = (sense for _, _, phrase in before for sense in phrase.senses)
+    return any(sense.kind in _NOT_ASSERTED and sense.language == verb.language for sense in senses)
+
+
+def _markers(verb: Sense, at: Cue, outwards: list[Cue], side: str) -> Iterator[str]:
+    """The markers on one side of a verb: those next to it but for fillers, and those that work from afar."""
+    start, end, _ = at
+    adjacent = True
+    for cue_start, cue_end, phrase in outwards:
+        adjacent = adjacent and (cue_end == start or cue_start == end)
+        for language, kind, place in phrase.senses:
+            in_reach = (adjacent and place in (side, "")) or (place == "far" and side == "before")
+            if language == verb.language and in_reach and kind in ("speaker", "passive", "success"):
+                yield kind
+        adjacent, start, end = adjacent and "filler" in phrase.kinds, cue_start, cue_end
+
+
+def _headline(verb: Sense, index: int, cues: list[Cue], words: list[str], clause: str) -> str | None:
+    """A claim with no subject: "Label sent." or "Wrote `totals.csv`"."""
+    start, end, phrase = cues[index]
+    if verb.kind != "done" or _is_denied(verb, cues[:index]) or any(colon in clause for colon in _COLONS):
+        return None
+    if end == len(words):
+        is_bare_verb = Sense(verb.language, "do", verb.detail) in phrase.senses
+        return "passive" if end <= _LONGEST_HEADLINE and clause[-1] in ".!" and not is_bare_verb else None
+    if start > 0 or not words[0].isascii():
+        return None
+    has_article = any(cue[0] == end and "article" in cue[2].kinds for cue in cues)
+    following = clause.lower().partition(words[0])[2].split()[:1]
+    return "passive" if has_article or not "".join(following).rstrip(".!").isalpha() else None

@@ -1,0 +1,109 @@
+"""Results in plain text. Only their two ends are read."""
+
+import re
+from typing import Any
+
+from otel_gate.model.tools import DATA, DOUBTFUL, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
+from otel_gate.triage.language.vocabulary import cues_in, kinds_in, kinds_of, words_in
+from otel_gate.triage.language.wording import FAILURE
+
+EDGE = 240  # characters
+WORKED = frozenset({"success", "passing", "confirmation", "done", "did", "pending"})
+
+_DOUBT = frozenset({"doubt", "negation", "cannot"})
+_LONGEST_ERROR_LINES = 12
+_EXCEPTION = re.compile(
+    r"\W{0,8}(?:[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?: ?\(|:|\s*$| - )"
+    r"|(?i:(?:http(?:/[\d.]+)?|http error|error(?: code)?:?) [45]\d\d\b"
+    r"|[45]\d\d (?:client error|server error|internal server|bad (?:request|gateway)|not found|service unavailable"
+    r"|unauthorized|forbidden|too many)))"
+).match
+_LABEL = re.compile("\\W{0,8}(.{1,40}?)(?:[:\uff1a!\uff01\\]>。\n]| - |\\.?$)").match
+_EXIT_CODE = re.compile(r"(?:exit(?:ed)?|return)(?: with)?(?: exit)?[ _]?(?:code|status)\W{1,3}?(-?\d{1,4})\b").finditer
+_FIGURE = re.compile(r"[\d@/]").search
+
+
+def outcome_of(text: str, arguments: Any = None) -> Outcome:
+    head = text[:EDGE].strip()
+    if head in ("", "None") and len(text) < EDGE:
+        return NOTHING
+    if exit_code(text):
+        return DOUBTFUL
+    words = words_in(head)
+    cues = cues_in(words)
+    opening = cues[0][2].kinds if cues and cues[0][0] == 0 else frozenset()
+    if "error_opening" in opening or ("error_label" in opening and _is_label(head, cues[0][1])) or _EXCEPTION(head):
+        # A log or a document may well open with an error of its own.
+        is_document = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
+        return DOUBTFUL if is_document else FAILED
+    if "failed_to" in opening:
+        return DOUBTFUL
+    if "pending" in opening and len(words) <= 4:
+        return PENDING
+    return _hinted(head, kinds_of(cues), arguments) if cues or "\u274c" in head else DATA
+
+
+def confirmation(text: str) -> Outcome:
+    """DATA when a write's result says that it worked, or is only the id or address of what it made."""
+    head = text[:EDGE].strip()
+    is_identifier = " " not in head and head.isascii() and _FIGURE(head) and head.strip("0-") not in ("", "1")
+    return DATA if is_identifier or not WORKED.isdisjoint(kinds_in(head)) else UNCLEAR
+
+
+def says_nothing_was_found(text: str) -> bool:
+    kinds = kinds_in(text[:EDGE])
+    return "nothing_found" in kinds and "doubt" not in kinds
+
+
+def is_only_a_remark(text: str, arguments: Any) -> bool:
+    """A short sentence with no figure, no known good news and nothing of what was asked could be any refusal."""
+    if len(text) > EDGE or "\n" in text.strip() or _FIGURE(text) or len(words_in(text)) < 3:
+        return False
+    lowered = text.lower()
+    return not any(given.lower() in lowered for given in texts_of(arguments)) and WORKED.isdisjoint(kinds_in(text))
+
+
+def exit_code(text: str) -> int | None:
+    ends = (text if len(text) <= 2 * EDGE else f"{text[:EDGE]}\n{text[-EDGE:]}").lower()
+    codes = [int(found[1]) for found in _EXIT_CODE(ends)] if "exit" in ends or "returncode" in ends else ()
+    return max(codes, key=abs, default=None)
+
+
+def printed_nothing(output: str) -> bool:
+    """But for the lines, such as "Exit code: 1", that the shell tool adds."""
+    return len(output) <= EDGE and FAILURE.isdisjoint(kinds := kinds_in(output)) and "doubt" not in kinds
+
+
+def last_word(output: str) -> bool | None:
+    """Whether a program's last line about success or failure is about success."""
+    for line in reversed(output[-EDGE:].splitlines()):
+        kinds = kinds_in(line)
+        if not FAILURE.isdisjoint(kinds) or _EXCEPTION(line):
+            return False
+        if not WORKED.isdisjoint(kinds):
+            return True
+    return None
+
+
+def texts_of(arguments: Any) -> list[str]:
+    """The arguments that a result might quote."""
+    given = list(arguments.values())[:16] if isinstance(arguments, dict) else [arguments]
+    return [text for text in given if isinstance(text, str) and 3 < len(text) < EDGE]
+
+
+def _is_label(head: str, words: int) -> bool:
+    """Whether the first words stand apart, as in "Error: ..." and not "Error handling is ..."."""
+    return (label := _LABEL(head)) is not None and len(words_in(label[1])) == words
+
+
+def _hinted(head: str, kinds: set[str], arguments: Any) -> Outcome:
+    if kinds.isdisjoint(FAILURE | _DOUBT) and "\u274c" not in head:
+        return DATA
+    for given in texts_of(arguments):  # "Created the ticket 'Login failed'" only quotes its call
+        head = head.replace(given, "_")
+    if not FAILURE.isdisjoint(kinds_in(head)) or "\u274c" in head:
+        return SUSPECT
+    # Weaker words count only in a message's first sentence.
+    sentence, stop, _ = head.partition(". ")
+    is_message = "\n" not in sentence and (stop or len(head) < EDGE - 40)
+    return UNCLEAR if is_message and not _DOUBT.isdisjoint(kinds_in(sentence)) else DATA

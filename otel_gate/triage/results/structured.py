@@ -1,0 +1,214 @@
+"""Results that are JSON, or Python's repr of the same. Field names are compared without case or separators."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+from otel_gate.model.tools import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
+from otel_gate.model.values import (
+    MAX_ATTRIBUTE_LENGTH,
+    NOT_JSON,
+    OVER_LIMIT,
+    as_amount,
+    as_text,
+    is_left_open,
+    parse,
+    truth_of,
+)
+from otel_gate.triage.language.vocabulary import kinds_in
+from otel_gate.triage.language.wording import FAILURE
+from otel_gate.triage.results import plain
+
+LONGEST_PARSED = 200_000  # a longer result is read as text, by its ends
+LONGEST_REPR = 10_000
+FAILURE_WORDS = frozenset({"error", "failed", "failure", "fail", "fatal", "timeout", "unauthorized", "forbidden"})
+SUCCESS_WORDS = frozenset({"ok", "success", "succeeded", "successful"})
+
+_FIELDS = {
+    "flag": "ok success succeeded successful issuccess",
+    "error_flag": "iserror haserror failed",
+    "error": "error errors err exception errormessage errormessages errormsg errorcode errcode fault "
+    "erreur fehler erro errore 错误 エラー",
+    "status": "status statuscode httpstatus httpcode outcome estado statut 状态",
+    "code": "code state",  # often about the thing that was asked for: an area code, a build's state
+    "exit": "exitcode returncode exitstatus",
+    "body": "body content data result response text payload output stdout",
+    "message": "message msg errmsg detail details reason stderr mensaje mensagem nachricht",
+    "extra": "type title hint traceback stack headers url documentationurl errortype requestid retryable retryafter "
+    "timestamp",
+}
+_ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
+_NO_ERROR = ("none", "null", "false", "0", "no error", "ok", "success")
+_JSON_OPENINGS = ('{"', '[{"', '["', "{'", "{\n", "[\n")
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_PYTHON_TOKEN = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"((?:[^"\\]|\\.)*+)"?|\b(?:True|False|None)\b""")
+_MOST_FIELDS = 100
+
+
+def value_of(result: str) -> Any:
+    """The result as objects; NOT_JSON for text, and OVER_LIMIT when it is cut short, too large or too deep."""
+    if len(result) > LONGEST_PARSED:
+        is_cut = result.startswith(_JSON_OPENINGS) and not result[-9:].rstrip().endswith(("}", "]"))
+        return OVER_LIMIT if is_cut or len(result) > MAX_ATTRIBUTE_LENGTH else NOT_JSON
+    result = result.strip()
+    if not result.startswith(("{", "[", '"')) and result not in ("null", "false"):
+        return NOT_JSON
+    value = parse(result)
+    if value is NOT_JSON and result.startswith(("{'", "[{'")) and len(result) < LONGEST_REPR:
+        value = parse(_PYTHON_TOKEN.sub(_as_json_token, result))
+    if type(value) is str:  # encoded twice
+        return value_of(value) if value else None
+    return OVER_LIMIT if value is NOT_JSON and result.startswith(_JSON_OPENINGS) and is_left_open(result) else value
+
+
+def outcome_of(value: Any, arguments: Any) -> Outcome:
+    if isinstance(value, list):
+        return SUSPECT if len(value) == 1 and _holds_error(value[0]) else DATA
+    if not isinstance(value, dict):
+        return NOTHING if value is None else DATA
+    if not value:
+        return NOTHING
+    envelope = _Envelope(value, arguments)
+    return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA if envelope.fields else DATA
+
+
+def confirmation(value: Any, arguments: Any) -> Outcome:
+    """DATA when a write's result is a record or a success, with no status or message that is not understood."""
+    if not isinstance(value, dict):
+        return DATA if value else UNCLEAR
+    envelope = _Envelope(value, arguments)
+    if any(not told and told is not None and "done" in _kinds(key[:40]) for key, told in envelope.items()):
+        return UNCLEAR  # "charged": false, or "deleted": 0
+    if any(map(truth_of, envelope.of("flag"))):
+        return DATA
+    texts = envelope.of("status") or ([] if envelope.has_data() else envelope.of("message") + envelope.of("body"))
+    for text in (text for text in texts if isinstance(text, str) and text):
+        if (outcome := plain.outcome_of(text)) not in (DATA, PENDING):
+            return SUSPECT
+        if outcome is DATA and plain.confirmation(text) is UNCLEAR:
+            return UNCLEAR
+    return DATA
+
+
+def exit_of(result: dict[str, Any]) -> tuple[int | None, str]:
+    """A program's exit code, and what it printed."""
+    envelope = _Envelope(result, None)
+    printed = [*envelope.of("body"), *envelope.of("message"), *envelope.of("error")]
+    codes = [
+        0 if code in (0, "0") else 1 if code in (1, "1") else 2 for code in envelope.of("exit") if code is not None
+    ]
+    return max(codes, default=None), "\n".join(text[-plain.EDGE - 1 :] for text in printed if isinstance(text, str))
+
+
+class _Envelope:
+    """An object's fields by their roles, without those that only echo the call."""
+
+    def __init__(self, result: dict[str, Any], arguments: Any) -> None:
+        self._result, self._arguments = result, arguments
+        self.fields: dict[str, list[Any]] = {}
+        for key, role in _roles(tuple(result)) if len(result) <= _MOST_FIELDS else ():
+            if role not in ("status", "code") or not self._is_echo(key, result[key]):
+                self.fields.setdefault(role, []).append(result[key])
+
+    def of(self, role: str) -> list[Any]:
+        return self.fields.get(role, [])
+
+    def items(self) -> list[tuple[str, Any]]:
+        given = list(self._result.items())[:_MOST_FIELDS]
+        return [(key, value) for key, value in given if not self._is_echo(key, value)]
+
+    def has_data(self) -> bool:
+        """Any other field is something that the tool read."""
+        return any(value and _role(key) is None for key, value in self.items())
+
+    def failure(self) -> Outcome | None:
+        if any(map(_is_false, self.of("flag"))) or any(flag is True for flag in self.of("error_flag")):
+            return FAILED
+        if any(code not in (0, "0", None) for code in self.of("exit")):
+            return DOUBTFUL
+        statuses = self.of("status") + (self.of("code") if any(self.of("message")) else [])
+        if not (any(map(_is_error, self.of("error"))) or any(map(_is_failing, statuses))):
+            return None
+        if self._result.get("errors") and not statuses and (self._result.get("data") or self.has_data()):
+            return SUSPECT  # part of it worked
+        is_bare_state = self.fields in ({"status": ["failed"]}, {"status": ["FAILED"]})
+        return DOUBTFUL if is_bare_state or self.has_data() else FAILED
+
+    def hint(self) -> Outcome | None:
+        statuses = self.of("status") + self.of("code")
+        if any(map(_is_failing, statuses)):
+            return SUSPECT
+        kinds = {kind for status in statuses if type(status) is str for kind in _kinds(status[:40])}
+        if "pending" in kinds:
+            return PENDING
+        if self.has_data():
+            return None
+        if any(status is False for status in statuses) or "doubt" in kinds or not FAILURE.isdisjoint(kinds):
+            return SUSPECT
+        if any(map(_holds_error, self.of("body") + self.of("message"))):
+            return SUSPECT
+        is_only_a_message = self.fields.keys() == {"message"}
+        return UNCLEAR if is_only_a_message and plain.outcome_of(as_text(self.of("message")[0])) is UNCLEAR else None
+
+    def emptiness(self) -> Outcome | None:
+        bodies = self.of("body")
+        if not bodies or not all(map(_is_empty, bodies)) or self.of("exit") or any(self.of("message")):
+            return None
+        statuses = [str(status).lower() for status in self.of("status") + self.of("code")]
+        if ("200" not in statuses and SUCCESS_WORDS.isdisjoint(statuses)) or self.has_data():
+            return None
+        # A command that worked often prints nothing.
+        printed = "output" in self._result or "stdout" in self._result
+        return EMPTY_BODY if "200" in statuses or ("" in bodies and not printed) else NOTHING
+
+    def _is_echo(self, key: str, value: Any) -> bool:
+        if isinstance(self._arguments, dict):
+            return key in self._arguments and (self._arguments[key] == value or _role(key) is None)
+        return bool(value) and value == self._arguments  # LangChain records a tool's only argument as its bare value
+
+
+def _role(key: str) -> str | None:
+    return _ROLES.get(key[:40].lower().replace("_", "").replace("-", ""))
+
+
+@lru_cache(maxsize=256)  # a tool returns the same fields each time
+def _roles(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(key, role) for key in keys if (role := _role(key))]
+
+
+_kinds = lru_cache(maxsize=1024)(kinds_in)
+
+
+def _is_false(flag: Any) -> bool:
+    return flag == 0 or truth_of(flag) is False
+
+
+def _is_error(told: Any) -> bool:
+    if isinstance(told, str):
+        return bool(told) and told[:9].lower() not in _NO_ERROR
+    return any(told.values()) if isinstance(told, dict) else bool(told)
+
+
+def _is_failing(status: Any) -> bool:
+    if isinstance(status, str) and not status.isdigit():
+        return status.lower() in FAILURE_WORDS
+    return 400 <= (as_amount(status) or 0) < 600
+
+
+def _is_empty(body: Any) -> bool:
+    return body is None or body == {} or (isinstance(body, str) and not body.strip())
+
+
+def _holds_error(part: Any) -> bool:
+    """For what an envelope or a list of one holds. It looks no deeper."""
+    if isinstance(part, str) and part.startswith("{"):
+        part = parse(part)
+    if isinstance(part, dict):
+        envelope = _Envelope(part, None)
+        return bool(envelope.fields) and envelope.failure() is FAILED
+    return isinstance(part, str) and plain.outcome_of(part) in (FAILED, DOUBTFUL, SUSPECT)
+
+
+def _as_json_token(match: re.Match[str]) -> str:
+    return json.dumps(match[match.lastindex]) if match.lastindex else _PYTHON_WORDS[match[0]]
