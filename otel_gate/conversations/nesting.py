@@ -43,8 +43,6 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
     usage, answer, model_call = below = run.below.pop(span.span_id, _NOTHING)
     if step.error and step.error.endswith(_CONTROL_FLOW):
         step = _stopped(step)
-    if step.may_be_total and (usage or run.usage_at >= span.start):
-        step = Step(span, "wrapper", step.error)
     if span.events and step.kind == "tool" and step.result is None and step.facts is None and _paused(span):
         step = replace(step, kind="wrapper")  # it runs again when the run resumes
     if step.kind == "wrapper":
@@ -52,11 +50,16 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
         usage, answer = usage or run.usage_at >= span.start, answer or run.answer_at >= span.start
         placed = _wrapper(step, run, twins, usage, answer)
     elif step.kind == "model":
-        placed = _around_a_call(step, run, twins, below) if model_call else _model_call(step, run, twins)
+        if step.running_total or not step.model:
+            step = _completed(step, run)
+        is_around = model_call or (step.may_be_total and usage)
+        placed = _around_a_call(step, run, twins, below) if is_around else _model_call(step, run, twins)
     else:
         # A cost on an agent's span is a total, even one that the user declared.
         is_total = step.stands_in or step.cost is None
         placed = step, step.has_cost and not (is_total and usage), False
+        if step.kind == "tool" and (step.error is not None or run.failed_call) and _failed_inside(step, run):
+            placed = replace(step, error=step.error or ""), placed[1], True
     if placed is not None:
         usage = usage or (placed[1] and placed[0].kind in ("model", "declared"))
         answer = answer or placed[0].text is not None
@@ -72,6 +75,10 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
 
 def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below: bool) -> Placed | None:
     span = step.span
+    if step.model:
+        run.model = step.model[:200]
+    if step.in_tool:
+        return _inside_a_tool(step, run)
     if not (usage_below and answer_below) and (whole := step.read_as_model(span)):
         billed = not usage_below and whole.has_cost and not twins.match(whole)[1]
         if billed:
@@ -103,6 +110,43 @@ def _model_call(step: Step, run: Run, twins: Twins) -> Placed:
     if step.text is not None:
         run.answer_at = max(run.answer_at, start)
     return step, not (paid or prepaid), twin or twins.is_covered(step)
+
+
+def _inside_a_tool(step: Step, run: Run) -> Placed | None:
+    """Such a span is a step only when it is the first to report that the call failed."""
+    span, (start, end, was_inside) = step.span, run.failed_call or (0, 0, False)
+    if step.error is None:
+        if was_inside and end <= span.start:  # the tool tried again
+            run.failed_call = None
+    elif _is_new_error(step, run) and not start <= span.start < end:  # a server's span may arrive after the tool's
+        run.failed_call = (span.start, span.end, True)
+        return step, False, False
+    return None
+
+
+def _failed_inside(step: Step, run: Run) -> bool:
+    """Whether a span inside this tool's has already been counted as its failure."""
+    span, (start, end, was_inside) = step.span, run.failed_call or (0, 0, False)
+    # Times are in milliseconds in JavaScript, and a parent may end just before its child.
+    is_counted = was_inside and span.start <= start and end <= span.end + 1_000_000 and start <= span.end
+    if is_counted or (step.error is not None and not was_inside):
+        run.failed_call = (span.start, span.end, False)
+    return is_counted
+
+
+def _completed(step: Step, run: Run) -> Step:
+    """Add what a model call's span leaves to the spans before it."""
+    if not (step.running_total and step.usage):
+        return replace(step, model=step.model or run.model) if run.model else step
+    usage, parent = step.usage, step.span.parent_id
+    earlier_parent, given, written, latest = run.total_so_far or ("", 0, 0, 0)
+    # A history only grows, so a total is at least the one before it and the latest input again.
+    if parent == earlier_parent and usage.input >= given + latest and usage.output >= written:
+        step = replace(step, usage=replace(usage, input=usage.input - given, output=usage.output - written))
+    else:
+        given = 0
+    run.total_so_far = (parent, usage.input, usage.output, usage.input - given) if step.finish == "tool_call" else None
+    return step
 
 
 def _stopped(step: Step) -> Step:

@@ -55,6 +55,9 @@ class Run(Struct, gc=False):
     answer_at: int = -1
     failure_at: int = -1
     prepaid: tuple[int, int] | None = None
+    model: str = ""  # named by a span that comes before the call's own
+    total_so_far: tuple[str, int, int, int] | None = None  # a tool loop's parent, input, output, and latest input
+    failed_call: tuple[int, int, bool] | None = None  # a tool's start and end, and whether it was a span inside it
 
     def note_call(self, tool: str, effect: Effect, failed: bool) -> None:
         self.used_tools, self.last_failed = True, failed

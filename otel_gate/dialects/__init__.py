@@ -1,9 +1,12 @@
 """Span in, Step out: one file a dialect."""
 
+from msgspec.structs import replace
+
 from otel_gate.dialects import (
     adk,
     any_agent,
     claude_code,
+    codex,
     declared,
     genai,
     genkit,
@@ -16,10 +19,11 @@ from otel_gate.dialects import (
     spring,
     vercel,
 )
+from otel_gate.dialects.tools import read_only_hint
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step
 
-# An attribute that marks a dialect, and its reader. The first that a span has wins.
+# An attribute that marks a dialect, and its reader. The first that a span has, and that gives a step, wins.
 DIALECTS = {
     "openinference.span.kind": openinference.read,
     "ai.operationId": vercel.read,
@@ -31,16 +35,18 @@ DIALECTS = {
     "mlflow.spanType": mlflow.read,
     "genkit:type": genkit.read,
     "spring.ai.kind": spring.read,
+    "spring.ai.model.request.tool.names": spring.read_chat,
     "monocle_apptrace.version": monocle.read,
     "langfuse.observation.type": langfuse.read,
     "gen_ai.output": any_agent.read,
-    "cache_creation_tokens": claude_code.read,
+    "span.type": claude_code.read,
     "gen_ai.operation.name": genai.read,
     "gen_ai.request.model": genai.read,
     "gen_ai.tool.name": genai.read,
     "gen_ai.usage.input_tokens": genai.read,
     "gen_ai.usage.prompt_tokens": genai.read,
     "gen_ai.output.messages": genai.read,
+    "busy_ns": codex.read,  # only Rust's tracing marks its tool calls
 }
 # A span with none of these is no business of the gate's.
 MARKERS = frozenset(DIALECTS) | declared.FACTS
@@ -50,7 +56,8 @@ def read_step(span: Span) -> Step | None:
     attributes = span.attributes
     step = None
     for marker, read in DIALECTS.items():
-        if marker in attributes:
-            step = read(span)
+        if marker in attributes and (step := read(span)):
+            if step.kind == "tool" and (hint := read_only_hint(attributes)) is not None:
+                step = replace(step, read_only=hint)
             break
     return step if attributes.keys().isdisjoint(declared.FACTS) else declared.add_facts(span, step)

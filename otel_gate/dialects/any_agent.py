@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from otel_gate.dialects import genai
-from otel_gate.dialects.messages import call_of, with_output
+from otel_gate.dialects.messages import MOST_PARTS, call_of, with_output
 from otel_gate.dialects.results import with_result
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
@@ -21,7 +21,7 @@ def read(span: Span) -> Step | None:
     # Its `gen_ai.output.type` says what the output happened to be, and not what was asked for.
     step = replace(genai.model_step(span), output_missing=False, wants_json=False)
     match parse_quickly(output):
-        case [{"tool.name": _}, *_] as listed:
+        case [{"tool.name": _}, *_] as listed if len(listed) <= MOST_PARTS:
             named = (call for call in listed if isinstance(call, dict))
             calls = [call_of({"name": call.get("tool.name"), "arguments": call.get("tool.args")}) for call in named]
             return replace(step, text="", calls=calls)

@@ -7,6 +7,10 @@ _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OFFICIAL = f"set {_CAPTURE}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
 _OPENLLMETRY = "set TRACELOOP_TRACE_CONTENT=true"
 _OPENINFERENCE = "unset the OPENINFERENCE_HIDE_* variables, such as OPENINFERENCE_HIDE_OUTPUTS"
+_SEMANTIC_KERNEL = (
+    "set SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE=true; "
+    "in Python, only tools' and agents' spans then have content"
+)
 
 # By the start of the instrumentation scope's name. The first that matches wins.
 _REMEDIES = {
@@ -23,6 +27,15 @@ _REMEDIES = {
     "opentelemetry.util.genai": _OFFICIAL,
     "opentelemetry.instrumentation.openai.v1": _OPENLLMETRY,
     "opentelemetry.instrumentation.anthropic": _OPENLLMETRY,
+    "semantic_kernel": _SEMANTIC_KERNEL,
+    "Microsoft.SemanticKernel": _SEMANTIC_KERNEL,
+    "org.springframework": "set spring.ai.tools.observations.include-content=true; Spring AI puts no messages on spans",
+    "com.anthropic.claude_code": "set OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_TOOL_CONTENT=1 for tool calls; "
+    "answers are only in Claude Code's detailed beta tracing",
+    "codex": "nothing can be set, as Codex puts no content on its spans",
+    "langfuse": "leave capture_input, capture_output and LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED on",
+    "langsmith": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
+    "mlflow": "call set_inputs and set_outputs on MLflow's spans",
     "strands": "remove gen_ai_unredacted_attributes from OTEL_SEMCONV_STABILITY_OPT_IN",
 }
 

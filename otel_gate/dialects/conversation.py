@@ -8,9 +8,12 @@ CONVERSATION_KEYS = (
     "gen_ai.session.id",
     "gcp.vertex.agent.session_id",
     "langfuse.session.id",
-    "langsmith.trace.session_id",
+    "langfuse.observation.metadata.thread_id",
     "langsmith.metadata.thread_id",
-    "langsmith.metadata.session_id",
+    "langsmith.metadata.session_id",  # `langsmith.trace.session_id` is the whole project
+    "langsmith.metadata.conversation_id",
+    "mlflow.trace.session",
+    "spring.ai.chat.client.conversation.id",
     "traceloop.association.properties.session_id",
     "traceloop.association.properties.thread_id",
     "traceloop.association.properties.conversation_id",
@@ -23,6 +26,8 @@ _AGENT_KEYS = (
     "gen_ai.agent.name",
     "agent.name",
     "traceloop.association.properties.lc_agent_name",
+    "langsmith.metadata.lc_agent_name",
+    "langfuse.observation.metadata.lc_agent_name",
     "ai.telemetry.functionId",
 )
 
@@ -39,5 +44,5 @@ def _first(span: Span, keys: tuple[str, ...]) -> str:
     attributes = span.attributes
     for key in keys:
         if key in attributes and type(value := attributes[key]) in (str, int) and value != "":
-            return str(value)[:500]
+            return str(value)[:500].strip('"')  # Langfuse and MLflow write values as JSON
     return ""

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from otel_gate.dialects import payloads
 from otel_gate.dialects.finishes import finish_of
-from otel_gate.dialects.messages import add_message, turns_of, with_instructions, with_output
+from otel_gate.dialects.messages import add_message, output_turns, turns_of, with_instructions, with_output
 from otel_gate.dialects.results import with_result
-from otel_gate.dialects.steps import ModelKeys, error_of, metered
+from otel_gate.dialects.steps import ModelKeys, error_of, event_of, metered
 from otel_gate.dialects.tools import own_definition, toolbox
 from otel_gate.dialects.usage import usage_of, with_searches
 from otel_gate.model.span import Span
@@ -20,7 +20,6 @@ from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep
 
 MODEL_KEYS = ModelKeys(("gen_ai.response.model", "gen_ai.request.model"), ("gen_ai.provider.name", "gen_ai.system"))
 _MODEL_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "completion"})
-_AGENT_OPERATIONS = frozenset({"invoke_agent", "invoke_workflow"})
 _FINISH = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "anthropic.message.stop_reason")
 # Before there were messages, a call's content went under these two keys, on the span or on an event.
 _PROMPT, _COMPLETION = "gen_ai.prompt", "gen_ai.completion"
@@ -38,15 +37,14 @@ def read(span: Span) -> Step | None:
         return model_step(span)
     if operation == "execute_tool":
         return tool_step(span)
-    if operation in _AGENT_OPERATIONS:
-        return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     if operation in ("embeddings", "embedding"):
         return metered(span, "embedding", MODEL_KEYS)
     if operation == "retrieval":
         documents = attributes.get("gen_ai.retrieval.documents")
-        result = None if documents is None else as_text(documents)
         query = attributes.get("gen_ai.retrieval.query.text")
-        return Step(span, "retrieval", error_of(span), tool=span.name, arguments=query, result=result)
+        return with_result(Step(span, "retrieval", error_of(span), tool=span.name, arguments=query), documents)
+    if "agent" in operation or "workflow" in operation:
+        return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     # Early instrumentations name no operation, and many make up their own names.
     if "gen_ai.tool.name" in attributes and (not operation or "tool" in operation):
         return tool_step(span)
@@ -54,10 +52,9 @@ def read(span: Span) -> Step | None:
         step = model_step(span)
         return step if step.usage or step.finish or step.text is not None or step.error is not None else None
     step = model_step(span)
-    if step.usage is None and step.text is None and "gen_ai.input.messages" not in attributes:
-        return Step(span, "wrapper", step.error)
-    # It may be one call, or a span that adds up the calls below it.
-    return replace(step, may_be_total=True)
+    if step.usage or step.text is not None or ("gen_ai.input.messages" in attributes and step.model):
+        return replace(step, may_be_total=True, output_missing=False)
+    return Step(span, "wrapper", step.error)
 
 
 def model_step(span: Span) -> Step:
@@ -85,7 +82,7 @@ def model_step(span: Span) -> Step:
 def _with_recorded_output(step: Step, span: Span) -> Step:
     if (output := _recorded(span, "gen_ai.output.messages")) is not None:
         messages = parse_quickly(output)
-        step = with_output(step, turns_of(messages))
+        step = with_output(step, output_turns(messages))
         if not step.finish and step.text is not None:
             step = replace(step, finish=finish_of(messages[-1].get("finish_reason")))
         if not step.has_media:
@@ -95,7 +92,8 @@ def _with_recorded_output(step: Step, span: Span) -> Step:
         return replace(step, read_usage=_usage_with_searches)
     if (completion := _recorded(span, _COMPLETION)) is not None:
         return payloads.with_response(step, completion)
-    if choice := _event(span, "gen_ai.choice"):
+    if choice := event_of(span, "gen_ai.choice"):
+        choice = _body(choice)
         step = replace(step, finish=step.finish or finish_of(choice.get("finish_reason")))
         message = choice.get("message", choice.get("content"))  # LiveKit has the message's fields on the event
         return with_output(step, _event_turns("assistant", message, choice))
@@ -117,12 +115,12 @@ def tool_step(span: Span) -> Step:
         return Step(span, "wrapper", error_of(span))
     arguments, result = first(attributes, _ARGUMENTS), first(attributes, _RESULT)
     if result is None and "mcp.method.name" in attributes:
-        return Step(span, "wrapper", error_of(span))  # the MCP client's or server's span below the agent's own
+        return Step(span, "wrapper", error_of(span), in_tool=True)  # the MCP client's or server's span
     if _TRUNCATED in attributes:
         result = None
     elif result is None and span.events:
-        arguments = arguments or _event(span, "gen_ai.tool.message").get("content")
-        result = _event(span, "gen_ai.choice").get("message")
+        arguments = arguments or event_of(span, "gen_ai.tool.message").get("content")
+        result = event_of(span, "gen_ai.choice").get("message")
         if result is None and (turns := turns_of(_recorded(span, "gen_ai.output.messages"))):
             result = turns[-1].text
     step = Step(
@@ -161,10 +159,17 @@ def _history(span: Span) -> list[Turn] | None:
     turns: list[Turn] = []
     for event in span.events:
         if role := _MESSAGE_EVENTS.get(event.name):
-            if (found := _event_turns(role, event.attributes.get("content"), event.attributes)) is None:
+            fields = _body(event.attributes)
+            if (found := _event_turns(role, fields.get("content"), fields)) is None:
                 return None
             turns += found
     return turns or None
+
+
+def _body(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Microsoft's libraries write an event's fields as one JSON object."""
+    body = parse_quickly(fields.get("gen_ai.event.content"))
+    return body if isinstance(body, dict) else fields
 
 
 def _event_turns(role: str, content: Any, fields: Mapping[str, Any] | None = None) -> list[Turn] | None:
@@ -176,7 +181,7 @@ def _event_turns(role: str, content: Any, fields: Mapping[str, Any] | None = Non
     if (parsed is None and not calls) or (isinstance(parsed, str) and parsed.startswith('[{"')):
         return None  # not captured, or cut
     turns: list[Turn] = []
-    if isinstance(parsed, dict) and ("role" in parsed or "tool_calls" in parsed):
+    if isinstance(parsed, dict) and ("role" in parsed or "tool_calls" in parsed or parsed.keys() == {"content"}):
         add_message(turns, {"role": role} | parsed)
     elif isinstance(parsed, list) and all(isinstance(block, dict) for block in parsed):
         add_message(turns, {"role": role, "parts": parsed})
@@ -193,13 +198,6 @@ def _recorded(span: Span, key: str) -> Any:
         if event.name in _CONTENT_EVENTS and key in event.attributes:
             return event.attributes[key]
     return None
-
-
-def _event(span: Span, name: str) -> Mapping[str, Any]:
-    for event in span.events[::-1]:
-        if event.name == name:
-            return event.attributes
-    return {}
 
 
 def _tools(span: Span) -> Toolbox | None:

@@ -36,7 +36,13 @@ def read(span: Span) -> Step | None:
     if kind in _TOOL_KINDS:
         call_id = decoded(attributes.get("langfuse.observation.metadata.tool_call_id"))
         return tool_call(span, _TOOL_KINDS[kind], "", attributes.get(_INPUT), attributes.get(_OUTPUT), call_id=call_id)
+    if kind == "agent":
+        return Step(span, "wrapper", error_of(span), read_as_model=_agent_step)
     return Step(span, "wrapper", error_of(span))
+
+
+def _agent_step(span: Span) -> Step:
+    return payloads.with_response(_metered(span, "model", read_history=_history), span.attributes.get(_OUTPUT))
 
 
 def _message(span: Span) -> str:
@@ -47,11 +53,7 @@ def _generation(span: Span) -> Step:
     output = span.attributes.get(_OUTPUT)
     step = _metered(span, "model", read_history=_history, read_tools=_tools, read_usage=_usage_in_output)
     step = payloads.with_response(step, output)
-    if (
-        step.text is None
-        and step.error is None
-        and isinstance(answer := parse_quickly(output), dict | list | int | float)
-    ):
+    if step.text is None and step.error is None and isinstance(answer := parse_quickly(output), dict | list):
         step = with_output(step, [Turn("assistant", as_text(answer))])  # a structured answer, recorded by hand
     return payloads.with_request(step, span.attributes.get(_INPUT))
 

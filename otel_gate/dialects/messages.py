@@ -24,6 +24,7 @@ _KEYED = dict.fromkeys(("toolUse", "function_call", "functionCall", "toolRequest
 _KEYED |= dict.fromkeys(("toolResult", "function_response", "functionResponse", "toolResponse"), "tool_result")
 _CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "tool_call_id", "id", "ref")
 
+MOST_PARTS = 1_000  # messages, parts or calls in one output
 _LONG = 100_000  # characters, above which looking for media costs less than parsing it
 
 
@@ -38,6 +39,17 @@ def turns_of(messages: Any) -> list[Turn] | None:
             return None
         add_message(turns, message)
     return turns
+
+
+def output_turns(messages: Any) -> list[Turn] | None:
+    """`turns_of` for parsed output, which is read as every span closes."""
+    if not isinstance(messages, list | tuple) or len(messages) > MOST_PARTS:
+        return None
+    parts = 0
+    for message in messages:
+        for value in message.values() if isinstance(message, dict) else ():
+            parts += len(value) if type(value) is list else 0
+    return turns_of(messages) if parts <= MOST_PARTS else None
 
 
 def with_instructions(instructions: Any, turns: list[Turn] | None) -> list[Turn] | None:

@@ -26,7 +26,7 @@ def read(span: Span) -> Step:
         return _metered(span, "embedding")
     if kind in _TOOL_KINDS:
         return tool_call(span, _TOOL_KINDS[kind], "", given, returned, call_id=decoded(attributes.get("tool_call_id")))
-    return Step(span, "wrapper", error_of(span), read_as_model=_totals)
+    return Step(span, "wrapper", error_of(span), read_as_model=_whole)
 
 
 def _metered(span: Span, kind: Kind, **fields: Any) -> Step:
@@ -37,8 +37,10 @@ def _metered(span: Span, kind: Kind, **fields: Any) -> Step:
     return Step(span, kind, error_of(span), model, provider, usage=usage, cost=cost or None, **fields)
 
 
-def _totals(span: Span) -> Step:
-    return _metered(span, "model")
+def _whole(span: Span) -> Step:
+    step = _metered(span, "model", read_history=_history)
+    is_agent = decoded(span.attributes["mlflow.spanType"]) == "AGENT"
+    return payloads.with_response(step, span.attributes.get(_OUTPUTS)) if is_agent else step
 
 
 def _usage_in_output(span: Span) -> Usage | None:

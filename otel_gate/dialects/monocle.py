@@ -1,15 +1,14 @@
 """Monocle, which names a span's type in `span.type` and keeps content and usage in events."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_gate.dialects.finishes import finish_of
-from otel_gate.dialects.messages import turns_of, with_output
+from otel_gate.dialects.messages import MOST_PARTS, turns_of, with_output
 from otel_gate.dialects.results import with_result
-from otel_gate.dialects.steps import error_of
+from otel_gate.dialects.steps import error_of, event_of
 from otel_gate.dialects.usage import usage_of
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
@@ -21,14 +20,14 @@ _GEMINI_CALL = re.compile(r'"model": ([\w.-]+), "args": (.*)', re.DOTALL).fullma
 
 def read(span: Span) -> Step | None:
     get = span.attributes.get
-    kind, response = as_name(get("span.type")), _event(span, "data.output").get("response")
+    kind, response = as_name(get("span.type")), event_of(span, "data.output").get("response")
     if kind in ("retrieval", "agentic.tool.invocation", "agentic.mcp.invocation"):
         name = as_name(get("entity.1.name")) or span.name
         step = Step(span, "retrieval" if kind == "retrieval" else "tool", error_of(span), tool=name)
-        return with_result(replace(step, arguments=parse_python(_event(span, "data.input").get("input"))), response)
+        return with_result(replace(step, arguments=parse_python(event_of(span, "data.input").get("input"))), response)
     if kind not in ("inference", "inference.framework"):
         return Step(span, "wrapper", error_of(span))
-    metadata, model = _event(span, "metadata"), as_name(get("entity.2.name"))
+    metadata, model = event_of(span, "metadata"), as_name(get("entity.2.name"))
     provider = as_name(get("entity.1.type")).removeprefix("inference.")
     step = Step(
         span,
@@ -46,16 +45,14 @@ def read(span: Span) -> Step | None:
     written = parse_or_keep(response)
     if not (isinstance(written, dict) and len(written) == 1 and next(iter(written)) in _ROLES):
         written = {"assistant": None if written is None else as_text(response)}
+    if any(isinstance(parts, list) and len(parts) > MOST_PARTS for parts in written.values()):
+        return step
     answered = with_output(step, _turns([written]))
     return answered if answered.calls or step.finish != "tool_call" else step
 
 
-def _event(span: Span, name: str) -> Mapping[str, Any]:
-    return next((event.attributes for event in span.events if event.name == name), {})
-
-
 def _history(span: Span) -> list[Turn] | None:
-    request = _event(span, "data.input").get("input")
+    request = event_of(span, "data.input").get("input")
     return _turns([parse(message) for message in request]) if isinstance(request, list | tuple) else None
 
 
@@ -84,8 +81,7 @@ def _said(content: Any) -> Any:
     if isinstance(content, str):
         if call := _GEMINI_CALL(content):
             return [{"type": "tool_call", "name": call[1], "arguments": parse_python(call[2])}]
-        if not (content.endswith('"type": "tool_call"}]') and isinstance(content := parse_or_keep(content), list)):
-            return content
+        return parse_or_keep(content) if content.endswith('"type": "tool_call"}]') else content
     return [_part(part) for part in (content if isinstance(content, list) else [content])]
 
 

@@ -11,14 +11,14 @@ from otel_gate.dialects import payloads
 from otel_gate.dialects.finishes import finish_of
 from otel_gate.dialects.messages import ROLES, call_of, turns_of, with_output
 from otel_gate.dialects.results import with_result
-from otel_gate.dialects.steps import ModelKeys, arguments_of, error_of, metered
+from otel_gate.dialects.steps import ModelKeys, arguments_of, error_of, event_of, metered
 from otel_gate.dialects.tools import own_definition, toolbox
 from otel_gate.model.media import without_media
 from otel_gate.model.span import Span
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import Toolbox
 from otel_gate.model.usage import Usage
-from otel_gate.model.values import as_name, as_text, first, parse_quickly
+from otel_gate.model.values import MAX_QUICK_LENGTH, as_name, as_text, first, parse_quickly
 
 _MODEL_KEYS = ModelKeys(("llm.model_name", "embedding.model_name"), ("llm.provider", "llm.system"))
 _HIDDEN = "__REDACTED__"
@@ -34,6 +34,8 @@ _OBSERVATION = re.compile(r"(?:Call id: \S+\n)?(Observation|Error):\n").match
 
 
 def read(span: Span) -> Step | None:
+    if span.events and _raised_without_output(span):
+        span = replace(span, failed=True)
     kind = span.attributes["openinference.span.kind"]
     if kind == "LLM" and not span.name.endswith("._prepare_chat_with_tools"):  # LlamaIndex calls no model there
         return _model_step(span)
@@ -51,6 +53,14 @@ def read(span: Span) -> Step | None:
     # smolagents gives a step whose tool call failed the status OK, and this event.
     recovered = span.events and any(event.name == "agent.step_recovery" for event in span.events)
     return Step(span, "wrapper", "" if recovered else error_of(span))
+
+
+def _raised_without_output(span: Span) -> bool:
+    """Some wrappers set the status to OK in a `finally` block."""
+    attributes = span.attributes
+    if span.dropped or "output.value" in attributes or attributes["openinference.span.kind"] != "AGENT":
+        return False
+    return "input.value" in attributes and bool(event_of(span, "exception"))
 
 
 def _model_step(span: Span) -> Step:
@@ -80,9 +90,14 @@ def _model_step(span: Span) -> Step:
                 case {"type": "message", "content": list()} as message:  # Anthropic
                     step = with_output(step, turns_of([message]))
             break
-    if step.text is not None and not step.calls and _JSON_FORMAT(as_name(attributes.get("llm.invocation_parameters"))):
+    if step.text is not None and not step.calls and _asks_for_json(attributes):
         return replace(step, wants_json=True)
     return step
+
+
+def _asks_for_json(attributes: Mapping[str, Any]) -> bool:
+    parameters = as_name(attributes.get("llm.invocation_parameters"))
+    return len(parameters) < MAX_QUICK_LENGTH and 'format"' in parameters and bool(_JSON_FORMAT(parameters))
 
 
 def _explicitly_empty(attributes: Mapping[str, Any], turns: list[Turn] | None) -> list[Turn] | None:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from otel_gate.dialects.finishes import finish_of
-from otel_gate.dialects.messages import turns_of, with_instructions, with_output
+from otel_gate.dialects.messages import output_turns, turns_of, with_instructions, with_output
 from otel_gate.dialects.tools import toolbox
 from otel_gate.dialects.usage import usage_in, with_searches
 from otel_gate.model.media import without_media
@@ -24,7 +24,8 @@ _MESSAGES = ("messages", "contents", "input", "prompt", "prompts")
 _INSTRUCTIONS = ("system", "instructions", "system_instruction", "systemInstruction")
 _FINISH = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _USAGE = ("usage", "usage_metadata", "usageMetadata", "token_usage")
-_FINISH_FIELD = re.compile(r'(?:_r|R)eason": ?(?:"(\w+)"|(\d+))').search
+_FINISH_FIELD = re.compile(r'"(?:finish|stop)(?:_r|R)eason": ?(?:"(\w+)"|(\d\d?))').match
+_IS_CUT_JSON = re.compile(r"""\[*\s*\{\s*["']""").match
 _JSON_FORMAT = re.compile(r'"(?:type|format)": ?"json|"(?:json_)?schema": ?\{').search
 _JSON_MIME_TYPE = re.compile(r'"response_?mime_?type": ?"application/json"', re.IGNORECASE).search
 
@@ -50,7 +51,7 @@ def history_in(request: Any) -> list[Turn] | None:
         config = parsed.get("config")
         instructions = _any(parsed, _INSTRUCTIONS) or (isinstance(config, dict) and _any(config, _INSTRUCTIONS))
         parsed = _any(parsed, _MESSAGES)
-    elif parsed is NOT_JSON and request[:1] not in "{[":
+    elif parsed is NOT_JSON and request and not _IS_CUT_JSON(request):
         parsed = request
     match parsed:
         case str(task) | [str(task)]:
@@ -87,12 +88,13 @@ def with_request(step: Step, request: Any) -> Step:
 def with_response(step: Step, response: Any) -> Step:
     """The step with what the model wrote, and with what else the response says and the span did not."""
     parsed = parse_quickly(response)
-    if parsed is NOT_JSON:
-        parsed = None if response[:1] in "{[" else response  # JSON that was cut, or plain text
-    if isinstance(parsed, str):
-        return with_output(step, [Turn("assistant", without_media(parsed))])
+    if parsed is NOT_JSON or isinstance(parsed, str | int | float):
+        text = parsed if isinstance(parsed, str) else as_text(response)
+        return with_output(step, [Turn("assistant", without_media(text))]) if text and not _IS_CUT_JSON(text) else step
     messages, reason, about = _parts_of(parsed)
-    step = with_output(step, turns_of(messages))
+    # A structured answer can look like a message, but not like one of the model's.
+    if (turns := output_turns(messages)) and turns[-1].role == "assistant":
+        step = with_output(step, turns)
     return replace(
         step,
         finish=step.finish or finish_of(reason),
@@ -103,8 +105,11 @@ def with_response(step: Step, response: Any) -> Step:
 
 def finish_in(response: Any) -> str:
     """The finish reason alone, for a span that has the output elsewhere. Inside a string, its quotes are escaped."""
-    found = _FINISH_FIELD(response) if isinstance(response, str) and len(response) < MAX_QUICK_LENGTH else None
-    return finish_of(found[1] or int(found[2][:3])) if found else ""
+    if isinstance(response, str) and len(response) < MAX_QUICK_LENGTH:
+        for key in ('"finish', '"stop_r', '"stopR'):
+            if (at := response.find(key)) >= 0 and (found := _FINISH_FIELD(response, at)):
+                return finish_of(found[1] or int(found[2]))
+    return ""
 
 
 def usage_in_response(response: Any) -> Usage | None:
@@ -117,15 +122,13 @@ def _parts_of(response: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     match response:
         case {"choices": [dict(choice), *_]}:  # Chat Completions
             message = choice.get("message") or ("text" in choice and _said(choice["text"]))
-            return [message], choice.get("finish_reason"), response
+            return [_by_the_model(message)], choice.get("finish_reason"), response
         case {"generations": [[dict(generation), *_], *_]} | {"generations": [dict(generation), *_]}:  # LangChain
             message = generation.get("message") or _said(generation.get("text"))
             _, reason, about = _parts_of(message)
             return [message], reason or _any(generation.get("generation_info"), _FINISH), about
-        case {"candidates": [dict(candidate), *_]}:  # Gemini
-            content = candidate.get("content")
-            message = content | {"role": "model"} if isinstance(content, dict) else _said("")
-            return [message], _any(candidate, _FINISH), response
+        case {"candidates": [dict(candidate), *_]}:  # Gemini and Genkit
+            return [_by_the_model(_any(candidate, ("content", "message")))], _any(candidate, _FINISH), response
         case {"prompt_feedback": {"block_reason": str()}} | {"promptFeedback": {"blockReason": str()}}:
             return [_said("")], "blocked", response
         case {"output": list(items)} if "status" in response or "object" in response:  # the Responses API
@@ -177,6 +180,10 @@ def _options(request: Any) -> _Options:
         return _decode_options(text) if text[:1] == "{" and len(text) < MAX_QUICK_LENGTH else _Options()
     except (ValueError, RecursionError):
         return _Options()
+
+
+def _by_the_model(message: Any) -> Any:
+    return message | {"role": "assistant"} if isinstance(message, dict) else None
 
 
 def _said(text: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from otel_gate.model.step import Step
 from otel_gate.model.values import OVER_LIMIT, as_text, first, is_hidden, parse_quickly
 
 _WRAPPED = re.compile(r'\[\{\s*"(text|type|json)"|\{\s*"(content|result|output|type|lc|_?meta)"').match
+_MOST_BLOCKS = 1_000
 _MCP_RESULT = frozenset({"content", "isError", "is_error", "structuredContent", "structured_content", "_meta", "meta"})
 
 
@@ -35,7 +36,7 @@ def unwrap_result(result: Any) -> tuple[str | None, bool]:
 
 
 def _inside_envelope(value: Any) -> tuple[Any, bool]:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and len(value) <= _MOST_BLOCKS:
         blocks = [block for block in value if isinstance(block, dict) and block.get("type") in (None, "text")]
         if value and len(blocks) == len(value) and all(_is_content_block(block) for block in blocks):
             inner = [first(block, ("text", "json")) for block in blocks]

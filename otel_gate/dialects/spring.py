@@ -1,5 +1,8 @@
-"""Spring AI's own spans. Its model calls follow the GenAI conventions."""
+"""Spring AI: the GenAI conventions for model calls, and its own attributes for the rest."""
 
+from msgspec.structs import replace
+
+from otel_gate.dialects import genai
 from otel_gate.dialects.steps import error_of, tool_call
 from otel_gate.dialects.tools import own_definition
 from otel_gate.model.span import Span
@@ -26,6 +29,11 @@ def read(span: Span) -> Step:
             span, "retrieval", "", get("db.vector.query.content"), get("db.vector.query.response.documents")
         )
     return Step(span, "wrapper", error_of(span))
+
+
+def read_chat(span: Span) -> Step:
+    """In version 1, the call that follows a tool's result reports the tokens of the whole loop so far."""
+    return replace(genai.model_step(span), running_total=True)
 
 
 def _own_tool(span: Span) -> Toolbox | None:

@@ -51,6 +51,14 @@ def error_of(span: Span) -> str | None:
     return as_name(named or (raised and raised[0].get("exception.type")))
 
 
+def event_of(span: Span, name: str) -> Mapping[str, Any]:
+    """The attributes of the latest event with this name."""
+    for event in span.events[::-1]:
+        if event.name == name:
+            return event.attributes
+    return {}
+
+
 def arguments_of(given: Any) -> Any:
     """A tool's arguments, which decorators record as the two halves of a Python call."""
     match arguments := parse_or_keep(given):

@@ -11,7 +11,7 @@ from otel_gate.model.values import as_amount, as_name
 
 _MAX_TOKENS = 10**12
 _MOST_FIELDS = 100
-_STANDARD_TIERS = ("default", "standard", "auto")
+_STANDARD_TIERS = ("default", "standard", "auto", "normal")
 _ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _HOSTED_SEARCHES = {"web_search": "web_searches", "file_search": "storage_searches"}
 _attribute_names = ATTRIBUTES.keys()

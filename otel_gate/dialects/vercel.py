@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from otel_gate.dialects.finishes import finish_of
-from otel_gate.dialects.messages import call_of, turns_of, with_instructions
+from otel_gate.dialects.messages import MOST_PARTS, call_of, turns_of, with_instructions, with_output
 from otel_gate.dialects.steps import ModelKeys, error_of, metered, tool_call
 from otel_gate.dialects.tools import toolbox
 from otel_gate.dialects.usage import usage_in, usage_of
@@ -48,10 +48,10 @@ def _model_step(span: Span) -> Step:
         step = replace(step, usage=_usage(span, step))
     text = first(attributes, ("ai.response.text", "ai.response.object"))
     calls = parse_quickly(attributes.get("ai.response.toolCalls"))
-    if isinstance(calls, list):
+    if isinstance(calls, list) and len(calls) <= MOST_PARTS:
         return replace(step, text=as_text(text or ""), calls=[call_of(c) for c in calls if isinstance(c, dict)])
     if text is not None and calls is None and step.finish != "tool_call":
-        return replace(step, text=as_text(text))
+        return with_output(step, [Turn("assistant", as_text(text))])
     if step.usage and step.usage.output <= 1:
         # An empty answer leaves no attribute; neither does `recordOutputs: false`, but there the answer has tokens.
         return replace(step, output_missing="ai.prompt.messages" in attributes and not span.dropped)

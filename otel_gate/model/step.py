@@ -56,6 +56,7 @@ class Step(Struct, frozen=True, gc=False):
     wants_json: bool = False
     stands_in: bool = False  # an agent's span, whose messages leave out what happened in between
     may_be_total: bool = False  # its operation's name is unknown, so it may only repeat the calls below it
+    running_total: bool = False  # its usage may include that of the earlier calls in its tool loop
     output_missing: bool = False  # there is none, although this instrumentation was recording it
 
     # A tool call or retrieval
@@ -64,6 +65,8 @@ class Step(Struct, frozen=True, gc=False):
     call_id: str = ""
     arguments: Any = None
     result: str | None = None
+    read_only: bool | None = None  # the MCP annotation
+    in_tool: bool = False  # a wrapper inside a tool's own span, such as the MCP client's
 
     facts: Record | None = None  # what the user declared
 

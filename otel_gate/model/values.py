@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=lambda value: dict(value) if isinstance(value, Mapping) else str(value)).encode
 _CUT_MARKS = ("...", "…", "truncated]", "truncated>", "truncated)")
 _PLACEHOLDER = re.compile(
-    r"[_*<\[]+(fully )?(redacted|masked|filtered|scrubbed|hidden)\b.{0,80}[_*>\]]"
+    r"[_*<\[]+(fully )?(redacted|masked|filtered|scrubbed|hidden|truncated)\b.{0,80}[_*>\]]"
     r"|__redacted__|redacted([-_ ]by.*)?|\*{3,}",
     re.IGNORECASE,
 ).fullmatch

@@ -136,6 +136,7 @@ def _published(usage: Usage, items: dict[str, int], entry: Entry | None, period:
         if any(vars(price).values()) and not any(key.endswith(("_mtok", "requests_kcount")) for key in vars(price)):
             break  # billed by the second or the page, which token counts cannot give
         has_rates = all(getattr(price, _SEARCH_PRICES[unit]) for unit in items.keys() & _SEARCH_PRICES)
+        has_rates &= not tier or any(usage.tier in each.when.values() for each in entry.model.price_variants or ())
         return Bill(float(paid.total_price), has_rates and (bool(listed) or not items))
     return _UNKNOWN
 

@@ -3,18 +3,20 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.integration.producers.stage import stage
+from tests.integration.producers.stage import ARGUMENTS, stage
 
 HERE = Path(__file__).parent
 RECORDED = HERE.parents[1] / "data" / "producers"
 ENVIRONMENTS = Path(os.environ.get("TOOLS_DIR", Path.home() / ".cache/otel-gate-tools")) / "producers"
 
-NOT_KEPT = ("gate.", "code.", "span_source")  # the tags, and paths on the machine that recorded
+# The tags, what describes the machine that recorded, and a product's own prompts.
+NOT_KEPT = ("gate.", "code.", "span_source", "user.id", "system_prompt", "system_reminders", "user_system_prompt")
 CLIENTS = ("openai_chat", "openai_responses", "anthropic_messages", "gemini")
 LANGGRAPH = ("langgraph_openai", "langgraph_anthropic", "langgraph_gemini")
 # Each producer's environment and scenarios.
@@ -23,15 +25,31 @@ PRODUCERS = {
     "mlflow": ("platforms", (*LANGGRAPH, *CLIENTS)),
     "langsmith": ("platforms", (*LANGGRAPH, *CLIENTS)),
     "monocle": ("platforms", (*LANGGRAPH, *CLIENTS)),
+    "openinference": ("platforms", (*LANGGRAPH, *CLIENTS[2:], "openai_executor")),
     "semantic_kernel": ("frameworks", ("openai_agent",)),
     "any_agent": ("frameworks", ("openai_agent",)),
     "genkit": ("frameworks", ("openai_agent",)),
+    "mcp": ("platforms", ("openinference", "openllmetry")),
+    "ai_sdk_5": ("javascript", ("openai", "anthropic", "gemini")),
+    "genkit_js": ("javascript", ("openai", "gemini")),
+    "spring_ai": ("java", ("openai",)),
+    "claude_code": ("javascript", ("anthropic", "anthropic_detailed", "anthropic_beta", "anthropic_failing")),
+    "codex": ("javascript", ("openai",)),
+}
+# What the model asks for where there is no `get_parcel`.
+CALLS = {
+    "claude_code": ("Read", {"file_path": "parcel.txt"}),
+    "codex": ("exec_command", {"cmd": "cat parcel.txt"}),
+    "mcp": ("parcel_depot", ARGUMENTS),
 }
 
 
 def run(producer, *scenarios):
     """The OTLP/JSON requests that the producer sent, with the processor's tags on them."""
-    with stage() as (url, received), tempfile.TemporaryDirectory() as home:
+    with (
+        stage(CALLS.get(producer, ("get_parcel", ARGUMENTS))) as (url, received),
+        tempfile.TemporaryDirectory() as home,
+    ):
         variables = {"PATH": os.environ["PATH"], "HOME": home, "PYTHONPATH": str(HERE.parents[2]), "STAGE_URL": url}
         variables |= {f"{name}_API_KEY": "test" for name in ("OPENAI", "ANTHROPIC", "GOOGLE", "LANGSMITH")}
         variables |= {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "LANGSMITH_ENDPOINT": url}
@@ -39,20 +57,29 @@ def run(producer, *scenarios):
         variables |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "ANTHROPIC_OPEN_TELEMETRY": "false"}
         variables |= {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
         variables |= {"LITELLM_LOCAL_MODEL_COST_MAP": "true", "HF_HUB_OFFLINE": "1"}
-        python = ENVIRONMENTS / PRODUCERS[producer][0] / "bin" / "python"
+        environment = variables["ENVIRONMENT"] = ENVIRONMENTS / PRODUCERS[producer][0]
+        python = environment / "bin" / "python" if (environment / "bin").exists() else sys.executable
         command = [python, HERE / f"with_{producer}.py", *scenarios]
-        subprocess.run(command, env=variables, cwd=home, check=True, timeout=240)
+        if producer in ("ai_sdk_5", "genkit_js"):
+            command, variables["NODE_PATH"] = (
+                ["node", HERE / "errands.cjs", producer, *scenarios],
+                environment / "node_modules",
+            )
+        elif producer == "spring_ai":
+            command = ["java", "-cp", environment / "*", HERE / "Errand.java"]
+        subprocess.run(command, env=variables, cwd=home, stdin=subprocess.DEVNULL, check=True, timeout=240)
     return received
 
 
 def record(producer, scenario):
     lines = []
     for request in run(producer, scenario):
-        for scope in (scope for group in request["resourceSpans"] for scope in group["scopeSpans"]):
-            for span in scope["spans"]:
+        for group in request["resourceSpans"]:
+            group["resource"] = {}
+            for span in (span for scope in group["scopeSpans"] for span in scope["spans"]):
                 kept = (pair for pair in span.get("attributes", ()) if not pair["key"].startswith(NOT_KEPT))
                 span["attributes"] = list(kept)
-        lines.append(json.dumps(request, separators=(",", ":")))
+        lines.append(re.sub(r"/tmp/tmp\w+", "/home", json.dumps(request, separators=(",", ":"))))
     (RECORDED / producer).mkdir(parents=True, exist_ok=True)
     (RECORDED / producer / f"{scenario}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode(), mtime=0))
 

@@ -18,8 +18,8 @@ ANSWER, ARGUMENTS = "Parcel PX-204 is at the Leeds depot.", {"code": "PX-204"}
 FRESH, CACHED, WRITTEN, VISIBLE, THOUGHT = 1500, 1000, 400, 20, 300
 
 
-def chat(answers):
-    call = {"name": "get_parcel", "arguments": json.dumps(ARGUMENTS)}
+def chat(answers, name, arguments):
+    call = {"name": name, "arguments": json.dumps(arguments)}
     calls = {"content": None, "tool_calls": [{"id": "call_1", "type": "function", "function": call}]}
     message = {"role": "assistant"} | ({"content": ANSWER} if answers else calls)
     return {
@@ -38,9 +38,13 @@ def chat(answers):
     }
 
 
-def responses(answers):
-    text = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
-    call = {"type": "function_call", "call_id": "call_1", "name": "get_parcel", "arguments": json.dumps(ARGUMENTS)}
+def responses(answers, name, arguments):
+    text = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": ANSWER, "annotations": []}],
+    }
+    call = {"type": "function_call", "call_id": "call_1", "name": name, "arguments": json.dumps(arguments)}
     return {
         "id": f"resp_{uuid.uuid4().hex}",
         "object": "response",
@@ -58,8 +62,8 @@ def responses(answers):
     }
 
 
-def messages(answers):
-    call = {"type": "tool_use", "id": "toolu_1", "name": "get_parcel", "input": ARGUMENTS}
+def messages(answers, name, arguments):
+    call = {"type": "tool_use", "id": "toolu_1", "name": name, "input": arguments}
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
@@ -77,8 +81,8 @@ def messages(answers):
     }
 
 
-def generate_content(answers):
-    part = {"text": ANSWER} if answers else {"functionCall": {"name": "get_parcel", "args": ARGUMENTS}}
+def generate_content(answers, name, arguments):
+    part = {"text": ANSWER} if answers else {"functionCall": {"name": name, "args": arguments}}
     return {
         "responseId": uuid.uuid4().hex,
         "modelVersion": "gemini-2.5-flash",
@@ -93,27 +97,57 @@ def generate_content(answers):
     }
 
 
+def events_of(reply):
+    """The same reply as the events of a stream, which is all that the coding agents accept."""
+    if "output" in reply:
+        yield {"type": "response.created", "response": {"id": reply["id"]}}
+        yield {"type": "response.output_item.done", "item": reply["output"][0]}
+        yield {"type": "response.completed", "response": reply}
+        return
+    [block] = reply["content"]
+    delta = {"type": "input_json_delta", "partial_json": json.dumps(block.get("input"))}
+    delta, empty = ({"type": "text_delta", "text": ANSWER}, {"text": ""}) if "text" in block else (delta, {"input": {}})
+    yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
+    yield {"type": "content_block_start", "index": 0, "content_block": block | empty}
+    yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "message_delta", "delta": {"stop_reason": reply["stop_reason"]}, "usage": reply["usage"]}
+    yield {"type": "message_stop"}
+
+
 APIS = {"/completions": chat, "/responses": responses, "/messages": messages, ":generateContent": generate_content}
 
 
 @contextmanager
-def stage():
+def stage(call=("get_parcel", ARGUMENTS)):
     """Yields the base URL, and the list to which each OTLP request is added, as OTLP/JSON."""
     received = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, path = self.rfile.read(int(self.headers["Content-Length"])), self.path.partition("?")[0]
-            body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+            body, path = self.read_body(), self.path.partition("?")[0]
+            reply, kind = "", "application/x-protobuf"
             if path == "/spans":
                 received.append(_as_json(body))
-            api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
-            reply = json.dumps(api(b"Leeds" in body)).encode() if api else b""
+            elif path == "/json/v1/traces":
+                received.append(json.loads(body))
+            elif api := next((api for ending, api in APIS.items() if path.endswith(ending)), None):
+                whole = api(b"Leeds" in body or b"tool_result" in body, *call)
+                reply, kind = json.dumps(whole), "application/json"
+                if json.loads(body).get("stream"):
+                    lines = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events_of(whole))
+                    reply, kind = "".join(lines), "text/event-stream"
             self.send_response(200)
-            self.send_header("Content-Type", "application/json" if api else "application/x-protobuf")
+            self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
-            self.wfile.write(reply)
+            self.wfile.write(reply.encode())
+
+        def read_body(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            while self.headers["Transfer-Encoding"] == "chunked" and (size := int(self.rfile.readline(), 16)):
+                body += self.rfile.read(size + 2)[:-2]
+            return gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
 
         def log_message(self, *_):
             pass
@@ -129,7 +163,6 @@ def stage():
 def _as_json(body):
     request = MessageToDict(ExportTraceServiceRequest.FromString(body), use_integers_for_enums=True)
     for group in request["resourceSpans"]:
-        group["resource"] = {}
         for scope in group["scopeSpans"]:
             for span in scope["spans"]:
                 span |= {key: base64.b64decode(value).hex() for key, value in span.items() if key.endswith("Id")}
