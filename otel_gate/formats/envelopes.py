@@ -40,3 +40,8 @@ def rows(document: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 def is_empty_page(document: Any) -> bool:
     return isinstance(document, dict) and contents(document) == [] and _PAGE.issuperset(document)
+
+
+def is_document(element: Any) -> bool:
+    """Whether an element of an array can be read without the others, as a cell of a row cannot."""
+    return isinstance(element, dict) and "field" not in element

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import msgspec
 
-from otel_gate.formats import console, exports, flat, jaeger, json_text, otlp_json
+from otel_gate.formats import console, envelopes, exports, flat, jaeger, json_text, otlp_json
 from otel_gate.formats.backlog import Backlog
 from otel_gate.formats.json_text import TOO_DEEP, BadText, CutShort
 from otel_gate.formats.skipped import Skipped
@@ -104,9 +104,9 @@ class JsonFile:
         if isinstance(document, dict) and (stream := _stream_of(_top_level.decode(mended))):
             # A span can do without one attribute, but a record's cost or status must be what was meant.
             return stream.read(json_text.without_lone_surrogates(text) if stream is flat else mended)
-        spans, others = exports.spans_in(document)
-        if isinstance(document, list) and not spans and all(isinstance(each, dict) for each in document):
+        if isinstance(document, list) and all(map(envelopes.is_document, document)):
             return [batch for each in document for batch in self._document(msgspec.json.encode(each), line)]
+        spans, others = exports.spans_in(document)
         self._backlog.add(spans)
         self._has_spans |= bool(spans)
         self._others.objects += others

@@ -14,7 +14,9 @@ TOO_DEEP = "JSON is nested too deep"
 _BOM = "\xef\xbb\xbf"  # text is scanned as Latin-1, so that places in it are places in its bytes
 _OBJECT_ON_A_NEW_LINE = re.compile(rb"\n(?=(?:\xef\xbb\xbf)?[ \t]*+\{)")
 _JSON_ON_A_NEW_LINE = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*+(?:(\[\s*+(?:[\[\]{]|\Z))|[^\n{]*+\{)")
-_OPENING = re.compile(r'(?:\[\s*+)*+\{\s*+(?:["}]|\Z)|\[\s*+"\{')  # not a log's [INFO], nor a dict that Python printed
+_OPENING = re.compile(
+    r'(?:\[\s*+){0,4}+\{\s*+(?:["}]|\Z)|\[\s*+"\{'
+)  # not a log's [INFO], nor a dict that Python printed
 _ARRAY = re.compile(r"\[\s*+(?:[\[\]{]|\Z)")
 _OBJECT_AFTER_TEXT = re.compile(r'\{(?:".*+|\r?\n(?:[ \t].*+\n)++\})')
 _RAN_ON = re.compile(r'\{ ?".*+\s++\{')  # a line that was cut, but is not the last
