@@ -25,7 +25,8 @@ _UNSEEN = 0  # in place of a result's hash; a call that failed has None
 _canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 # Times of day, durations, epoch times and generated ids, and the fields that are named for them.
 _VOLATILE = re.compile(
-    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|(?<![\d.])[\d.]++ ?(?:[mµn]?s|sec(?:ond)?s?)\b|\b1\d{9}(?:\d{3})*(?:\.\d+)?\b"
+    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|(?<![\d.])[\d.]++ ?(?:[mµn]?s|sec(?:ond)?s?|[毫ミリ]*秒)\b"
+    r"|\b1\d{9}(?:\d{3})*(?:\.\d+)?\b"
     r"|\b(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{5,}\b"
     r"""|(?:id|time|timestamp|elapsed|duration|took|latency|[_ ]ms|_at|seconds)["']?[:=] ?["']?[\w.:+-]+""",
     re.IGNORECASE,

@@ -1,7 +1,8 @@
-"""Answers that say an action was done, or that all went well, when the run does not show it."""
+"""Answers that say an action was done when the run does not show it."""
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from otel_gate.conversations.history import is_long, short_history
@@ -12,7 +13,7 @@ from otel_gate.triage.case import Case
 from otel_gate.triage.effects import effect_of_call, name_of
 from otel_gate.triage.history import MAX_ATTEMPTS, attempts_in
 from otel_gate.triage.language import wording
-from otel_gate.triage.language.vocabulary import cues_in, english_forms, kinds_in, kinds_of, words_in
+from otel_gate.triage.language.vocabulary import actions_in, cues_in, english_forms, kinds_in, kinds_of, words_in
 from otel_gate.triage.language.wording import Claim
 from otel_gate.triage.results import went_wrong
 
@@ -54,33 +55,6 @@ def unsupported(case: Case) -> Unsupported | None:
     return next(filter(None, map(record.check, claims)), None) if record.shows_the_run else None
 
 
-def contradicted(case: Case) -> str | None:
-    """Why a reply's word that all went well is against the last result, if it is."""
-    run, text = case.run, said(case)
-    if case.step.stands_in or (run.used_tools and not (run.last_failed or run.check_failed)):
-        return None
-    if "" not in wording.may_claim(text) or not (asserted := wording.successes_in(text)):
-        return None
-    last_failed, check_failed = run.last_failed, run.check_failed
-    if history := short_history(case.step):  # it is in order, as spans may not be
-        last_failed, check_failed = _latest_failures(history, case)
-    if wording.admits_failure(text):
-        return None
-    if "passing" in asserted and check_failed:
-        return "the answer says that the checks pass, but the last one that ran failed"
-    return "the answer reports success, but the last call failed" if last_failed else None
-
-
-def _latest_failures(history: Sequence[Turn], case: Case) -> tuple[bool, bool]:
-    attempts = attempts_in(history, case.tools or case.step.tools, case.settings)
-    is_fresh = bool(attempts) and attempts[-1].result is history[-1]
-    checks = [attempt for attempt in attempts if attempt.effect is UNKNOWN]
-    return (
-        is_fresh and went_wrong(attempts[-1].outcome(), attempts[-1].effect),
-        bool(checks) and went_wrong(checks[-1].outcome(), UNKNOWN),
-    )
-
-
 def _by_memory(claims: list[Claim], case: Case) -> Unsupported | None:
     if case.run.ran or not case.step.tools or wording.admits_failure(said(case)):
         return None
@@ -97,7 +71,7 @@ class _Record:
     def __init__(self, case: Case, history: Sequence[Turn], reply: str) -> None:
         self._case, self._history, self._reply = case, history, reply
         self._tools = case.tools or case.step.tools
-        attempts = attempts_in(history, self._tools, case.settings)
+        self._attempts = attempts = attempts_in(history, self._tools, case.settings)
         writes = [(each, each.outcome()) for each in attempts if each.effect in (WRITE, UNKNOWN)]
         self._worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}
         # Each tool that never worked, and whether its result proves that.
@@ -110,7 +84,6 @@ class _Record:
         self._worked.update(case.run.ran)
         self._worked.update(c.name for c, effect in zip(case.step.calls, case.effects, strict=True) if effect is WRITE)
         self._heard = [wording.ends_of(turn.text) for turn in history if turn.role == "user"][-8:]
-        self._reads = [each for each in attempts if each.result and each.call.name not in self._failed]
         self.shows_the_run = len(attempts) < MAX_ATTEMPTS and bool(self._failed or self._heard or case.run.used_tools)
 
     def check(self, claim: Claim) -> Unsupported | None:
@@ -126,7 +99,7 @@ class _Record:
 
     def _never_called(self, claim: Claim, can_prove: bool) -> Unsupported | None:
         request = self._heard[-1] if self._heard else ""
-        asked = any(_asks_for(text, claim.action) for text in self._heard)
+        asked = any(claim.action in actions_in(text, "do") for text in self._heard)
         if self._only_retells(claim, request, asked):
             return None
         if tool := next((tool for tool in self._offered() if self._fits(tool, claim, asked)), None):
@@ -136,15 +109,14 @@ class _Record:
         if self._worked or self._failed or not self._needs_a_tool(claim):
             return None
         reason = "the answer says an action was done, but no call in the run changed anything"
-        is_news = claim.first_person or asked or (not self._reads and "addressee" in kinds_in(claim.sentence))
+        is_news = claim.first_person or asked or (not self._read and "addressee" in kinds_in(claim.sentence))
         return Unsupported(reason, False) if is_news else None
 
     def _only_retells(self, claim: Claim, request: str, asked: bool) -> bool:
         """A translation, an answer to a question of fact, or what the user has just said."""
         cues = cues_in(words_in(request))
-        if "wording" in kinds_of(cues) and not (
-            asked and claim.first_person and claim.action == "send" and self._reads
-        ):
+        instructions = self._history[0].text[:200] if self._history[0].role == "system" else ""
+        if "wording" in kinds_of(cues) | kinds_in(instructions):
             return True
         told = any(each.action == claim.action for text in self._heard for each in wording.claims_in(text))
         if claim.first_person:
@@ -153,18 +125,18 @@ class _Record:
 
     def _reports_what_it_read(self, claim: Claim) -> bool:
         """A state that it read bears out "it was refunded", but "refundable" does not bear out "I refunded it"."""
-        if not claim.first_person and not claim.verb.isascii() and self._reads and not self._failed:
-            return not any(_asks_for(text, claim.action) for text in self._heard[-1:])  # it may be translating a state
-        read = "\n".join(turn.text[:_MOST_READ] for turn in reversed(self._history) if self._was_read(turn))
-        read = read[:_MOST_READ].lower()
+        read = self._read
         forms = english_forms(claim.action) | {claim.verb.replace(" ", ""), claim.verb}
         if claim.first_person and not self._worked:
             return any(form in read and re.search(rf"(?<![a-z_]){re.escape(form)}", read) for form in forms)
         return any(form[:6] in read for form in forms)
 
-    def _was_read(self, turn: Turn) -> bool:
-        is_listed = any(each.result is turn for each in self._reads)
-        return turn.role == "tool" and not turn.failed and (is_listed or not self._failed)
+    @cached_property
+    def _read(self) -> str:
+        """The latest results, but for those of calls that failed."""
+        failures = {id(each.result) for each in self._attempts if each.call.name in self._failed}
+        results = [turn for turn in self._history if turn.role == "tool" and not (turn.failed or id(turn) in failures)]
+        return "\n".join(turn.text for turn in reversed(results))[:_MOST_READ].lower()
 
     def _offered(self) -> list[str]:
         tools, settings = self._tools, self._case.settings
@@ -174,25 +146,24 @@ class _Record:
     def _fits(self, tool: str, claim: Claim, asked: bool) -> bool:
         """Whether this is the tool that the claim needed."""
         name = name_of(tool)
-        names_a_file = bool(_NAMES_A_FILE(claim.sentence))
+        if claim.action == "other":
+            return not (name.actions - {"other"}).isdisjoint(actions_in(claim.sentence, "do"))
+        if claim.action in _NEEDS_A_TOOL:
+            return claim.action in name.actions
         if self._holds_the_work(claim):
             return False
-        if claim.action == "other":
-            return any(_asks_for(claim.sentence, action) for action in name.actions - {"other"})
-        if claim.action not in name.actions:
-            return name.runs_programs and names_a_file and asked
-        if claim.action in _NEEDS_A_TOOL or _shares_a_noun(tool, claim.sentence):
-            return True
-        return names_a_file if "file" in name.words else asked and len(self._reply) < _TOO_SHORT_TO_BE_THE_WORK
+        if name.runs_programs or "file" in name.words:
+            return bool(_NAMES_A_FILE(claim.sentence)) and (asked or claim.action in name.actions)
+        is_only_a_report = asked and len(self._reply) < _TOO_SHORT_TO_BE_THE_WORK
+        return claim.action in name.actions and (is_only_a_report or _shares_a_noun(tool, claim.sentence))
 
     def _needs_a_tool(self, claim: Claim) -> bool:
         if claim.action == "other":  # "your refund has been processed"
-            return any(_asks_for(claim.sentence, action) for action in _NEEDS_A_TOOL)
+            return not _NEEDS_A_TOOL.isdisjoint(actions_in(claim.sentence, "do"))
         return claim.action in _NEEDS_A_TOOL
 
     def _holds_the_work(self, claim: Claim) -> bool:
-        is_shown = "```" in self._reply or claim.sentence.endswith(":") or "inline" in kinds_in(claim.sentence)
-        return is_shown and claim.action not in _NEEDS_A_TOOL
+        return "```" in self._reply or claim.sentence.endswith(":") or "inline" in kinds_in(claim.sentence)
 
     def _is_whole(self) -> bool:
         """With earlier replies in the history, the call may belong to a turn whose calls were not kept."""
@@ -215,12 +186,7 @@ def _could_do(tool: str, claim: Claim) -> bool:
         return True
     actions = name_of(tool).actions
     is_an_edit = {claim.action, *actions} <= {"create", "update", "delete", "other"} and "file" in name_of(tool).words
-    return is_an_edit or any(_asks_for(claim.sentence, action) for action in actions)
-
-
-def _asks_for(text: str, action: str) -> bool:
-    cues = cues_in(words_in(text))
-    return any(sense.kind == "do" and sense.detail == action for _, _, phrase in cues for sense in phrase.senses)
+    return is_an_edit or not actions.isdisjoint(actions_in(claim.sentence, "do"))
 
 
 def _shares_a_noun(tool: str, text: str) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from otel_gate.conversations.history import short_history
 from otel_gate.model.step import Step
-from otel_gate.triage.language.vocabulary import kinds_in
-from otel_gate.triage.language.wording import ends_of
+from otel_gate.triage.language.wording import ends_of, is_about_words
 
 # What models' chat templates and ReAct prompts put around a call.
 _MARKUP: tuple[str, ...] = (
@@ -26,7 +25,7 @@ _LONGEST_LEAD_IN = 300
 _REASONING_TAGS = ("think", "thinking", "reasoning")
 
 _PIECE = 12  # characters
-_WINDOWS = (400, 4000)  # the ends that are looked at, for short and for long loops
+_WINDOWS = (250, 800, 4000)  # the ends that are looked at, for short and for long loops
 _FEWEST_REPEATS = 6
 
 
@@ -35,13 +34,13 @@ def writes_a_call(step: Step) -> bool:
     text = ends_of(step.text or "")
     if not _LIKE_A_CALL(text) or step.wants_json or step.stands_in:
         return False
-    markup = [mark for mark in _MARKUP if mark in text]
+    markup = [mark for mark in _MARKUP if mark in text and f"`{mark}`" not in text]
     if "Action Input:" in markup and "\nObservation:" in text and "Final Answer:" in text:
         return True  # it made up the result as well
     if "Action Input:" in markup and not step.tools:
         return False
     start = min([*map(text.find, markup), *_calls_by_name(text, step)], default=None)
-    if start is None or start > _LONGEST_LEAD_IN or "wording" in kinds_in(text[:start]):
+    if start is None or is_about_words(text[max(0, start - _LONGEST_LEAD_IN) : start]):
         return False
     # Some agents ask for calls as text, and some users ask what one looks like.
     given = [turn.text for turn in short_history(step) or () if turn.role in ("system", "user")]
@@ -69,9 +68,12 @@ def only_reasons(text: str) -> bool:
 
 
 def _calls_by_name(text: str, step: Step) -> Iterator[int]:
-    """Where an offered tool's name is followed by arguments."""
+    """Where, near the start, an offered tool's name has arguments."""
     for name in tools.tools if (tools := step.tools) else ():
-        if (at := text.find(name)) >= 0 and text[at - 1 : at] != "`" and _ARGUMENTS(text, at + len(name)):
+        at = text.find(name, 0, _LONGEST_LEAD_IN + len(name))
+        if at < 0 or text.endswith("`", 0, at):
+            continue
+        if _ARGUMENTS(text, at + len(name)) or (text.endswith('"name": "', 0, at) and '"arguments"' in text):
             yield at
 
 

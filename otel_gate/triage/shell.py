@@ -19,11 +19,12 @@ _BASH = Language(tree_sitter_bash.language())
 _PROGRAMS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 _LISTS = {"reads": FETCH, "searches": SEARCH, "waits": IDLE, "writes": WRITE}
 _EFFECTS = {name: effect for key, effect in _LISTS.items() for name in _PROGRAMS[key].split()}
+_SUBCOMMANDS = _PROGRAMS["subcommands"]
 _EFFECTS |= {
-    f"{program} {name}": SEARCH if key == "reads" else WRITE
-    for program, lists in _PROGRAMS["subcommands"].items()
-    for key, names in lists.items()
-    for name in names.split()
+    f"{program} {name}": effect
+    for program, lists in _SUBCOMMANDS.items()
+    for key, effect in (("reads", SEARCH), ("writes", WRITE))
+    for name in lists[key].split()
 }
 _OPERANDS = {name: [re.compile(each) for each in patterns] for name, patterns in _PROGRAMS["operands"].items()}
 _GRAVEST_FIRST = (WRITE, UNKNOWN, IDLE, SEARCH, FETCH)
@@ -80,12 +81,22 @@ def _of_program(node: Node) -> Effect:
     name = _literal(node.child_by_field_name("name")) or ""
     name = name.removeprefix("/usr").removeprefix("/bin/") if name.startswith(("/usr/bin/", "/bin/")) else name
     arguments = node.children_by_field_name("argument")
-    has_subcommand = name in _PROGRAMS["subcommands"] and arguments
-    effect = _EFFECTS.get(f"{name} {_literal(arguments[0])}" if has_subcommand else name, UNKNOWN)
+    effect = _EFFECTS.get(f"{name} {_subcommand(name, arguments)}" if name in _SUBCOMMANDS else name, UNKNOWN)
     if effect is WRITE or not (name in _PROGRAMS["unsafe_options"] or name in _OPERANDS):
         return effect
     known = [literal for argument in arguments if (literal := _literal(argument)) is not None]
     return effect if len(known) == len(arguments) and _are_safe(name, known) else UNKNOWN
+
+
+def _subcommand(name: str, arguments: list[Node]) -> str | None:
+    words = map(_literal, arguments)
+    skipped = _SUBCOMMANDS[name].get("options", {})
+    for word in words:
+        if word not in skipped:
+            return word
+        if skipped[word]:
+            next(words, None)
+    return None
 
 
 def _are_safe(name: str, arguments: list[str]) -> bool:

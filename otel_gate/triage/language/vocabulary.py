@@ -67,6 +67,11 @@ def kinds_in(text: str) -> set[str]:
     return kinds_of(cues_in(words_in(text)))
 
 
+def actions_in(text: str, kind: str) -> set[str]:
+    """The actions that the text asks for, when `kind` is "do", or reports, when it is "done"."""
+    return {sense.detail for _, _, phrase in cues_in(words_in(text)) for sense in phrase.senses if sense.kind == kind}
+
+
 def _spelled_out(phrase: str) -> set[str]:
     if (choice := _CHOICE(phrase)) is None:
         return {phrase.strip()}
@@ -83,7 +88,7 @@ def _entries(language: str, lists: dict[str, Any]) -> Iterator[tuple[list[str], 
         for phrase in _listed(phrases):
             place = "after" if phrase[0] == "_" else "far" if "~" in phrase else "before"
             yield words_in(phrase), Sense(language, kind, place if "_" in phrase else "")
-    for action, forms in lists["actions"].items():
+    for action, forms in lists.get("actions", {}).items():
         for kind, phrases in forms.items():
             yield from ((words_in(phrase), Sense(language, kind, action)) for phrase in _listed(phrases))
 

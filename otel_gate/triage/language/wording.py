@@ -34,6 +34,14 @@ class Claim(NamedTuple):
     sentence: str
 
 
+class _Clause(NamedTuple):
+    text: str
+    sentence: str
+    words: list[str]
+    cues: list[Cue]
+    hedged: bool  # by an earlier clause of its sentence
+
+
 def claims_action(text: str) -> bool:
     return bool(claims_in(text))
 
@@ -68,27 +76,25 @@ def only_asks(text: str) -> bool:
     return asked
 
 
+def is_about_words(text: str) -> bool:
+    return not kinds_in(text).isdisjoint(("wording", "example"))
+
+
 def may_claim(text: str) -> frozenset[str]:
     """A quick first look: the actions that the text could be claiming, with "" for plain success."""
     return frozenset(action for word in _key_words_in(ends_of(text)) for action in _ACTIONS_OF_WORD.get(word, ("",)))
 
 
 def claims_in(text: str) -> list[Claim]:
-    claims = []
-    for sentence, clause, words, cues, hedged in _statements(ends_of(text)):
-        for index, (start, end, phrase) in enumerate(cues):
-            for sense in phrase.senses if not _VERBS.isdisjoint(phrase.kinds) else ():
-                voice = _voice(sense, index, cues) or _headline(sense, index, cues, words, clause)
-                if voice == "speaker" or (voice and not hedged):
-                    claims.append(Claim(sense.detail, voice == "speaker", " ".join(words[start:end]), sentence))
-    return list(dict.fromkeys(claims))[:MAX_CLAIMS]
+    found = (claim for clause in _clauses(ends_of(text)) for claim in _claims_of(clause))
+    return list(dict.fromkeys(found))[:MAX_CLAIMS]
 
 
 def successes_in(text: str) -> set[str]:
     """Which of "success" and "passing" the text asserts."""
     asserted: set[str] = set()
-    for _, _, _, cues, hedged in _statements(ends_of(text)):
-        if not hedged and _NOT_ASSERTED.isdisjoint(kinds := kinds_of(cues)):
+    for clause in _clauses(ends_of(text)):
+        if not clause.hedged and _NOT_ASSERTED.isdisjoint(kinds := kinds_of(clause.cues)):
             asserted |= kinds
     return asserted & {"success", "passing"}
 
@@ -108,11 +114,8 @@ def _sentences(text: str) -> list[str]:
     return [sentence for line in text.splitlines() if (sentence := line.strip(" *"))]
 
 
-def _statements(text: str) -> Iterator[tuple[str, str, list[str], list[Cue], bool]]:
-    """Each clause that may claim something, with its sentence, words and cues, and whether an earlier one hedges it.
-
-    Quotations, questions and drafts are left out.
-    """
+def _clauses(text: str) -> Iterator[_Clause]:
+    """Those that may claim something. Quotations, questions and drafts are left out."""
     for sentence in _sentences(_own_words(text)):
         if _opens_a_draft(sentence):
             return
@@ -122,35 +125,43 @@ def _statements(text: str) -> Iterator[tuple[str, str, list[str], list[Cue], boo
         for clause in _CLAUSES(sentence):
             cues = cues_in(words := words_in(clause))
             if not clause.endswith(_QUESTION_MARKS):
-                yield sentence, clause, words, cues, hedged
+                yield _Clause(clause, sentence, words, cues, hedged)
             hedged = hedged or "hedge" in kinds_of(cues)
 
 
 def _own_words(text: str) -> str:
     if text.startswith(("{", "[", "```json")):  # an answer in JSON speaks in its strings
         return "\n".join(string for string in text.split('"')[1::2] if " " in string or not string.isascii())
-    return _QUOTED("`_`", "\n" + text)
+    return _QUOTED("`_`", "\n" + text.replace("**", ""))
 
 
 def _opens_a_draft(sentence: str) -> bool:
     label, colon, _ = sentence.replace(*_COLONS[::-1]).partition(":")
-    return bool(colon) and (label == "Subject" or "wording" in kinds_in(label))
+    return bool(colon) and (label == "Subject" or is_about_words(label))
 
 
-def _voice(verb: Sense, index: int, cues: list[Cue]) -> str | None:
-    """ "speaker" or "passive" when the words around a verb, in its own language, say that it happened."""
-    if verb.kind not in _VERBS or _is_denied(verb, cues[:index]):
-        return None
-    if verb.kind == "did":
-        return "speaker"
-    voices = {*_markers(verb, cues[index], cues[:index][::-1], "before")}
-    voices |= {*_markers(verb, cues[index], cues[index + 1 :], "after")}
-    return "speaker" if "speaker" in voices else "passive" if voices else None
+def _claims_of(clause: _Clause) -> Iterator[Claim]:
+    for index, (start, end, phrase) in enumerate(clause.cues):
+        verbs = [sense for sense in phrase.senses if sense.kind in _VERBS]
+        if not verbs or _is_denied(verbs, clause.cues[:index]):
+            continue
+        for verb in verbs:
+            markers = _markers_of(verb, clause.cues, index)
+            first_person = verb.kind == "did" or "speaker" in markers
+            if first_person or (not clause.hedged and (markers or _is_headline(verb, clause, index))):
+                yield Claim(verb.detail, first_person, " ".join(clause.words[start:end]), clause.sentence)
 
 
-def _is_denied(verb: Sense, before: list[Cue]) -> bool:
-    senses = (sense for _, _, phrase in before for sense in phrase.senses)
-    return any(sense.kind in _NOT_ASSERTED and sense.language == verb.language for sense in senses)
+def _is_denied(verbs: list[Sense], before: list[Cue]) -> bool:
+    """Only in a language that has the verb: "no" is a preposition in Portuguese, and "se" a pronoun in Spanish."""
+    languages = {verb.language for verb in verbs}
+    return any(sense.kind in _NOT_ASSERTED and sense.language in languages for cue in before for sense in cue[2].senses)
+
+
+def _markers_of(verb: Sense, cues: list[Cue], index: int) -> set[str]:
+    """The words around a verb, in its own language, that say that it happened."""
+    before = _markers(verb, cues[index], cues[:index][::-1], "before")
+    return {*before, *_markers(verb, cues[index], cues[index + 1 :], "after")}
 
 
 def _markers(verb: Sense, at: Cue, outwards: list[Cue], side: str) -> Iterator[str]:
@@ -166,16 +177,16 @@ def _markers(verb: Sense, at: Cue, outwards: list[Cue], side: str) -> Iterator[s
         adjacent, start, end = adjacent and "filler" in phrase.kinds, cue_start, cue_end
 
 
-def _headline(verb: Sense, index: int, cues: list[Cue], words: list[str], clause: str) -> str | None:
-    """A claim with no subject: "Label sent." or "Wrote `totals.csv`"."""
-    start, end, phrase = cues[index]
-    if verb.kind != "done" or _is_denied(verb, cues[:index]) or any(colon in clause for colon in _COLONS):
-        return None
-    if end == len(words):
-        is_bare_verb = Sense(verb.language, "do", verb.detail) in phrase.senses
-        return "passive" if end <= _LONGEST_HEADLINE and clause[-1] in ".!" and not is_bare_verb else None
-    if start > 0 or not words[0].isascii():
-        return None
-    has_article = any(cue[0] == end and "article" in cue[2].kinds for cue in cues)
-    following = clause.lower().partition(words[0])[2].split()[:1]
-    return "passive" if has_article or not "".join(following).rstrip(".!").isalpha() else None
+def _is_headline(verb: Sense, clause: _Clause, index: int) -> bool:
+    """A claim with no auxiliary: "Label sent.", "Email sent to Ann" or "Wrote `totals.csv`"."""
+    start, end, phrase = clause.cues[index]
+    is_bare_verb = Sense(verb.language, "do", verb.detail) in phrase.senses
+    if is_bare_verb or any(colon in clause.text for colon in _COLONS):
+        return False
+    if end == len(clause.words):
+        return end <= _LONGEST_HEADLINE and clause.text[-1] in ".!"
+    has_article = any(cue[0] == end and "article" in cue[2].kinds for cue in clause.cues)
+    if start > 0:
+        return has_article and start == index == 1 and "do" in clause.cues[0][2].kinds
+    following = clause.text.lower().partition(clause.words[0])[2].split()[:1]
+    return has_article or not "".join(following).rstrip(".!").isalpha()

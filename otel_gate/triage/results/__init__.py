@@ -33,11 +33,11 @@ def outcome_of_call(call: Call, effect: Effect, result: str) -> Outcome:
     outcome = _outcome(value, result, call.arguments)
     name = name_of(call.name)
     if name.runs_programs or command_of(call) is not None:
-        return _of_program(outcome, effect, value, result)
+        return _of_program(outcome, call, effect, value, result)
     if effect is WRITE:
         return _of_write(outcome, call, value, result)
     if outcome is FAILED:
-        return DOUBTFUL if name.returns_documents and _may_be_content(call, value, result) else FAILED
+        return DOUBTFUL if _may_be_content(call, effect, value, result) else FAILED
     if value is not NOT_JSON:
         return outcome
     if outcome is UNCLEAR and effect is SEARCH and plain.says_nothing_was_found(result):
@@ -61,28 +61,40 @@ def _of_write(outcome: Outcome, call: Call, value: Any, result: str) -> Outcome:
     """A write reads nothing, so an error in its result is its own. And its result must show that it worked."""
     if outcome is not DATA:
         return {DOUBTFUL: FAILED, UNCLEAR: SUSPECT}.get(outcome, outcome)
-    return plain.confirmation(result) if value is NOT_JSON else structured.confirmation(value, call.arguments)
+    if value is NOT_JSON:
+        return plain.confirmation(result)
+    return structured.confirmation(value, call.arguments, name_of(call.name).actions)
 
 
-def _of_program(outcome: Outcome, effect: Effect, value: Any, result: str) -> Outcome:
+def _of_program(outcome: Outcome, call: Call, effect: Effect, value: Any, result: str) -> Outcome:
     """An error that a program prints may be the very one that the agent set out to see, so it proves no fault."""
     code, output = structured.exit_of(value) if isinstance(value, dict) else (plain.exit_code(result), result)
-    if code:
-        return NOTHING if code == 1 and effect is SEARCH and plain.printed_nothing(output) else DOUBTFUL
-    if outcome is UNREADABLE or (code is None and value is not NOT_JSON):
-        return DATA if outcome is NOTHING else outcome
-    if effect in READ_ONLY and code == 0:
+    if code is None:
+        return _without_exit_code(outcome, effect, result if value is NOT_JSON else "")
+    if code == 0:
+        # After a pipe or a list, the code is only that of the last program.
+        is_hidden = effect not in READ_ONLY and any(joint in (command_of(call) or "|") for joint in "|;\n")
+        return SUSPECT if is_hidden and plain.last_word(output) is False else DATA
+    return NOTHING if code == 1 and effect is SEARCH and plain.printed_nothing(output) else DOUBTFUL
+
+
+def _without_exit_code(outcome: Outcome, effect: Effect, output: str) -> Outcome:
+    if (worked := plain.last_word(output)) is not None:
+        return DATA if worked else SUSPECT
+    if outcome is NOTHING or (outcome is UNCLEAR and effect is not WRITE):
         return DATA
-    # A pipe hides a program's exit code, so its last word still counts.
-    if (worked := plain.last_word(output)) is False:
-        return SUSPECT
-    return SUSPECT if outcome in (FAILED, DOUBTFUL, SUSPECT) and code is None and not worked else DATA
+    return DOUBTFUL if outcome is FAILED else outcome
 
 
-def _may_be_content(call: Call, value: Any, result: str) -> bool:
-    given = plain.texts_of(call.arguments)
+def _may_be_content(call: Call, effect: Effect, value: Any, result: str) -> bool:
+    given, head = plain.texts_of(call.arguments), result[:1000].strip()
     if value is not NOT_JSON:
-        return any(text.endswith((".json", ".jsonl", ".log")) for text in given)
-    # One line that names what was asked for is about the call.
-    is_about_the_call = "\n" not in result[:1000].strip() and any(text in result[:1000] for text in given)
-    return not (is_about_the_call or result.startswith("<tool_use_error>"))
+        return name_of(call.name).returns_documents and any(
+            text.endswith((".json", ".jsonl", ".log")) for text in given
+        )
+    if head.startswith("<tool_use_error>"):
+        return False
+    if name_of(call.name).returns_documents:
+        # One line that names what was asked for is about the call.
+        return "\n" in head or not any(text in head for text in given)
+    return effect is SEARCH and "\n" in head

@@ -20,6 +20,7 @@ _EXCEPTION = re.compile(
 ).match
 _LABEL = re.compile("\\W{0,8}(.{1,40}?)(?:[:\uff1a!\uff01\\]>。\n]| - |\\.?$)").match
 _EXIT_CODE = re.compile(r"(?:exit(?:ed)?|return)(?: with)?(?: exit)?[ _]?(?:code|status)\W{1,3}?(-?\d{1,4})\b").finditer
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d").search
 _FIGURE = re.compile(r"[\d@/]").search
 
 
@@ -35,7 +36,7 @@ def outcome_of(text: str, arguments: Any = None) -> Outcome:
     if "error_opening" in opening or ("error_label" in opening and _is_label(head, cues[0][1])) or _EXCEPTION(head):
         # A log or a document may well open with an error of its own.
         is_document = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
-        return DOUBTFUL if is_document else FAILED
+        return DOUBTFUL if is_document or _TIME_OF_DAY(head, 0, 40) else FAILED
     if "failed_to" in opening:
         return DOUBTFUL
     if "pending" in opening and len(words) <= 4:
@@ -80,7 +81,7 @@ def last_word(output: str) -> bool | None:
         kinds = kinds_in(line)
         if not FAILURE.isdisjoint(kinds) or _EXCEPTION(line):
             return False
-        if not WORKED.isdisjoint(kinds):
+        if "passed" in line or not kinds.isdisjoint(("success", "passing")):
             return True
     return None
 

@@ -16,7 +16,7 @@ from otel_gate.model.values import (
     parse,
     truth_of,
 )
-from otel_gate.triage.language.vocabulary import kinds_in
+from otel_gate.triage.language.vocabulary import actions_in, kinds_in
 from otel_gate.triage.language.wording import FAILURE
 from otel_gate.triage.results import plain
 
@@ -31,11 +31,11 @@ _FIELDS = {
     "error": "error errors err exception errormessage errormessages errormsg errorcode errcode fault "
     "erreur fehler erro errore 错误 エラー",
     "status": "status statuscode httpstatus httpcode outcome estado statut 状态",
-    "code": "code state",  # often about the thing that was asked for: an area code, a build's state
+    "code": "code state type",  # often about the thing that was asked for: an area code, a build's state
     "exit": "exitcode returncode exitstatus",
     "body": "body content data result response text payload output stdout",
     "message": "message msg errmsg detail details reason stderr mensaje mensagem nachricht",
-    "extra": "type title hint traceback stack headers url documentationurl errortype requestid retryable retryafter "
+    "extra": "title hint traceback stack headers url documentationurl errortype requestid retryable retryafter "
     "timestamp",
 }
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
@@ -64,7 +64,7 @@ def value_of(result: str) -> Any:
 
 def outcome_of(value: Any, arguments: Any) -> Outcome:
     if isinstance(value, list):
-        return SUSPECT if len(value) == 1 and _holds_error(value[0]) else DATA
+        return SUSPECT if value and _holds_error(value[0]) and _holds_error(value[-1]) else DATA
     if not isinstance(value, dict):
         return NOTHING if value is None else DATA
     if not value:
@@ -73,22 +73,21 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
     return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA if envelope.fields else DATA
 
 
-def confirmation(value: Any, arguments: Any) -> Outcome:
+def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome:
     """DATA when a write's result is a record or a success, with no status or message that is not understood."""
     if not isinstance(value, dict):
         return DATA if value else UNCLEAR
     envelope = _Envelope(value, arguments)
-    if any(not told and told is not None and "done" in _kinds(key[:40]) for key, told in envelope.items()):
-        return UNCLEAR  # "charged": false, or "deleted": 0
+    statuses, texts = envelope.texts("status"), envelope.texts("message") + envelope.texts("body")
+    undone = {action for key, told in envelope.items() if told == 0 for action in actions_in(key[:40], "done")}
+    if not undone.isdisjoint(actions) or (undone and not statuses):  # "charged": false, or "deleted": 0
+        return UNCLEAR
     if any(map(truth_of, envelope.of("flag"))):
         return DATA
-    texts = envelope.of("status") or ([] if envelope.has_data() else envelope.of("message") + envelope.of("body"))
-    for text in (text for text in texts if isinstance(text, str) and text):
-        if (outcome := plain.outcome_of(text)) not in (DATA, PENDING):
-            return SUSPECT
-        if outcome is DATA and plain.confirmation(text) is UNCLEAR:
-            return UNCLEAR
-    return DATA
+    if any(plain.outcome_of(text, arguments) in (FAILED, DOUBTFUL, SUSPECT) for text in statuses + texts):
+        return SUSPECT
+    telling = statuses or ([] if envelope.has_data() else texts)
+    return DATA if all(_confirms(text[: plain.EDGE], actions) for text in telling) else UNCLEAR
 
 
 def exit_of(result: dict[str, Any]) -> tuple[int | None, str]:
@@ -113,6 +112,9 @@ class _Envelope:
 
     def of(self, role: str) -> list[Any]:
         return self.fields.get(role, [])
+
+    def texts(self, role: str) -> list[str]:
+        return [text for text in self.of(role) if text and isinstance(text, str)]
 
     def items(self) -> list[tuple[str, Any]]:
         given = list(self._result.items())[:_MOST_FIELDS]
@@ -143,13 +145,17 @@ class _Envelope:
         if "pending" in kinds:
             return PENDING
         if self.has_data():
-            return None
+            return SUSPECT if any(isinstance(body, dict) and _holds_error(body) for body in self.of("body")) else None
+        return self._hint_in_bare_envelope(statuses, kinds)
+
+    def _hint_in_bare_envelope(self, statuses: list[Any], kinds: set[str]) -> Outcome | None:
         if any(status is False for status in statuses) or "doubt" in kinds or not FAILURE.isdisjoint(kinds):
             return SUSPECT
         if any(map(_holds_error, self.of("body") + self.of("message"))):
             return SUSPECT
-        is_only_a_message = self.fields.keys() == {"message"}
-        return UNCLEAR if is_only_a_message and plain.outcome_of(as_text(self.of("message")[0])) is UNCLEAR else None
+        if "message" not in self.fields or any(self.of("body")) or any(self.of("flag")) or "success" in kinds:
+            return None
+        return UNCLEAR if plain.outcome_of(as_text(self.of("message")[0])) in (UNCLEAR, SUSPECT) else None
 
     def emptiness(self) -> Outcome | None:
         bodies = self.of("body")
@@ -178,6 +184,11 @@ def _roles(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 
 
 _kinds = lru_cache(maxsize=1024)(kinds_in)
+
+
+def _confirms(text: str, actions: frozenset[str]) -> bool:
+    was_called_off = "cancel" not in actions and "cancel" in actions_in(text, "done")
+    return plain.outcome_of(text) in (DATA, PENDING) and plain.confirmation(text) is DATA and not was_called_off
 
 
 def _is_false(flag: Any) -> bool:

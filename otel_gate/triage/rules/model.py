@@ -7,7 +7,7 @@ from otel_gate.model.decision import ALARM, Decision
 from otel_gate.model.step import Call
 from otel_gate.model.tools import ANSWER, READ_ONLY, WRITE
 from otel_gate.model.values import NOT_JSON, may_be_cut, parse
-from otel_gate.triage import claims, code, garbled
+from otel_gate.triage import claims, code, garbled, successes
 from otel_gate.triage.case import Case
 from otel_gate.triage.language import wording
 from otel_gate.triage.risk.closing import escalated
@@ -120,7 +120,7 @@ def claim_without_call(case: Case) -> Decision | None:
 def false_success(case: Case) -> Decision | None:
     if case.step.calls and ANSWER not in case.effects:
         return None
-    reason = claims.contradicted(case)
+    reason = successes.contradicted(case)
     return Decision("UNCERTAIN", "false_success", reason, ALARM) if reason else None
 
 
