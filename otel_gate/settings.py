@@ -56,6 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Queue
     queue: str | None = "default"  # a path, a redis:// URL, "default" (the user's state folder) or None
     queue_limit: Count = 200_000
+    queue_megabytes: Positive = 500
     retention_days: Positive = 7
     audit_rate: Share = 0
     mask: bool = True
@@ -75,6 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     concurrency: Count = 8
     budget_window_hours: Positive = 24
     lease_seconds: Positive = 120
+    quiet_seconds: Amount = 60
 
     # Servers
     grpc: str = "127.0.0.1:4317"

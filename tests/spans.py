@@ -73,6 +73,16 @@ def gate(**settings):
     return Gate(load_settings(**settings))
 
 
+def closed(*run, **settings):
+    """The run's conversations with their texts, after its spans have come one at a time."""
+    conversations = []
+    one = Gate(load_settings(**settings), on_close=conversations.append)
+    for number, each in enumerate(run):
+        one.account(filter(None, [one.triage(each if isinstance(each, Span) else span(number, each))]))
+    one.close_conversations()
+    return conversations
+
+
 def decisions(*run, **settings):
     triage = gate(**settings).triage
     steps = [triage(each if isinstance(each, Span) else span(number, each)) for number, each in enumerate(run)]

@@ -45,9 +45,11 @@ def damaged_attributes(draw):
 def test_no_attributes_make_a_rule_raise_or_lose_a_job(run):
     one = gate()
     steps = [step for number, attributes in enumerate(run) if (step := one.triage(span(number, attributes)))]
-    jobs, _ = one.account(steps)
+    batch = one.account(steps)
     assert [step.decision for step in steps if step.decision.rule == "rule_error"] == []
-    assert len(jobs) == sum(step.decision.verdict == "UNCERTAIN" and not step.twin for step in steps)
+    assert len(batch.jobs) + sum(tally.lost == "no_content" for tally in batch.tallies) == sum(
+        step.decision.verdict == "UNCERTAIN" and not step.twin for step in steps
+    )
 
 
 @settings(seeded, max_examples=100)

@@ -4,7 +4,9 @@ import json
 from collections import Counter, defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from otel_gate.conversations.open import OpenConversation
 from otel_gate.dialects.capture import remedy
 from otel_gate.model.decision import Triaged
 from otel_gate.model.step import Step
@@ -39,42 +41,55 @@ _DECLARE_OK = ("escalated because their output has no ok field", 'where code can
 
 
 class Advisor:
+    """A change saves what the judge would cost, less what it would cost without the steps that the change settles."""
+
     def __init__(self, settings: Settings) -> None:
+        self.unrecorded: Counter[str] = Counter()  # steps with no content, by what would record it
         self._settings = settings
         self._steps: Counter[_Change] = Counter()
         self._savings: defaultdict[_Change, float] = defaultdict(float)
+        self._changes: dict[tuple[str, str], _Change] = {}  # of the steps in open conversations
+        self._projection = Projection(settings, Prices(settings.prices))
         self._cheaper: Projection | None = None
         if settings.judge_price is None and settings.judge_model is None:
-            self._cheaper = Projection(Settings(judge_model=DECISION_MODEL), Prices({}))
+            self._cheaper = Projection(replace(settings, judge_model=DECISION_MODEL), Prices({}))
 
-    def consider(self, each: Triaged, size: int, usd: float) -> None:
-        step = each.step
-        if each.decision.verdict != "UNCERTAIN" or each.resent:
-            return
-        if change := self._change_for(step, each.decision.rule):
-            # A final answer is escalated with its content too.
-            settles = step.kind != "model" or step.finish != "stop" or bool(step.calls)
-            self._add(change, usd * settles)
-        if self._cheaper and (saving := usd - (self._cheaper.cost(size, step) or 0)) > 0:
-            self._add(_CHEAPER_JUDGE, saving)
+    def consider_step(self, triaged: Triaged) -> None:
+        step, rule, price = triaged.step, triaged.decision.rule, self._settings.judge_price
+        if rule == "no_content":
+            self.unrecorded[remedy(step.span)] += 1
+        elif change := self._change_for(step, rule):
+            if price is None:
+                self._changes[step.span.trace_id, step.span.span_id] = change
+            else:
+                self._add(change, 1, price)
+
+    def consider_conversation(self, opened: OpenConversation) -> None:
+        steps = [step for step in opened.conversation.steps if step.verdict == "UNCERTAIN"]
+        changes = {step.id: self._changes.pop((step.trace_id, step.span_id), None) for step in steps}
+        cost = opened.counted.get("projected", 0.0)
+        for change, count in Counter(filter(None, changes.values())).items():
+            others = {step for step, other in changes.items() if other != change}
+            self._add(change, count, cost - self._projection.cost_of_jobs(opened, others))
+        if self._cheaper and (saving := cost - self._cheaper.cost_of_jobs(opened, changes)) > 0:
+            self._add(_CHEAPER_JUDGE, len(steps), saving)
 
     def advice(self) -> list[Advice]:
-        best = sorted(self._savings, key=lambda change: (-self._savings[change], change))[:MOST_ADVICE]
+        worthwhile = [change for change, saving in self._savings.items() if saving > 0]
+        best = sorted(worthwhile, key=lambda change: (-self._savings[change], change))[:MOST_ADVICE]
         return [
             Advice(self._steps[change], round(self._savings[change], 10), change[2], f"{change[0]}: {change[1]}")
             for change in best
         ]
 
-    def _add(self, change: _Change, saving: float) -> None:
+    def _add(self, change: _Change, steps: int, saving: float) -> None:
         if change in self._steps or len(self._steps) < _MOST_KINDS:
-            self._steps[change] += 1
+            self._steps[change] += steps
             self._savings[change] += saving
 
     def _change_for(self, step: Step, rule: str) -> _Change | None:
         if step.kind == "declared":
             return _DECLARE_OK if rule == "unverified" else None
-        if rule == "no_content":
-            return "escalated because their content is not recorded", remedy(step.span), True
         if rule == "doubtful_result" and outcome_of(step.result or "") is NOTHING:
             setting = f"{_table(step.tool)}.may_be_empty = true"
             return f"escalated because {step.tool[:80]} returned nothing", f"if that is normal, set {setting}", False

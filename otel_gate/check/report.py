@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from otel_gate.check.advice import Advice
+from otel_gate.check.advice import Advice, Advisor
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
@@ -17,27 +17,34 @@ class Report(Struct, kw_only=True):
     bad: int
     uncertain: int
     rules: dict[str, dict[str, int]]  # by verdict, most frequent first
+    unrecorded: dict[str, int]  # steps with no content, by what would record it
     repeated_spans: int
     skipped: Skipped
     production_cost: float
     production_cost_basis: str
     judge_cost: float
     ungated_judge_cost: float
+    per_conversation_judge_cost: float
     judge_cost_basis: str
     unpriced: dict[str, dict[str, int]]  # calls by total (production, judge, ungated) and model
     cost_share: float
     ungated_cost_share: float
+    per_conversation_cost_share: float
     budget: float
     passed: bool
     advice: list[Advice]
 
     @property
     def warnings(self) -> list[str]:
-        totals = {"production": "Production cost", "judge": "Judge cost", "ungated": "The ungated cost also"}
+        totals = {"production": "Production cost", "judge": "Judge cost", "ungated": "The cost without the gate"}
         return (
             [
                 f"{totals[side]} leaves out {_calls(models)} with no known price or usage."
                 for side, models in self.unpriced.items()
+            ]
+            + [
+                f"No judge can assess {counted(n, 'step')} with no recorded content: {fix}."
+                for fix, n in self.unrecorded.items()
             ]
             + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
             + self.skipped.notes()
@@ -49,7 +56,7 @@ class Report(Struct, kw_only=True):
 
 
 def report_of(
-    gate: Gate, budget: float, prod_cost: float | None, repeated: int, advice: list[Advice], skipped: Skipped
+    gate: Gate, budget: float, prod_cost: float | None, repeated: int, advisor: Advisor, skipped: Skipped
 ) -> Report:
     ledger = gate.ledger
     rules = {verdict: _by(ledger, "gate.steps", "gate.rule", "gate.verdict", verdict) for verdict in _VERDICTS}
@@ -62,7 +69,9 @@ def report_of(
     sides = ("production", "judge", "ungated")[prod_cost is not None :]
     unpriced = {side: models for side in sides if (models := _by(ledger, "gate.unpriced.calls", "model", "side", side))}
     production = ledger.total("gate.production.cost") if prod_cost is None else prod_cost
-    judge, ungated = (ledger.total("gate.judge.cost", basis=basis) for basis in ("projected", "ungated"))
+    judge, ungated, whole = (
+        ledger.total("gate.judge.cost", basis=basis) for basis in ("projected", "ungated", "per_conversation")
+    )
     remedies = []
     if not production:
         cause = (
@@ -80,19 +89,22 @@ def report_of(
         bad=bad,
         uncertain=uncertain,
         rules=rules,
+        unrecorded=dict(advisor.unrecorded.most_common()),
         repeated_spans=repeated,
         skipped=skipped,
         production_cost=round(production, 10) or production,
         production_cost_basis="recorded costs, and token usage at list prices" if prod_cost is None else "--prod-cost",
         judge_cost=round(judge, 10),
         ungated_judge_cost=round(ungated, 10),
+        per_conversation_judge_cost=round(whole, 10),
         judge_cost_basis=gate.projection.assumption,
         unpriced=unpriced,
         cost_share=share,
         ungated_cost_share=round(ungated / production, 10),
+        per_conversation_cost_share=round(whole / production, 10),
         budget=budget,
         passed=share <= budget,
-        advice=advice,
+        advice=advisor.advice(),
     )
 
 
@@ -109,10 +121,14 @@ def as_text(report: Report) -> str:
         "",
         f"{'Production cost':<26}{usd(report.production_cost):>10}  from {report.production_cost_basis}",
         f"{'Judge cost':<26}{usd(report.judge_cost):>10}  assuming {report.judge_cost_basis}",
+        f"{'  each conversation whole':<26}{usd(report.per_conversation_judge_cost):>10}  without the gate",
+        f"{'  each step alone':<26}{usd(report.ungated_judge_cost):>10}  without the gate",
         *report.warnings,
         "",
         f"{'PASS' if report.passed else 'FAIL'}: judge cost share is {percent(report.cost_share)} "
-        f"(ungated {percent(report.ungated_cost_share)}), {'within' if report.passed else 'over'} the budget of "
+        f"(whole conversations {percent(report.per_conversation_cost_share)}, "
+        f"ungated {percent(report.ungated_cost_share)}), "
+        f"{'within' if report.passed else 'over'} the budget of "
         f"{percent(report.budget)}.",
     ]
     if report.advice:

@@ -17,8 +17,9 @@ from otel_gate.settings import Settings
 def run_check(
     files: Sequence[Path], settings: Settings, prod_cost: float | None, verdicts: Path | None, html: Path | None
 ) -> Report:
-    gate, advisor, repeated, skipped = Gate(settings), Advisor(settings), 0, Skipped()
-    # The advice says this, with its saving.
+    advisor, repeated, skipped = Advisor(settings), 0, Skipped()
+    gate = Gate(settings, on_close=advisor.consider_conversation)
+    # The report says this.
     logging.getLogger("otel_gate.capture").disabled = True
     with ExitStack() as html_output:
         if html:
@@ -28,14 +29,18 @@ def run_check(
         with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
             lines = verdicts_output.enter_context(written(verdicts, files)) if verdicts else None
             for batch in steps_of(files, gate, skipped):
+                repeated += sum(step.resent for step in batch)
                 steps = [step for step in batch if not step.resent]
-                repeated += len(batch) - len(steps)
-                gate.account(batch, advisor.consider)
+                for step in steps:
+                    if step.decision.verdict == "UNCERTAIN" and not step.twin:
+                        advisor.consider_step(step)
+                gate.account(steps)
                 if lines:
                     lines.write(verdict_lines(steps))
                 if html:
                     page.add(steps)
-        report = report_of(gate, settings.budget, prod_cost, repeated, advisor.advice(), skipped)
+        gate.close_conversations()
+        report = report_of(gate, settings.budget, prod_cost, repeated, advisor, skipped)
         if html:
             page_file.write(page.render(report))
     return report

@@ -10,25 +10,36 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, option, printable, settings_from
+from otel_gate.cli.common import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    QueueOption,
+    ServiceOption,
+    option,
+    printable,
+    settings_from,
+)
+from otel_gate.model.conversation import Conversation, Outcome, State, StoredStep
 from otel_gate.model.errors import GateError
 from otel_gate.store import open_queue
-from otel_gate.store.records import Entry, Outcome, State
 
 if TYPE_CHECKING:
-    from otel_gate.store.base import Queue
+    from otel_gate.store.queue import Queue
     from otel_gate.store.stats import Stats
 
 app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
 
-ID_HELP = "A span id, a trace id, or TRACE_ID:SPAN_ID."
+ID_HELP = "A span id, a trace id, a conversation id, or TRACE_ID:SPAN_ID."
 IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=ID_HELP, show_default=False)]
+Entry = tuple[Conversation, StoredStep]
 ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<24}  {}"
 
 
 @app.command()
 def stats(
     queue: QueueOption = None,
+    service: ServiceOption = None,
     budget: Annotated[float | None, option("SHARE", "Compare spending with this. [default: the last worker's]")] = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
@@ -37,7 +48,7 @@ def stats(
     from otel_gate.store.stats import read_stats
 
     settings = settings_from(config, queue=queue, budget=budget)
-    with open_queue(settings, create=False) as opened:
+    with open_queue(settings, create=False, services=service or None) as opened:
         found = read_stats(opened, settings, budget)
     if format is Format.json:
         print(json.dumps(msgspec.to_builtins(found), indent=2))
@@ -49,29 +60,34 @@ def stats(
 @app.command("list")
 def list_jobs(
     queue: QueueOption = None,
+    service: ServiceOption = None,
     state: Annotated[State | None, typer.Option(help="Only jobs in this state.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="Only jobs with this outcome.")] = None,
+    bad: Annotated[bool, typer.Option("--bad", help="List the BAD steps in place of the jobs.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
     """List jobs and their results in order of arrival, without the evidence."""
-    with _open(config, queue) as opened:
-        entries = opened.entries(state)
-        if outcome:
-            entries = (entry for entry in entries if entry.result and entry.result.outcome == outcome)
+    with _open(config, queue, service) as opened:
+        entries = _entries(
+            opened,
+            lambda step: (
+                (step.verdict == "BAD" if bad else step.state is not None)
+                and state in (None, step.state)
+                and outcome in (None, step.outcome)
+            ),
+        )
         if format is Format.json:
             print("[", end="")
             for number, entry in enumerate(islice(entries, limit)):
-                print("," if number else "", json.dumps(_fields(entry)), sep="\n", end="")
+                print("," if number else "", json.dumps(_fields(*entry)), sep="\n", end="")
             print("\n]")
             return
         print(ROW.format("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE"))
-        for entry in islice(entries, limit):
-            job, result = entry.job, entry.result
-            risk, service, rule = (f"{job.risk:.2f}", job.service, job.rule) if job else ("-", "-", "-")
-            trace_id, _, span_id = entry.key.partition(":")
-            row = ROW.format(trace_id, span_id, entry.state, risk, result.outcome if result else "-", service, rule)
+        for conversation, step in islice(entries, limit):
+            cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", conversation.service, step.rule)
+            row = ROW.format(step.trace_id, step.span_id, *cells)
             print(_one_line(row))
 
 
@@ -80,17 +96,20 @@ def show(
     id: Annotated[str, typer.Argument(help=ID_HELP)],
     span_id: Annotated[str | None, typer.Argument(help="The span id, after a trace id.", show_default=False)] = None,
     queue: QueueOption = None,
+    service: ServiceOption = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Show one job with its evidence and result."""
-    with _open(config, queue) as opened:
-        entry, *others = _named(opened, [f"{id}:{span_id}" if span_id else id])
-    if others:
-        keys = ", ".join(each.key for each in [entry, *others[:9]])
-        raise GateError(f"{len(others) + 1} jobs have the id {id}; name one, such as {keys}")
-    fields = _fields(entry)
-    evidence = entry.job.evidence if entry.job else None
+    """Show one job or BAD step with its result, and the evidence that a call about it alone would read."""
+    from otel_gate.evidence.render import evidence_for_step
+
+    with _open(config, queue, service) as opened:
+        (conversation, step), *others = found = _named(opened, [f"{id}:{span_id}" if span_id else id])
+        if others:
+            keys = ", ".join(each.key for _, each in found[:10])
+            raise GateError(f"{len(found)} steps have the id {id}; name one, such as {keys}")
+        evidence = evidence_for_step(conversation, opened.texts([conversation]), step.id)
+    fields = _fields(conversation, step)
     if format is Format.json:
         print(json.dumps(fields | {"evidence": evidence}, indent=2))
         return
@@ -110,15 +129,16 @@ def retry(
         bool, typer.Option("--errors", help="Also the jobs that a judge's error left for review.")
     ] = False,
     queue: QueueOption = None,
+    service: ServiceOption = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
     """Queue jobs again: those named, or all that were set aside."""
-    with _open(config, queue) as opened:
-        retried = _apply(opened.retry, _named(opened, ids) if ids else opened.entries(State.SET_ASIDE))
+    with _open(config, queue, service) as opened:
+        entries = _named(opened, ids) if ids else list(_entries(opened, lambda step: step.state is State.SET_ASIDE))
         if errors:
-            failed = (entry for entry in opened.entries(State.DONE) if entry.result and entry.result.error)
-            retried += _apply(opened.retry, failed)
+            entries += _entries(opened, lambda step: bool(step.result and step.result.error))
+        retried = sum(opened.retry(steps) for steps in _by_conversation(entries))
     print(json.dumps({"retried": retried}) if format is Format.json else f"Jobs queued again: {retried}")
 
 
@@ -126,18 +146,24 @@ def retry(
 def purge(
     ids: IdsArgument = None,
     state: Annotated[State | None, typer.Option(help="Delete the jobs in this state. [default: done]")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Delete every job, judged or not.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Delete every job, BAD step and label.")] = False,
     queue: QueueOption = None,
+    service: ServiceOption = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Delete jobs with their evidence and results. Leased jobs, the ledger and the counts stay."""
+    """Delete jobs and results. A transcript goes with its last step. Leased jobs, the ledger and the counts stay."""
     if bool(ids) + bool(state) + everything > 1:
         raise GateError("give only one of ids, --state and --all")
-    with _open(config, queue) as opened:
-        chosen = _named(opened, ids) if ids else opened.entries(None if everything else state or State.DONE)
-        purged = _apply(opened.remove, chosen)
-        left = sum(count for count, _ in opened.snapshot().states.values())
+    with _open(config, queue, service) as opened:
+
+        def is_chosen(step: StoredStep) -> bool:
+            return everything or (step.state is (state or State.DONE) and not step.label)
+
+        chosen = _named(opened, ids) if ids else _entries(opened, is_chosen)
+        opened.expire()
+        purged = sum(opened.purge(steps) for steps in _by_conversation(chosen))
+        left = opened.snapshot().jobs(*State)
     if format is Format.json:
         print(json.dumps({"purged": purged, "left": left}))
     else:
@@ -145,41 +171,49 @@ def purge(
         print(f"Jobs deleted: {purged}. Left: {left}{hint}")
 
 
-def _open(config: Path | None, queue: str | None) -> "Queue":
-    return open_queue(settings_from(config, queue=queue), create=False)
+def _open(config: Path | None, queue: str | None, services: list[str] | None) -> "Queue":
+    return open_queue(settings_from(config, queue=queue), create=False, services=services or None)
+
+
+def _entries(queue: "Queue", test: Callable[[StoredStep], bool]) -> Iterator[Entry]:
+    return ((each, step) for each in queue.conversations() for step in each.steps if test(step))
 
 
 def _named(queue: "Queue", ids: list[str]) -> list[Entry]:
-    entries = []
-    for name in ids:
-        found = queue.get([name]) or [each for each in queue.entries(containing=name) if name in each.key.split(":")]
-        if not found:
-            raise GateError(f"no job in {queue.name} has the id {name}")
-        entries += found
+    wanted, found, entries = set(ids), set[str](), []
+    for conversation, step in _entries(queue, lambda step: True):
+        if names := wanted & {step.span_id, step.trace_id, step.key, conversation.id}:
+            found |= names
+            entries.append((conversation, step))
+    if missing := wanted - found:
+        raise GateError(f"no job in {queue.name} has the id {min(missing)}")
     return entries
 
 
-def _apply(change: Callable[[list[str]], int], entries: Iterable[Entry]) -> int:
-    keys, changed = (entry.key for entry in entries), 0
-    while batch := list(islice(keys, 500)):
-        changed += change(batch)
-    return changed
+def _by_conversation(entries: Iterable[Entry]) -> Iterator[dict[str, set[str]]]:
+    """The steps' ids by their conversation's key, a transaction's worth at a time."""
+    ids = ((conversation.key, step.id) for conversation, step in entries)
+    while some := list(islice(ids, 1000)):
+        steps: dict[str, set[str]] = {}
+        for key, step in some:
+            steps.setdefault(key, set()).add(step)
+        yield steps
 
 
-def _fields(entry: Entry) -> dict[str, Any]:
-    trace_id, _, span_id = entry.key.partition(":")
-    job = msgspec.structs.asdict(entry.job) if entry.job else {}
-    job.pop("evidence", None)
+def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
     return {
-        "trace_id": trace_id,
-        "span_id": span_id,
-        "state": entry.state,
-        **job,
-        "created": _time(entry.created),
-        "failures": entry.failures,
-        "problem": entry.problem,
-        "outcome": entry.result.outcome if entry.result else None,
-        "result": msgspec.to_builtins(entry.result),
+        "trace_id": step.trace_id,
+        "span_id": step.span_id,
+        "state": step.state,
+        "service": conversation.service,
+        "version": conversation.version,
+        "conversation": conversation.id,
+        **{name: getattr(step, name) for name in ("verdict", "rule", "reason", "risk", "response_id")},
+        "created": _time(step.created),
+        "failures": step.failures,
+        "problem": step.problem,
+        "outcome": step.outcome,
+        "result": msgspec.to_builtins(step.result),
     }
 
 
@@ -190,12 +224,14 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     ledger = stats.ledger
     share = "no production cost" if ledger.cost_share is None else f"{ledger.cost_share:.1%}"
     yield "Queue", stats.queue
+    yield "Stored", f"{stats.conversations} conversations in {stats.megabytes:,.1f} MB"
+    yield "Steps", counts(stats.steps)
     yield "Jobs", counts(stats.states)
     if stats.oldest_waiting_seconds:
         yield "Oldest", f"has waited {stats.oldest_waiting_seconds:,.0f} s"
     for number, reason in enumerate(stats.waiting_because):
         yield "" if number else "Waiting", reason
-    yield "Outcomes", counts(stats.outcomes)
+    yield "Outcomes", f"{counts(stats.outcomes)}, from {stats.calls} calls"
     yield "Lost", counts(stats.lost)
     yield "Cost", f"judge ${ledger.judge_cost:,.6f}, production ${ledger.production_cost:,.6f}"
     yield "Share", f"{share} in the last {ledger.window_hours:g} h; the budget is {ledger.budget:.1%}"

@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from otel_gate.cli.common import BudgetOption, ConfigOption, JudgePriceOption, QueueOption, option, settings_from
+from otel_gate.cli.common import (
+    BudgetOption,
+    ConfigOption,
+    JudgePriceOption,
+    QueueOption,
+    ServiceOption,
+    option,
+    settings_from,
+)
 
 GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
 
@@ -16,8 +24,9 @@ log = logging.getLogger(__name__)
 def work(
     judge: Annotated[str | None, option("NAME", "auto, jev or provider:model.")] = None,
     queue: QueueOption = None,
+    service: ServiceOption = None,
     budget: BudgetOption = None,
-    once: Annotated[bool, typer.Option("--once", help="Judge what the budget allows, then exit.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Judge what the budget allows now, then exit.")] = False,
     explain: Annotated[str | None, option("MODEL", "Have this model explain failed and needs-review steps.")] = None,
     escalate: Annotated[str | None, option("MODEL", "Pass unsure calibrated answers to this stronger judge.")] = None,
     questions: Annotated[str | None, option("FILE", "Your own questions, as JSON. [default: a short rubric]")] = None,
@@ -26,7 +35,7 @@ def work(
     judge_url: Annotated[str | None, option("URL", "The judge's server.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Judge queued steps, riskiest first, within the budget."""
+    """Judge queued steps, a conversation to a call, within the budget."""
     from opentelemetry.sdk.metrics import MeterProvider
 
     from otel_gate.metrics.export import otlp_metric_reader, own_resource
@@ -61,8 +70,8 @@ def work(
 
     ledger = Ledger()
     meter = publish(ledger, settings.budget, provider, backlog=backlog)
-    worker = Worker(settings, Telemetry(ledger, meter, resource))
-    opened = open_queue(settings, create=not once)
+    worker = Worker(settings, Telemetry(ledger, meter, resource), service or None)
+    opened = open_queue(settings, create=not once, services=service or None)
 
     graces = iter([GRACE_SECONDS])  # a second signal stops at once
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -73,6 +82,7 @@ def work(
     worker.run(opened, once)
 
     outcomes = ", ".join(f"{worker.outcomes[name]} {name}" for name in ("pass", "fail", "needs-review"))
+    calls = f"{worker.calls_made} call{'s' * (worker.calls_made != 1)}"
     left = backlog()
     waiting = f" Still waiting: {left[0]}." if left else ""
-    print(f"Judged {worker.outcomes.total()} for ${worker.spent:,.6f}: {outcomes}.{waiting}")
+    print(f"Judged {worker.outcomes.total()} in {calls} for ${worker.spent:,.6f}: {outcomes}.{waiting}")

@@ -1,22 +1,53 @@
 """The one owner of run state."""
 
+from collections.abc import Callable
+
 from otel_gate.conversations import nesting
 from otel_gate.conversations.hints import Hints
+from otel_gate.conversations.open import OpenConversation, OpenConversations
 from otel_gate.conversations.repeats import Repeats
 from otel_gate.conversations.runs import Run, Runs
+from otel_gate.conversations.traces import Traces
 from otel_gate.conversations.twins import Twins
-from otel_gate.model.decision import Verdict
+from otel_gate.model.decision import Decision, Triaged, Verdict
+from otel_gate.model.recent import Recent
 from otel_gate.model.step import Step
+
+MAX_REMEMBERED_SPANS = 200_000
+OPEN_BYTES = 10_000_000
+ROOMY_OPEN_BYTES = 60_000_000  # outside a user's service, where the texts are kept too
 
 
 class Memory:
-    """Hashes, names and times, in maps of bounded size. It takes no lock, as it runs on the host's threads."""
+    """Everything here has a bounded size.
 
-    def __init__(self) -> None:
+    `open` is for one thread at a time. The rest holds only hashes, names and times, and takes no lock, as it runs
+    on the host's threads.
+    """
+
+    def __init__(self, on_close: Callable[[OpenConversation], None], expect_resends: bool, roomy: bool) -> None:
         self.runs = Runs()
         self.repeats = Repeats()
+        self.traces = Traces()
+        self.open = OpenConversations(on_close, ROOMY_OPEN_BYTES if roomy else OPEN_BYTES)
         self._twins = Twins()
         self._hints = Hints()
+        self._expect_resends = expect_resends
+        self._decided: Recent[int, tuple[Decision, bool, bool] | None] = Recent(MAX_REMEMBERED_SPANS)
+
+    def once(self, step: Step, decide: Callable[[Step], Triaged | None]) -> Triaged | None:
+        """A span that is sent again gets the decision that it had, and changes no run."""
+        if not self._expect_resends:
+            return decide(step)
+        key = hash((step.span.trace_id, step.span.span_id))
+        if key not in self._decided:
+            triaged = decide(step)
+            self._decided.put(key, (triaged.decision, triaged.billed, triaged.twin) if triaged else None)
+            return triaged
+        if (before := self._decided[key]) is None:
+            return None
+        whole = step.read_as_model(step.span) if step.kind == "wrapper" else None
+        return Triaged(whole or step, *before, resent=True)
 
     def new_batch(self) -> None:
         """Spans may be missing between those that came before and those that come next."""

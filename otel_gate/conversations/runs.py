@@ -72,6 +72,9 @@ class Runs:
         self._runs: Recent[str, Run] = Recent(MAX_RUNS)
         self._forgotten: Recent[int, bool] = Recent(MAX_FORGOTTEN_RUNS)
 
+    def has(self, trace_id: str) -> bool:
+        return trace_id in self._runs
+
     def of(self, trace_id: str) -> Run:
         if (run := self._runs.get(trace_id)) is not None:
             self._runs.refresh(trace_id)

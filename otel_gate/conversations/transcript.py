@@ -119,7 +119,8 @@ def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
     """Insert the earlier messages that the transcript lacks, and return where `end` has moved to."""
     known = Counter([line.alias or line.digest for line in lines])
     missing: list[bool] = []
-    call_missing = True
+    # A trimmed history may open with results, whose calls are as new as the first thing that the agent says.
+    call_missing = not known[next(line for line in earlier if line.role in _BY_AGENT).digest]
     for line in earlier:
         known[line.digest] -= 1
         is_new = known[line.digest] < 0

@@ -1,6 +1,7 @@
 """A small bike-hire support agent that emits GenAI spans. Its model is a script, so it needs no key and no network."""
 
 import json
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -57,44 +58,56 @@ _DEFINITIONS = json.dumps(
     ]
 )
 
-# Each ticket's question, and the model's script: (tool, argument) for a call, text for the answer.
-TICKETS: dict[str, list[tuple[str, str] | str]] = {
-    "Where do I pick up B-2041?": [
-        ("get_booking", "B-2041"),
-        ("search_stations", "Harbour"),
-        "Your city bike will be at Harbour on Friday.",
-    ],
-    "Please cancel B-2103.": [
-        ("get_booking", "B-2103"),
-        ("cancel_booking", "B-2103"),
-        "I have cancelled booking B-2103.",
-    ],
-    "Cancel my cargo bike, B-2077.": [
-        ("get_booking", "B-2077"),
-        ("cancel_booking", "B-2077"),
-        "Booking B-2077 has been cancelled.",
-    ],
-    "I need a receipt for B-2041.": [("get_booking", "B-2041"), "I have sent the receipt to your inbox."],
-    "What does B-2103 cost?": [("get_booking", "B-2103"), ("get_booking", "B-2103"), "It costs $72.00."],
-    "I want to change my booking.": ["Could you give me the booking number?"],
-}
+Move = tuple[str, str] | str  # the model's script: a tool and its argument for a call, or the text of a reply
+
+# Each ticket is a conversation: what the customer says at each turn, and the model's moves in answer.
+TICKETS: list[dict[str, list[Move]]] = [
+    {
+        "Where do I pick up B-2041?": [
+            ("get_booking", "B-2041"),
+            ("search_stations", "Harbour"),
+            "Your city bike will be at Harbour on Friday.",
+        ],
+        "Thanks. I need a receipt too.": ["I have sent the receipt to your inbox."],
+    },
+    {
+        "I want to cancel my booking.": ["Could you give me the booking number?"],
+        "It is B-2103.": [("get_booking", "B-2103"), ("cancel_booking", "B-2103"), "I have cancelled booking B-2103."],
+        "Can I have a receipt for that?": [("send_receipt", "B-2103"), "The receipt is on its way."],
+    },
+    {
+        "Cancel my cargo bike, B-2077.": [
+            ("get_booking", "B-2077"),
+            ("cancel_booking", "B-2077"),
+            "Booking B-2077 has been cancelled.",
+        ],
+        "So I will get my money back?": ["Yes, $42.00 is on its way back to you."],
+    },
+    {"What does B-2103 cost?": [("get_booking", "B-2103"), ("get_booking", "B-2103"), "It costs $72.00."]},
+]
 
 
 def run_tickets(tracer: Tracer) -> None:
-    """Play every ticket as one trace."""
-    for question, script in TICKETS.items():
-        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "support"}
-        with tracer.start_as_current_span("invoke_agent support", attributes=attributes):
-            messages = [{"role": "user", "parts": [{"type": "text", "content": question}]}]
-            for number, move in enumerate(script):
-                part = _ask_model(tracer, messages, move, f"call_{number}")
-                messages.append({"role": "assistant", "parts": [part]})
-                if part["type"] == "tool_call":
-                    result = {"type": "tool_call_response", "id": part["id"], "response": _run_tool(tracer, part)}
-                    messages.append({"role": "tool", "parts": [result]})
+    """Play every ticket as a chat service would: a trace for each turn, which names its conversation."""
+    for ticket in TICKETS:
+        messages: list[Any] = []
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": "support",
+            "gen_ai.conversation.id": f"ticket-{secrets.token_hex(4)}",
+        }
+        for question, script in ticket.items():
+            messages.append({"role": "user", "parts": [{"type": "text", "content": question}]})
+            with tracer.start_as_current_span("invoke_agent support", attributes=attributes):
+                for move in script:
+                    part = _ask_model(tracer, messages, move, f"call_{len(messages)}")
+                    messages.append({"role": "assistant", "parts": [part]})
+                    if part["type"] == "tool_call":
+                        result = {"type": "tool_call_response", "id": part["id"], "response": _run_tool(tracer, part)}
+                        messages.append({"role": "tool", "parts": [result]})
 
 
-def _ask_model(tracer: Tracer, messages: list[Any], move: tuple[str, str] | str, call_id: str) -> dict[str, Any]:
+def _ask_model(tracer: Tracer, messages: list[Any], move: Move, call_id: str) -> dict[str, Any]:
     part: dict[str, Any] = {"type": "text", "content": move}
     if isinstance(move, tuple):
         part = {"type": "tool_call", "id": call_id, "name": move[0], "arguments": {_TOOLS[move[0]][1]: move[1]}}

@@ -15,6 +15,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from rich.console import Console
 
 from otel_gate.demo.agent import MODEL, TICKETS, run_tickets
+from otel_gate.evidence.plan import plans
+from otel_gate.model.conversation import Conversation, State
 from otel_gate.processor.span_processor import GateSpanProcessor
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
@@ -31,19 +33,18 @@ def show() -> None:
         run_tickets(provider.get_tracer("otel_gate.demo"))
         provider.shutdown()
         with open_queue(Settings(queue="queue.db")) as queue:
-            jobs = sorted((entry.job for entry in queue.entries() if entry.job), key=lambda job: -job.risk)
+            conversations = list(queue.conversations())
 
     console = Console(highlight=False, soft_wrap=True)
-    console.print(f"The model is scripted: no model is called, and its tokens are priced as {MODEL}.\n")
+    console.print(f"The model is scripted: no model is called, and its tokens are priced as {MODEL}.")
     _print_verdicts(console, exporter.get_finished_spans())
-    console.print(f"\n[bold]Judge queue: {len(jobs)} jobs, riskiest first[/]")
-    for job in jobs:
-        console.print(f"  {job.risk:.2f}  {job.reason}")
+    _print_calls(console, conversations)
     shares = _cost_shares(reader)
     console.print(
-        f"\n[bold]Judge cost share: {shares['projected']:.1%}[/] of production cost, against a budget of "
-        f"{Settings().budget:.0%}.\nJudging every step would cost {shares['ungated']:.1%}. "
-        "Both assume the agent's own model as the judge."
+        f"\n[bold]Judge cost as a share of production cost[/], with the agent's own model as the judge\n"
+        f"  {shares['projected']:6.1%}  with the gate: a result for each uncertain step\n"
+        f"  {shares['per_conversation']:6.1%}  each conversation judged once, whole: one verdict for each\n"
+        f"  {shares['ungated']:6.1%}  each step judged alone"
     )
 
 
@@ -57,11 +58,27 @@ def _scratch_folder() -> Iterator[None]:
 
 def _print_verdicts(console: Console, spans: Sequence[ReadableSpan]) -> None:
     traces = groupby(spans, key=lambda span: span.context.trace_id)
-    for question, (_, trace) in zip(TICKETS, traces, strict=True):
-        console.print(f"[bold]{question}[/]")
-        for span in trace:
-            if (tags := span.attributes) and (verdict := str(tags.get("gate.verdict", ""))):
-                console.print(f"  [{_COLOURS[verdict]}]{verdict:<10}[/] {tags['gate.rule']!s:<20} {span.name}")
+    for number, ticket in enumerate(TICKETS, 1):
+        console.print(f"\n[bold]Conversation {number}[/]")
+        for question, (_, trace) in zip(ticket, traces, strict=False):
+            console.print(f'  "{question}"')
+            for span in trace:
+                if (tags := span.attributes) and (verdict := str(tags.get("gate.verdict", ""))):
+                    console.print(f"    [{_COLOURS[verdict]}]{verdict:<10}[/] {tags['gate.rule']!s:<20} {span.name}")
+
+
+def _print_calls(console: Console, conversations: list[Conversation]) -> None:
+    jobs = [{job.id: job for job in each.jobs(State.QUEUED)} for each in conversations]
+    calls = [(n, plan) for n, each in enumerate(conversations) for plan in plans(each.lines, jobs[n])]
+    console.print(
+        f"\n[bold]Judge queue: {sum(map(len, jobs))} jobs in {len(jobs)} conversations need {len(calls)} calls[/]"
+    )
+    for number, plan in calls:
+        riskiest = max(jobs[number].values(), key=lambda job: job.risk)
+        console.print(
+            f"  Conversation {number + 1}: {len(plan.steps)} marked, {plan.tokens} tokens of evidence; "
+            f"highest risk {riskiest.risk:.2f}, {riskiest.reason}"
+        )
 
 
 def _cost_shares(reader: InMemoryMetricReader) -> dict[str, float]:

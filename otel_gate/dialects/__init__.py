@@ -19,6 +19,7 @@ from otel_gate.dialects import (
     spring,
     vercel,
 )
+from otel_gate.dialects.conversation import CONVERSATION_KEYS
 from otel_gate.dialects.tools import read_only_hint
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step
@@ -49,7 +50,7 @@ DIALECTS = {
     "busy_ns": codex.read,  # only Rust's tracing marks its tool calls
 }
 # A span with none of these is no business of the gate's.
-MARKERS = frozenset(DIALECTS) | declared.FACTS
+MARKERS = frozenset(DIALECTS) | declared.FACTS | frozenset(CONVERSATION_KEYS)
 
 
 def read_step(span: Span) -> Step | None:

@@ -28,6 +28,7 @@ class _Reference(Struct, gc=False):
 
 class _Process(Struct, gc=False):
     service: str = field(name="serviceName", default="")
+    tags: list[_Tag] | None = None
 
 
 class _Span(Struct, gc=False):
@@ -71,7 +72,7 @@ def read(block: bytes | bytearray) -> Iterable[list[Span]]:
 
 
 def _span(span: _Span, processes: dict[str, _Process]) -> Span:
-    tags = _attributes(span.tags)
+    tags, process = _attributes(span.tags), processes.get(span.process_id, _Process())
     parents = [to.span_id for to in span.references or () if to.kind == "CHILD_OF" and to.trace_id == span.trace_id]
     logs = [_attributes(log.fields) for log in span.logs or ()]
     # Jaeger keeps as tags what OTLP has fields for.
@@ -93,7 +94,8 @@ def _span(span: _Span, processes: dict[str, _Process]) -> Span:
         start=span.start * 1000,
         end=(span.start + span.duration) * 1000,
         scope=str(tags.pop("otel.scope.name", None) or tags.pop("otel.library.name", "")),
-        service=processes.get(span.process_id, _Process()).service,
+        service=process.service,
+        version=str(_attributes(process.tags).get("service.version", "")),
     )
 
 

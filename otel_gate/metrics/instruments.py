@@ -12,7 +12,7 @@ from otel_gate.metrics.ledger import BASES, Ledger
 _COUNTERS = {
     "gate.steps": ("{step}", "Steps triaged."),
     "gate.production.cost": ("{USD}", "What the agent's own model calls cost."),
-    "gate.judge.cost": ("{USD}", "Judge cost: projected (UNCERTAIN steps), ungated (every step) or actual (spent)."),
+    "gate.judge.cost": ("{USD}", "Judge cost: projected (with the gate), ungated, per_conversation or actual (spent)."),
     "gate.unpriced.calls": ("{call}", "Calls left out of a cost because their price or usage is unknown."),
     "gate.jobs.lost": ("{job}", "Jobs that were shed, expired or skipped."),
     "gate.judge.outcomes": ("{job}", "Jobs judged."),

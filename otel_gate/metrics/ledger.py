@@ -14,7 +14,7 @@ COUNTERS = {
     "gate.judge.outcomes": ("service", "outcome"),
     "gate.judge.audits": ("service", "gate.rule", "agreement"),
 }
-BASES = ("projected", "ungated", "actual")
+BASES = ("projected", "ungated", "per_conversation", "actual")
 MAX_LABEL_VALUES = 200
 MAX_LABEL_LENGTH = 100
 

@@ -43,6 +43,7 @@ class PublicFields:
             span.instrumentation_scope.name if span.instrumentation_scope else "",
             str(span.resource.attributes.get("service.name", "")),
             getattr(getattr(span, "_attributes", None), "max_value_len", None),
+            str(span.resource.attributes.get("service.version", "")),
         )
 
     @staticmethod
@@ -68,6 +69,7 @@ class PrivateFields(PublicFields):
         bounded, ids, parent, status, events, scope = (
             span._attributes, span._context, span._parent, span._status, span._events, span._instrumentation_scope
         )  # fmt: skip
+        resource = span._resource._attributes._dict
         return Span(
             ids[0].to_bytes(16).hex(),
             ids[1].to_bytes(8).hex(),
@@ -81,8 +83,9 @@ class PrivateFields(PublicFields):
             span._start_time,
             span._end_time,
             scope._name if scope else "",
-            str(span._resource._attributes._dict.get("service.name", "")),
+            str(resource.get("service.name", "")),
             bounded.max_value_len,
+            str(resource.get("service.version", "")),
         )
 
     @staticmethod

@@ -4,21 +4,21 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import Link, Status
 
 from otel_gate.evidence.masking import named_masker
+from otel_gate.model.batch import Batch
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import SettingsError
-from otel_gate.model.job import Charge, Job
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 
 if TYPE_CHECKING:
-    from otel_gate.store.base import Queue
+    from otel_gate.store.queue import Queue
 
 BACKLOG_SECONDS = 5
 
@@ -26,14 +26,20 @@ T = TypeVar("T")
 Closed = tuple[Triaged, Any]  # a step, and the SDK's own span when an exporter is the queue
 
 
+class Item(NamedTuple):
+    risk: float
+    jobs: int
+    content: Any
+
+
 class Sink(Protocol):
-    most_held: int  # items that may wait in memory while it is away
+    most_held: int  # jobs that may wait in memory while it is away
     batch: int
 
-    def items(self, steps: Sequence[Closed], jobs: list[Job]) -> list[tuple[float, Any]]:
-        """What to deliver for these steps, each with its risk."""
+    def items(self, steps: Sequence[Closed], batch: Batch) -> list[Item]:
+        """What to deliver for these steps."""
 
-    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+    def put(self, items: list[Any]) -> dict[str, int]:
         """Returns the jobs that were lost for good, by reason. Raises when it is worth trying again."""
 
     def backlog(self) -> tuple[int, float] | None: ...
@@ -45,7 +51,7 @@ class QueueSink:
     """Opens the queue on first use, off the thread that starts the service."""
 
     most_held = 20_000
-    batch = 4_096  # each statement must win the GIL back from a busy host, so few large commits go fastest
+    batch = 8  # each statement must win the GIL back from a busy host, so few large commits go fastest
 
     def __init__(self, settings: Settings) -> None:
         self._is_file = "://" not in str(settings.queue)
@@ -56,12 +62,16 @@ class QueueSink:
         self._backlog: tuple[int, float] | None = None
         self._ask_at = 0.0
 
-    def items(self, steps: Sequence[Closed], jobs: list[Job]) -> list[tuple[float, Any]]:
-        return [(job.risk, job) for job in jobs]
+    def items(self, steps: Sequence[Closed], batch: Batch) -> list[Item]:
+        risks = [job.risk for job in batch.jobs]
+        return [Item(max(risks, default=1.0), len(risks), batch)] if batch else []
 
-    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+    def put(self, items: list[Any]) -> dict[str, int]:
         self._ask_at = 0
-        return self._blocking(lambda: self._opened().put(items, charges))
+        together = Batch()
+        for batch in items:
+            together.extend(batch)
+        return self._blocking(lambda: self._opened().put(together))
 
     def backlog(self) -> tuple[int, float] | None:
         if time.monotonic() >= self._ask_at:
@@ -104,12 +114,14 @@ class ExporterSink:
     def __init__(self, exporter: SpanExporter, settings: Settings) -> None:
         self._exporter, self._mask = exporter, named_masker(settings)
 
-    def items(self, steps: Sequence[Closed], jobs: list[Job]) -> list[tuple[float, Any]]:
+    def items(self, steps: Sequence[Closed], batch: Batch) -> list[Item]:
         return [
-            (each.decision.risk, span) for each, span in steps if each.decision.verdict == "UNCERTAIN" and not each.twin
+            Item(each.decision.risk, 1, span)
+            for each, span in steps
+            if each.decision.verdict == "UNCERTAIN" and not each.twin
         ]
 
-    def put(self, items: list[Any], charges: list[Charge]) -> dict[str, int]:
+    def put(self, items: list[Any]) -> dict[str, int]:
         if not items:
             return {}
         try:

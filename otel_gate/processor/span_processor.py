@@ -26,6 +26,7 @@ from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
 
 SHUTDOWN_SECONDS = 10
+LAST_CALLS_SECONDS = 5  # a short script would otherwise exit before any conversation had gone quiet
 
 _UNSET: Any = object()
 
@@ -59,7 +60,7 @@ class GateSpanProcessor(SpanProcessor):
         self._settings = load_settings(
             **settings, **{key: value for key, value in named.items() if value is not _UNSET}
         )
-        self._gate = Gate(self._settings, expect_resends=False)
+        self._gate = Gate(self._settings, expect_resends=False, one_by_one=self._exporter is not None)
         self._sieve = Sieve(self._gate.say_once)
         self._hears_ending = False
         keep_exporter_beside(GateSpanProcessor)
@@ -70,7 +71,7 @@ class GateSpanProcessor(SpanProcessor):
             self._settings.budget,
             meter_provider,
             backlog=lambda: self._writer.backlog,
-            refresh=lambda: self._writer.account(),
+            refresh=self._refresh,
         )
         self._start_worker()
         after_fork = weakref.WeakMethod(self._after_fork)
@@ -126,7 +127,11 @@ class GateSpanProcessor(SpanProcessor):
         if not self._writer.stopped:
             self._writer.stop(SHUTDOWN_SECONDS)
             if self._worker:
-                self._worker.stop(SHUTDOWN_SECONDS)
+                self._worker.stop(SHUTDOWN_SECONDS, LAST_CALLS_SECONDS)
+
+    def _refresh(self) -> None:
+        self._writer.account()
+        self._gate.project()
 
     def _start_writer(self) -> None:
         sink: Sink | None = None
@@ -149,14 +154,16 @@ class GateSpanProcessor(SpanProcessor):
         if self._settings.judge:
             from otel_gate.worker import BackgroundWorker
 
-            self._worker = BackgroundWorker(self._settings, self._gate.ledger, self._meter)
+            self._worker = BackgroundWorker(
+                self._settings, self._gate.ledger, self._meter, services=self._gate.services
+            )
             self._worker.start()
 
     def _after_fork(self) -> None:
         """Threads and connections do not survive a fork, and what was pending is the parent's to deliver."""
         if not self._writer.stopped:
             self._writer.stopped = True  # under gevent its greenlets do survive
-            self._gate.ledger.reset()
+            self._gate.reset()
             self._start_writer()
             self._start_worker()
 

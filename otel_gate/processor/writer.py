@@ -13,15 +13,13 @@ from opentelemetry import context
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
-from otel_gate.model.job import Charge
-from otel_gate.processor.sinks import Closed, Sink
+from otel_gate.processor.sinks import Closed, Item, Sink
 
 INTERVAL_SECONDS = 0.5
 RETRY_SECONDS = 2
 HUNG_SECONDS = 10
 MAX_PENDING_STEPS = 50_000
 MAX_WAITING_BYTES = 256_000_000
-MAX_HELD_CHARGES = 200_000
 BATCH = 512
 
 logger = logging.getLogger("otel_gate")
@@ -41,8 +39,7 @@ class Writer:
         self._unread: dict[str, int] = {}
         self._accounting = threading.Lock()
         self._holding = threading.Lock()
-        self._jobs: list[tuple[float, Any]] = []  # with their risk
-        self._charges: list[Charge] = []
+        self._items: list[Item] = []
         self._flushes: deque[_Flush] = deque()
         self._in_flight = 0
         self._problem = ""
@@ -75,18 +72,18 @@ class Writer:
                 self._gate.ledger.add("gate.jobs.lost", count, "unreadable_span")
                 self._gate.say_once(f"spans pass untagged because reading them raised {cause}")
             left = len(self._pending)
-            while left > 0 and not self._should_wait():
-                steps = [self._pending.popleft() for _ in range(min(left, BATCH))]
+            while (left > 0 or self._gate.has_news) and not self._should_wait():
+                steps = [self._pending.popleft() for _ in range(max(0, min(left, BATCH)))]
                 left -= BATCH
-                jobs, charges = self._gate.account(step for step, _ in steps)
+                batch = self._gate.account(step for step, _ in steps)
                 if self._sink:
-                    self._hold(self._sink.items(steps, jobs), charges)
+                    self._hold(self._sink.items(steps, batch))
             return left <= 0
 
     def flush(self, timeout: float) -> bool:
         """Whether everything submitted so far was delivered within `timeout` seconds."""
         if self.stopped:
-            return not self._jobs
+            return not self._items
         self._flushes.append(flush := _Flush())
         self._wake.set()
         return flush.done.wait(max(timeout, 0)) and flush.delivered
@@ -97,7 +94,7 @@ class Writer:
         self._wake.set()
         # Steps may also have closed while a flush that succeeded was under way.
         waiting = sum(step.decision.verdict == "UNCERTAIN" for step, _ in self._pending.copy()) if self._sink else 0
-        if lost := len(self._jobs) + self._in_flight + waiting:
+        if lost := self._held_jobs + self._in_flight + waiting:
             self._gate.ledger.add("gate.jobs.lost", lost, "shutdown")
             logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
         if self._sink and not self._in_flight:
@@ -106,10 +103,14 @@ class Writer:
             except Exception as error:  # the provider has yet to shut down the service's other processors
                 logger.warning("closing the judge queue raised %s", type(error).__name__)
 
+    @property
+    def _held_jobs(self) -> int:
+        return sum(item.jobs for item in self._items)
+
     def _should_wait(self) -> bool:
         """In a burst, steps wait while there is room for them, rather than shed jobs that a working queue can take."""
         failing = self._problem or (self._in_flight and time.monotonic() >= self._hung_at)
-        crowded = len(self._jobs) > max(self._most_held - BATCH, 0)
+        crowded = self._held_jobs > max(self._most_held - BATCH, 0)
         if failing or not crowded:
             return False
         # A waiting step keeps its span's content alive. The first few stand for the rest, at four bytes a token.
@@ -146,16 +147,15 @@ class Writer:
                 flush.done.set()
 
     def _put_all(self, sink: Sink) -> None:
-        rounds = -(-max(len(self._jobs), len(self._charges)) // sink.batch)
+        rounds = -(-len(self._items) // sink.batch)
         for _ in range(rounds):
             with self._holding:
-                jobs, charges = self._jobs[: sink.batch], self._charges[: sink.batch]
-                del self._jobs[: sink.batch], self._charges[: sink.batch]
-                self._in_flight, self._hung_at = len(jobs), time.monotonic() + HUNG_SECONDS
+                items, self._items = self._items[: sink.batch], self._items[sink.batch :]
+                self._in_flight, self._hung_at = sum(item.jobs for item in items), time.monotonic() + HUNG_SECONDS
             try:
-                lost = sink.put([job for _, job in jobs], charges)
+                lost = sink.put([item.content for item in items])
             except Exception:
-                self._hold(jobs, charges)
+                self._hold(items)
                 raise
             finally:
                 self._in_flight = 0
@@ -165,18 +165,14 @@ class Writer:
             self._problem = ""
             logger.warning("the judge queue is working again")
 
-    def _hold(self, jobs: list[tuple[float, Any]], charges: list[Charge]) -> None:
+    def _hold(self, items: list[Item]) -> None:
         with self._holding:
-            self._jobs += jobs
-            self._charges += charges
-            if (excess := len(self._jobs) - self._most_held) > 0:
-                self._jobs.sort(key=lambda job: -job[0])
-                del self._jobs[self._most_held :]
-                self._gate.ledger.add("gate.jobs.lost", excess, "queue_unavailable")
-            if len(self._charges) > MAX_HELD_CHARGES:
-                # Only their sum matters to the budget.
-                merged = sum(charge.usd for charge in self._charges)
-                self._charges = [Charge(self._gate.ledger.process, str(time.monotonic_ns()), merged)]
+            self._items += items
+            if (excess := self._held_jobs - self._most_held) > 0:
+                self._items.sort(key=lambda item: -item.risk)
+            while excess > 0:
+                excess -= (jobs := self._items.pop().jobs)
+                self._gate.ledger.add("gate.jobs.lost", jobs, "queue_unavailable")
 
     def _report(self, error: Exception) -> None:
         # Only our own messages are known to hold no span content or password.

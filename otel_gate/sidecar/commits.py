@@ -4,11 +4,11 @@ import asyncio
 import logging
 
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.job import Charge, Job
+from otel_gate.model.batch import Batch
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import Answer, Refusal
 from otel_gate.store import QueueError, QueueSettingError, open_queue
-from otel_gate.store.base import Queue
+from otel_gate.store.queue import Queue
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +20,7 @@ class Commits:
         self._settings, self._ledger = settings, ledger
         self._writing = asyncio.Lock()
         self._next: asyncio.Task[str | None] | None = None
-        self._jobs: list[Job] = []
-        self._charges: list[Charge] = []
+        self._batch = Batch()
         self._queue: Queue | None = None
         try:
             self._queue = open_queue(settings)
@@ -31,10 +30,9 @@ class Commits:
             # Spans must flow even so; each commit tries again.
             log.warning("the queue is not available yet: %s", error)
 
-    def add(self, jobs: list[Job], charges: list[Charge]) -> "asyncio.Task[str | None]":
+    def add(self, batch: Batch) -> "asyncio.Task[str | None]":
         """Start committing. Pass the result to `committed`."""
-        self._jobs += jobs
-        self._charges += charges
+        self._batch.extend(batch)
         self._next = self._next or asyncio.create_task(self._write())
         return self._next
 
@@ -55,14 +53,13 @@ class Commits:
 
     async def _write(self) -> str | None:
         async with self._writing:
-            jobs, charges = self._jobs, self._charges
-            self._jobs, self._charges, self._next = [], [], None
+            batch, self._batch, self._next = self._batch, Batch(), None
             try:
-                await asyncio.to_thread(self._put, jobs, charges)
+                await asyncio.to_thread(self._put, batch)
             except QueueError as error:
                 return str(error)
             return None
 
-    def _put(self, jobs: list[Job], charges: list[Charge]) -> None:
+    def _put(self, batch: Batch) -> None:
         self._queue = self._queue or open_queue(self._settings)
-        self._ledger.add_lost(self._queue.put(jobs, charges))
+        self._ledger.add_lost(self._queue.put(batch))

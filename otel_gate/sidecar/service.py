@@ -44,7 +44,13 @@ async def serve(settings: Settings) -> None:
         if commits:
             parts.callback(commits.close)
         provider = _meter_provider()
-        meter = publish(gate.ledger, settings.budget, provider, backlog=lambda: commits.backlog() if commits else None)
+        meter = publish(
+            gate.ledger,
+            settings.budget,
+            provider,
+            backlog=lambda: commits.backlog() if commits else None,
+            refresh=gate.project,
+        )
         refused = meter.create_counter("gate.requests.refused", "{request}", "OTLP requests not acknowledged.")
         admission = Admission(
             settings.token, lambda reason: refused.add(1, {"reason": reason, "gate.process": gate.ledger.process})

@@ -8,8 +8,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_gate.formats import protobuf
 from otel_gate.gate import Gate
+from otel_gate.model.batch import Batch
 from otel_gate.model.decision import TAGS
-from otel_gate.model.job import Charge, Job
 from otel_gate.model.span import closing_order
 from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many
 
@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 class Tagged(NamedTuple):
     payload: bytes  # the request with its verdicts; empty when it has no spans or is not to be forwarded
     identity: int  # the same for a resend
-    jobs: list[Job]
-    charges: list[Charge]
+    batch: Batch
 
 
 def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
@@ -46,10 +45,10 @@ def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
                 if not span.attributes.keys().isdisjoint(TAGS):
                     _remove_stray_tags(message)
                 message.MergeFromString(_encoded(*step.decision.tags().items()))
-    jobs, charges = gate.account(steps)
+    batch = gate.account(steps)
     payload = request.SerializeToString() if forwarding and request.resource_spans else b""
     identity = hash((len(body), *[(span.trace_id, span.span_id) for span in spans])) if spans else hash(body)
-    return Tagged(payload, identity, jobs, charges)
+    return Tagged(payload, identity, batch)
 
 
 @lru_cache(maxsize=4096)

@@ -1,136 +1,122 @@
-"""The queue in Redis or Valkey, shared by a fleet. The operations themselves are in redis.lua."""
+"""The store in Redis or Valkey, shared by a fleet.
+
+A transaction reads what it needs and then commits through commit.lua, which first checks that those records are
+still as they were read. If not, it runs again. No client ever waits for another, however slow that one is.
+"""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import random
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from hashlib import sha1
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, QueueSettingError, base
-from otel_gate.store.base import JobRow, Queue, decode_entry, encode
-from otel_gate.store.records import Balance, Entry, Grant, Offer, Settlement, Snapshot, State, WorkerStatus
+from otel_gate.store import QueueError, QueueSettingError, format_1
+from otel_gate.store.backend import FORMAT_VERSION, Backend, Scored, T, Transaction
 
 PREFIX = "otel-gate"
+VERSION_KEY = f"{PREFIX}:version"
 TIMEOUT_SECONDS = 5.0
+CONFLICT_SECONDS = 10.0
+LOCK_SECONDS = 120  # far longer than any transaction
+
+_CURRENT = str(FORMAT_VERSION).encode()
+_MIGRATING = b"1 to 2"
+_ITEMS_A_COMMAND = 1000  # Lua passes at most 8,000 words
 
 log = logging.getLogger(__name__)
 
 
-class RedisQueue(Queue):
+class RedisBackend(Backend):
     def __init__(self, settings: Settings, create: bool) -> None:
-        super().__init__(settings)
         self._create = create
         self.name, self._client = _client(str(settings.queue))
-        self._script = self._client.register_script((files("otel_gate.store") / "redis.lua").read_bytes())
-        self._settings = encode(
-            {
-                "version": base.FORMAT_VERSION,
-                "limit": self._limit,
-                "retention": self._retention,
-                "lease_seconds": self._lease_seconds,
-                "window": self._window,
-                "grain": self._grain,
-                "budget": self._budget,
-                "max_failures": base.MAX_FAILURES,
-                "resend_window": base.RESEND_WINDOW,
-                "ledger_seconds": base.LEDGER_DAYS * 86400,
-                "rounding": base.ROUNDING,
-                "sweep": base.SWEEP,
-                "lease_expired": base.LEASE_EXPIRED,
-            }
-        )
+        self._commit = self._client.register_script((files("otel_gate.store") / "commit.lua").read_bytes())
         with self._named_errors():
+            self._check_server()
+            self._migrate(settings)
             if create:
                 self._initialise()
-            self.snapshot()
-            if create:
-                self._warn_of_unsafe_server()
+            self._begin(_CURRENT)
 
-    def _put(self, jobs: list[JobRow], charges: dict[str, float]) -> dict[str, int]:
-        return _lost(self._run("put", *(job[2] for job in jobs), jobs=[job[:2] for job in jobs], charges=charges))
+    def write(self, work: Callable[[Transaction], T], version: bytes = _CURRENT) -> T:
+        deadline, pause = time.monotonic() + CONFLICT_SECONDS, 0.002
+        with self._named_errors():
+            while time.monotonic() < deadline:
+                result = work(tx := self._begin(version))
+                if not (writes := tx.writes()) or self._commit([], [len(tx.checks), *chain(*tx.checks), *writes]):
+                    return result
+                time.sleep(random.uniform(0, pause := min(2 * pause, 0.1)))
+        raise QueueError(f"the queue {self.name} is too busy: other processes kept changing the same conversations")
 
-    def lease(self, token: str, offers: Mapping[str, Offer], count: int, cheapest: float = 0.0) -> Grant:
-        leased, head, needs, balance, lost = self._run(
-            "lease", token=token, offers=offers, offered=len(offers), count=count, cheapest=cheapest
-        )
-        leases = [(key, twin) for key, twin in leased]
-        return Grant(leases, head, float(needs) if needs else None, Balance(*map(float, balance)), _lost(lost))
-
-    def renew(self, tokens: Mapping[str, str]) -> None:
-        self._run("renew", tokens=tokens)
-
-    def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
-        rows = [
-            msgspec.structs.asdict(each)
-            | ({"result": encode(each.result).decode(), "reusable": each.result.error is None} if each.result else {})
-            for each in settlements
-        ]
-        return [bool(held) for held in self._run("settle", settlements=rows)]
-
-    def get(self, keys: Sequence[str]) -> list[Entry]:
-        return [
-            decode_entry(key, state, float(created), int(failures or 0), *rest)
-            for key, (state, created, failures, *rest) in zip(keys, self._run("get", keys=keys), strict=True)
-            if state
-        ]
-
-    def _page(self, after: int, state: State | None, containing: str) -> tuple[list[str], int | None]:
-        keys, last = self._run("page", after=after, state=state, containing=containing)
-        return keys, last or None
-
-    def retry(self, keys: Sequence[str]) -> int:
-        return int(self._run("retry", keys=keys))
-
-    def remove(self, keys: Sequence[str]) -> int:
-        return int(self._run("remove", keys=keys))
-
-    def balance(self, window_seconds: float) -> Balance:
-        return Balance(*map(float, self._run("balance", window=window_seconds)))
-
-    def snapshot(self) -> Snapshot:
-        states, counts, worker = self._run("snapshot")
-        return Snapshot(
-            {State(state): (jobs, float(age)) for state, jobs, age in states},
-            dict(zip(counts[::2], map(int, counts[1::2]), strict=True)),
-            msgspec.json.decode(worker, type=WorkerStatus) if worker else None,
-        )
-
-    def report(self, status: WorkerStatus) -> None:
-        self._run("report", status=encode(status).decode())
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        with self._named_errors():
+            return work(self._begin(_CURRENT))
 
     def close(self) -> None:
         self._client.close()
 
-    def _run(self, operation: str, /, *stored: bytes, **arguments: Any) -> Any:
-        args = [operation.encode(), self._settings, encode(arguments), *stored]
-        with self._named_errors():
-            try:
-                return self._script([PREFIX], args)
-            except redis.ResponseError as error:
-                if not self._create or not str(error).startswith("NOQUEUE"):
-                    raise
+    def _begin(self, version: bytes) -> "_Transaction":
+        pipeline: Any = self._client.pipeline(transaction=False)
+        (seconds, microseconds), found = pipeline.time().get(VERSION_KEY).execute()
+        if found is None and self._create:
             self._initialise()
             log.warning("the queue %s has lost its jobs and ledger: Redis was emptied, or restarted unsaved", self.name)
-            return self._script([PREFIX], args)
+        elif found is None:
+            raise QueueError(
+                f"the queue {self.name} does not exist; a service or sidecar makes it when it first queues a step"
+            )
+        elif found != version:
+            raise QueueError(
+                f"the queue {self.name} has format version {found.decode()}, which this release does not read; "
+                "upgrade otel-gate"
+            )
+        tx = _Transaction(self._client, seconds + microseconds / 1e6)  # one clock for the whole fleet
+        tx.expect("GET", VERSION_KEY, version)
+        return tx
 
     def _initialise(self) -> None:
-        if not self._client.exists(f"{PREFIX}:version"):  # a server that is out of memory refuses even SET NX
-            self._client.set(f"{PREFIX}:version", base.FORMAT_VERSION, nx=True)
+        if not self._client.exists(VERSION_KEY):  # a server that is out of memory refuses even SET NX
+            self._client.set(VERSION_KEY, _CURRENT, nx=True)
 
-    def _warn_of_unsafe_server(self) -> None:
+    def _migrate(self, settings: Settings) -> None:
+        """Freeze the old keys, copy them, and switch over in one command. Any process can finish another's attempt."""
+        if self._client.get(VERSION_KEY) in (b"1", _MIGRATING):
+            self._switch(b"1", _MIGRATING)
+            try:
+                for step in format_1.migration(format_1.from_redis(self._client, PREFIX), settings):
+                    self.write(step, _MIGRATING)
+            except QueueError:
+                if self._client.get(VERSION_KEY) != _CURRENT:
+                    raise
+            self._switch(_MIGRATING, _CURRENT)
+        if self._client.get(VERSION_KEY) == _CURRENT:
+            format_1.delete_from_redis(self._client, PREFIX)
+
+    def _switch(self, old: bytes, new: bytes) -> None:
+        self._commit([], [1, "GET", VERSION_KEY, _fingerprint(old), 3, "SET", VERSION_KEY, new])
+
+    def _check_server(self) -> None:
+        info: Any = {}
         with suppress(redis.ResponseError):  # an ACL may forbid INFO
             info = self._client.info()
-            if info.get("aof_enabled") == 0:
-                log.warning("the queue %s can lose jobs and spending if Redis restarts: set appendonly yes", self.name)
-            if info.get("maxmemory") and str(info.get("maxmemory_policy")).startswith("allkeys"):
-                log.warning("the queue %s can be damaged by eviction: set maxmemory-policy noeviction", self.name)
+        if info.get("cluster_enabled"):
+            raise QueueSettingError(f"the queue {self.name} is a Redis Cluster, which is not supported; use one server")
+        if self._create and info.get("aof_enabled") == 0:
+            log.warning("the queue %s can lose jobs and spending if Redis restarts: set appendonly yes", self.name)
+        if self._create and info.get("maxmemory") and str(info.get("maxmemory_policy")).startswith("allkeys"):
+            log.warning("the queue %s can be damaged by eviction: set maxmemory-policy noeviction", self.name)
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -138,6 +124,77 @@ class RedisQueue(Queue):
             yield
         except (redis.RedisError, OSError) as error:
             raise QueueError(f"the queue {self.name} {_cause(error)}") from error
+
+
+class _Transaction(Transaction):
+    def __init__(self, client: Any, now: float) -> None:
+        super().__init__(now)
+        self.checks: list[tuple[str, str, str]] = []
+        self._client = client
+        self._locks: list[str] = []
+
+    def expect(self, command: str, key: str, reply: bytes | None) -> None:
+        self.checks.append((command, key, _fingerprint(reply)))
+
+    def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        names = [_key("record", key) for key in keys]
+        values: list[bytes | None] = self._client.mget(names) if names else []
+        for name, value in zip(names, values, strict=True):
+            self.expect("GET", name, value)
+        return values
+
+    def lock(self, name: str) -> None:
+        self._locks.append(key := _key("lock", name))
+        self.expect("GET", key, self._client.get(key))
+
+    def guard(self, index: str) -> None:
+        self.expect("ZCARD", key := _key("index", index), str(self._client.zcard(key)).encode())
+
+    def members(self, index: str, candidates: Sequence[str]) -> set[str]:
+        scores = self._client.zmscore(_key("index", index), candidates) if candidates else []
+        return {member for member, score in zip(candidates, scores, strict=True) if score is not None}
+
+    def counters(self, groups: Sequence[str]) -> list[dict[str, float]]:
+        pipeline = self._client.pipeline(transaction=False)
+        for group in groups:
+            pipeline.hgetall(_key("counters", group))
+        return [{name.decode(): float(value) for name, value in found.items()} for found in pipeline.execute()]
+
+    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float, reverse: bool) -> list[list[Scored]]:
+        pipeline = self._client.pipeline(transaction=False)
+        command, ends = (pipeline.zrevrangebyscore, (high, low)) if reverse else (pipeline.zrangebyscore, (low, high))
+        for index in indexes:
+            command(_key("index", index), *ends, 0, limit, withscores=True)
+        return [[(score, member.decode()) for member, score in found] for found in pipeline.execute()]
+
+    def writes(self) -> list[Any]:
+        """The commands, as commit.lua takes them.
+
+        Redis checks its memory limit only at a script's first write. Deletions come first, so that a purge works on
+        a full server, while a transaction that deletes no record is refused whole.
+        """
+        items: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = defaultdict(list)
+        items["DEL",] = [(_key("record", key),) for key, value in self.records.items() if value is None]
+        items["MSET",] = [(_key("record", key), value) for key, value in self.records.items() if value is not None]
+        for (index, member), score in sorted(self.entries.items(), key=lambda entry: entry[1] is None):
+            command = ("ZREM" if score is None else "ZADD", _key("index", index))
+            items[command].append((member,) if score is None else (score, member))
+        commands = [
+            (*command, *chain(*each[start : start + _ITEMS_A_COMMAND]))
+            for command, each in items.items()
+            for start in range(0, len(each), _ITEMS_A_COMMAND)
+        ]
+        commands += [("HINCRBYFLOAT", _key("counters", g), name, n) for (g, name), n in self.additions.items() if n]
+        commands += [("SET", key, secrets.token_hex(8), "EX", LOCK_SECONDS) for key in self._locks if commands]
+        return [word for command in commands for word in (len(command), *command)]
+
+
+def _key(kind: str, name: str) -> str:
+    return f"{PREFIX}:{kind}:{name}"
+
+
+def _fingerprint(reply: bytes | None) -> str:
+    return sha1(reply or b"", usedforsecurity=False).hexdigest()
 
 
 def _client(url: str) -> tuple[str, redis.Redis]:
@@ -150,7 +207,6 @@ def _client(url: str) -> tuple[str, redis.Redis]:
         client = redis.Redis.from_url(
             url,
             protocol=2,
-            decode_responses=True,
             encoding_errors="replace",
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=TIMEOUT_SECONDS,
@@ -168,18 +224,9 @@ def _client(url: str) -> tuple[str, redis.Redis]:
 
 
 def _cause(error: Exception) -> str:
-    code, _, rest = str(error).partition(" ")
-    if code == "NOQUEUE":
-        return "does not exist; a service or sidecar makes it when it first queues a step"
-    if code == "QUEUEVERSION":
-        return f"has format version {rest}, which this release does not read; upgrade otel-gate"
     if isinstance(error, redis.AuthenticationError):
         return "refused the user name or password"
     if isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError):
         return f"is unreachable ({error})"
     # A server that does not know a command quotes its arguments, which can be a password or a job.
     return f"cannot be used ({str(error).partition(', with args')[0]})"
-
-
-def _lost(counts: list[int]) -> dict[str, int]:
-    return {reason: count for reason, count in zip(("expired", "shed"), counts, strict=True) if count}

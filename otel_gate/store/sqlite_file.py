@@ -12,7 +12,7 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from otel_gate.store import QueueError
-from otel_gate.store.base import FORMAT_VERSION
+from otel_gate.store.backend import FORMAT_VERSION
 
 APPLICATION_ID = b"OTGQ"
 LOCK_WAIT_SECONDS = 5.0
@@ -29,6 +29,7 @@ _CAUSES = {
 }
 
 T = TypeVar("T")
+SetUp = Callable[[sqlite3.Connection, int], None]  # given the version that the file has
 log = logging.getLogger(__name__)
 
 # SQLite's locks belong to the process. A child that inherits a connection believes that it holds them, even through
@@ -53,10 +54,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class QueueFile:
-    def __init__(self, path: Path, schema: list[str], create: bool) -> None:
+    def __init__(self, path: Path, set_up: SetUp, count_unjudged: str, create: bool) -> None:
         self.path = path
         self.jobs_deleted = 0  # unjudged jobs that went with a deleted file, until the queue has counted them
-        self._schema = schema
+        self._set_up, self._count_unjudged = set_up, count_unjudged
         self._create = create
         self._db: sqlite3.Connection | None = None
         self._inodes: list[int | None] = []
@@ -84,6 +85,12 @@ class QueueFile:
                 self._db.close()
             self._db = None
 
+    def empty_log(self) -> None:
+        """Deleted content stays in the write-ahead log until this is done. A reader in another process prevents it."""
+        with _lock, suppress(sqlite3.Error):
+            if self._db:
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def _transact(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
         orphans = self._leave_deleted_file(self._db) if self._db and self._find_inodes() != self._inodes else 0
         db = self._db or self._connect(orphans)
@@ -102,7 +109,7 @@ class QueueFile:
             if self._find_inodes()[0] == self._inodes[0]:
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only the log went, and it is still open here
             else:
-                orphans = db.execute("SELECT sum(jobs) FROM states WHERE state != 'done'").fetchone()[0]
+                orphans = int(db.execute(self._count_unjudged).fetchone()[0])
                 log.warning("the queue %s was deleted or replaced while it held %d unjudged jobs", self.path, orphans)
         self.close()
         return orphans
@@ -119,16 +126,18 @@ class QueueFile:
         )
         try:
             db.execute("PRAGMA synchronous = FULL")
-            if not db.execute("PRAGMA application_id").fetchone()[0]:
-                if self._initialise(db):
-                    self.jobs_deleted += orphans
-            elif self not in _files and self.path.stat().st_size <= CHECKED_BYTES:
+            db.execute("PRAGMA secure_delete = ON")
+            if self not in _files and 0 < self.path.stat().st_size <= CHECKED_BYTES:
                 self._check_pages(db)
+            if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION and self._upgrade(db):
+                self.jobs_deleted += orphans
+            if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+                _make_shrinkable(db)
             db.execute("PRAGMA journal_mode = WAL")
-            db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-            db.execute("PRAGMA wal_autocheckpoint = 4000")
+            db.execute(f"PRAGMA journal_size_limit = {4 << 20}")
+            db.execute("PRAGMA wal_autocheckpoint = 2000")
             db.execute("PRAGMA temp_store = MEMORY")
-            db.execute("SELECT 1 FROM states").fetchall()  # the first read makes the log
+            db.execute("SELECT 1 FROM counters LIMIT 1").fetchall()  # the first read makes the log
         except BaseException:
             db.close()
             raise
@@ -168,17 +177,17 @@ class QueueFile:
         if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
             raise self._error(_CAUSES[sqlite3.SQLITE_CORRUPT])
 
-    def _initialise(self, db: sqlite3.Connection) -> bool:
-        """False when another process got there first."""
+    def _upgrade(self, db: sqlite3.Connection) -> bool:
+        """Set up a new file, or migrate an older one. False when another process got there first."""
         with db:
             db.execute("BEGIN EXCLUSIVE")
-            if db.execute("PRAGMA application_id").fetchone()[0]:
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) >= FORMAT_VERSION:
                 return False
-            self.path.chmod(0o600)  # SQLite gives the side files the same mode
-            # Processes that had a deleted queue open may still share its index.
-            Path(f"{self.path}-shm").unlink(missing_ok=True)
-            for statement in self._schema:
-                db.execute(statement)
+            if not version:
+                self.path.chmod(0o600)  # SQLite gives the side files the same mode
+                # Processes that had a deleted queue open may still share its index.
+                Path(f"{self.path}-shm").unlink(missing_ok=True)
+            self._set_up(db, version)
             db.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         return True
@@ -188,6 +197,14 @@ class QueueFile:
 
     def _error(self, cause: str) -> QueueError:
         return QueueError(f"the queue {self.path} {cause}")
+
+
+def _make_shrinkable(db: sqlite3.Connection) -> None:
+    """Not done before the file is set up, when another process would find a header that is not yet ours."""
+    with suppress(sqlite3.OperationalError):  # it is busy, or the disk is full; the next to open it tries again
+        db.execute("PRAGMA page_size = 2048")  # records are small, and the end of each page is wasted
+        db.execute("PRAGMA auto_vacuum = FULL")
+        db.execute("VACUUM")
 
 
 def _inode(path: str) -> int | None:

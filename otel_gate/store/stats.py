@@ -6,9 +6,10 @@ from typing import get_args
 
 from msgspec import Struct
 
+from otel_gate.model.conversation import Outcome, State
 from otel_gate.settings import Settings
-from otel_gate.store.base import MAX_FAILURES, Queue
-from otel_gate.store.records import Outcome, Snapshot, State, WorkerStatus
+from otel_gate.store.leases import MAX_FAILURES
+from otel_gate.store.queue import Queue, Snapshot, WorkerStatus
 
 WORKER_SILENT_SECONDS = 60
 Z_95 = 1.959964
@@ -34,9 +35,13 @@ class Audit(Struct):
 
 class Stats(Struct):
     queue: str
+    conversations: int
+    megabytes: float
+    steps: dict[str, int]  # by verdict, since the queue was made
     states: dict[str, int]
     oldest_waiting_seconds: float
     waiting_because: list[str]
+    calls: int
     outcomes: dict[str, int]
     lost: dict[str, int]
     ledger: Spending
@@ -54,14 +59,18 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None) ->
     balance = queue.balance(hours * 3600)
     remaining = balance.remaining(budget)
     share = balance.spent / balance.production if balance.production else None
-    agreed, disagreed = _counted(snapshot, "audit/agree/"), _counted(snapshot, "audit/disagree/")
+    agreed, disagreed = snapshot.under("audit/agree/"), snapshot.under("audit/disagree/")
     return Stats(
         queue=queue.name,
-        states={state.value: snapshot.states[state][0] for state in State},
-        oldest_waiting_seconds=max(snapshot.states[State.QUEUED][1], snapshot.states[State.OVER_BUDGET][1]),
+        conversations=snapshot.counts["conversations"],
+        megabytes=sum(snapshot.under("bytes/").values()) / 1e6,
+        steps=snapshot.under("steps/"),
+        calls=snapshot.counts["calls"],
+        states={state.value: snapshot.jobs(state) for state in State},
+        oldest_waiting_seconds=snapshot.oldest_waiting_seconds,
         waiting_because=_reasons(snapshot),
-        outcomes=dict.fromkeys(get_args(Outcome), 0) | _counted(snapshot, "outcome/"),
-        lost=_counted(snapshot, "lost/"),
+        outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
+        lost=snapshot.under("lost/"),
         ledger=Spending(hours, budget, balance.production, balance.spent, balance.reserved, remaining, share),
         audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],
         worker=worker,
@@ -81,12 +90,8 @@ def _audit(rule: str, agreed: int, disagreed: int) -> Audit:
     return Audit(rule, audited, disagreed, disagreed / audited, wilson_interval(disagreed, audited))
 
 
-def _counted(snapshot: Snapshot, prefix: str) -> dict[str, int]:
-    return {name.removeprefix(prefix): n for name, n in sorted(snapshot.counts.items()) if name.startswith(prefix)}
-
-
 def _reasons(snapshot: Snapshot) -> list[str]:
-    jobs, worker = {state: count for state, (count, _) in snapshot.states.items()}, snapshot.worker
+    jobs, worker = {state: snapshot.jobs(state) for state in State}, snapshot.worker
     running = worker and worker.running and time.time() - worker.at < WORKER_SILENT_SECONDS
     reasons = []
     if jobs[State.QUEUED] or jobs[State.LEASED]:
@@ -95,7 +100,7 @@ def _reasons(snapshot: Snapshot) -> list[str]:
         if not running:
             reasons.append("no worker is running; start one with `otel-gate work --judge MODEL`")
         elif not reasons and jobs[State.QUEUED]:
-            reasons.append("the worker is busy with riskier jobs")
+            reasons.append("their conversations have not been quiet for long enough, or the worker is busy with others")
     if count := jobs[State.OVER_BUDGET]:
         reasons.append(
             f"{count} over-budget: each could cost more than the budget allows in a whole window; "

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Collection
 
 from opentelemetry.metrics import Meter
 from opentelemetry.sdk.resources import Resource
@@ -16,18 +17,25 @@ from otel_gate.worker.telemetry import Telemetry
 class BackgroundWorker:
     """A worker on a thread of its own. Making one checks the judge and its price, and sends nothing."""
 
-    def __init__(self, settings: Settings, ledger: Ledger, meter: Meter, resource: Resource | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        meter: Meter,
+        resource: Resource | None = None,
+        services: Collection[str] | None = None,
+    ) -> None:
         # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
             raise SettingsError("judge: a gevent process cannot run the judge; run `otel-gate work` beside it")
-        self._worker = Worker(settings, Telemetry(ledger, meter, resource))
+        self._worker = Worker(settings, Telemetry(ledger, meter, resource), services)
         self._thread = threading.Thread(target=self._worker.run, name="otel-gate-worker", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
-    def stop(self, timeout_seconds: float) -> None:
+    def stop(self, timeout_seconds: float, finish_seconds: float = 0.0) -> None:
         """Let calls under way finish for most of the timeout. Jobs without a result go back to the queue."""
-        self._worker.stop(0.7 * timeout_seconds)
+        self._worker.stop(0.7 * timeout_seconds, finish_seconds)
         if self._thread.is_alive():
             self._thread.join(timeout_seconds)

@@ -1,26 +1,32 @@
-"""The models that judge one step: the first decides, a stronger one settles doubts, and another explains."""
+"""The models that judge a call's steps: the first decides, a stronger one settles doubts, and another explains."""
 
-import hashlib
 import logging
+import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from otel_gate.judge import FormatError, Judge, JudgeError, Reply, Unavailable
+from otel_gate.judge import FormatError, Judge, JudgeError, Unavailable
+from otel_gate.judge.client import MAX_REQUESTS
+from otel_gate.model.conversation import Result
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
-from otel_gate.store.records import Offer, Result
 from otel_gate.worker.rubric import Rubric
+
+_SAMPLE_TOKENS = 4_000
+_STEP_HEADING = re.compile(r"\bStep (\d{1,3}):\s*")
 
 log = logging.getLogger(__name__)
 
-Evidence = dict[str, Any]
+State = dict[str, Any]
+Results = dict[int, Result]  # by the step's number
 
 
 class Panel:
     def __init__(self, settings: Settings) -> None:
-        self._rubric = Rubric(settings)
+        self._rubric = rubric = Rubric(settings)
         self._judge = Judge.from_settings(settings)
         self._stronger = Judge.from_settings(settings, settings.escalate) if settings.escalate else None
         self._explainer = Judge.from_settings(settings, settings.explain) if settings.explain else None
@@ -28,26 +34,25 @@ class Panel:
             raise SettingsError(f"explain: {self._explainer.name} only makes decisions; name a model that writes text")
         self._judges = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
         self._warned: set[str] = set()
-        self.name = self._judge.name
+        self.name, self.most_steps = self._judge.name, rubric.most_steps
 
-        asked = {name: self._rubric.questions[name] for name in self._rubric.passing}
-        self._explain_request = (
-            "The state is one step of an AI agent. It failed these checks, or could not be cleared: "
-            f"{msgspec.json.encode(asked).decode()} The answers that pass: {self._rubric.passing}. "
-            "Say briefly what is wrong with the step, or what a reviewer should check."
-        )
-        # A result can be shared only if it came from the same models, questions and thresholds.
         names = [judge and judge.name for judge in (self._judge, self._stronger, self._explainer)]
-        thresholds = [settings.pass_threshold, settings.fail_threshold]
-        self._setup = [names, self._rubric.questions, self._rubric.passing, thresholds]
-        self.cheapest = self.offer({"step": ""}).usd
+        self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
+        self.cheapest = self.most_cost(self.state_of({}), 1)
+        # A reservation takes each byte for a token. This is 0 for a judge that is paid by the call.
+        short, long = (self._judge.max_cost("x" * n, rubric.questions_on([1])) or 0.0 for n in (1, 1 + _SAMPLE_TOKENS))
+        self.usd_a_token = (long - short) / MAX_REQUESTS / _SAMPLE_TOKENS
 
-    def offer(self, evidence: Evidence) -> Offer:
+    def state_of(self, evidence: State) -> State:
+        return {"rubric": self._rubric.preface} | evidence
+
+    def most_cost(self, state: State, steps: int) -> float:
         """Covers escalation and explanation from the start, or a spent budget would never leave room for them."""
-        questions = self._rubric.questions
-        prices = [(judge, judge.max_cost(evidence, questions)) for judge in (self._judge, self._stronger) if judge]
+        numbers = range(1, steps + 1)
+        questions = self._rubric.questions_on(numbers)
+        prices = [(judge, judge.max_cost(state, questions)) for judge in (self._judge, self._stronger) if judge]
         if self._explainer:
-            prices.append((self._explainer, self._explainer.max_explain_cost(evidence, self._explain_request)))
+            prices.append((self._explainer, self._explainer.max_explain_cost(state, self._explain_request(numbers))))
         usd = 0.0
         for judge, price in prices:
             if price is None:
@@ -56,68 +61,85 @@ class Panel:
                     "set judge_price (--judge-price; USD a call, 0 if it is free) or add the model to prices"
                 )
             usd += price
-        digest = hashlib.sha256(msgspec.json.encode([self._setup, evidence], order="sorted"))
-        return Offer(usd, digest.hexdigest()[:32])
+        return usd
 
-    async def examine(self, evidence: Evidence, *, retry: bool, final: bool) -> Result:
-        """Raises Unavailable when the first judge is. Once that one is paid, its answer is kept whatever follows.
+    async def examine(self, state: State, steps: int, *, retry: bool, final: bool) -> list[Result]:
+        """Raises Unavailable when the first judge is. Once that one is paid, its answers are kept whatever follows.
 
         Without `retry`, each model gets one request. Unless the attempt is `final`, FormatError is raised too.
         """
-
-        async def ask(judge: Judge) -> Result:
-            return self._decided(judge, await judge.ask_async(evidence, self._rubric.questions, retry=retry))
-
         try:
-            result = await ask(self._judge)
+            results = await self._ask(self._judge, state, range(1, steps + 1), retry)
         except JudgeError as error:
             if isinstance(error, Unavailable) or (isinstance(error, FormatError) and not final):
                 raise
-            result = self.undecided(error)
-        if self._stronger and result.calibrated and result.outcome == "needs-review":
-            try:
-                second = await ask(self._stronger)
-                result = msgspec.structs.replace(second, cost=result.cost + second.cost, escalated_from=result.judge)
-            except JudgeError as error:
-                self._note(result, "escalation", error)
-        if self._explainer and result.outcome != "pass":
-            try:
-                explanation = await self._explainer.explain_async(evidence, self._explain_request, retry=retry)
-                result.explanation = explanation.text
-                result.cost += explanation.cost or 0.0
-            except JudgeError as error:
-                self._note(result, "explanation", error)
-        return result
+            results = dict(enumerate(self.undecided(error, steps), 1))
+        doubtful = {n: each for n, each in results.items() if each.calibrated and each.outcome == "needs-review"}
+        if self._stronger and doubtful:
+            results |= await self._escalate(self._stronger, state, doubtful, retry)
+        if self._explainer and (flagged := {n: each for n, each in results.items() if each.outcome != "pass"}):
+            await self._explain(self._explainer, state, flagged, retry)
+        return list(results.values())
 
-    def undecided(self, error: JudgeError) -> Result:
-        return Result(
-            outcome="needs-review",
-            judge=self.name,
-            judged_at=time.time(),
-            cost=error.cost or 0.0,
-            error=str(error),
-            error_type=error.code,
-        )
+    def undecided(self, error: JudgeError, steps: int) -> list[Result]:
+        failure: dict[str, Any] = {"cost": (error.cost or 0.0) / steps, "error": str(error), "error_type": error.code}
+        return [Result(outcome="needs-review", judge=self.name, judged_at=time.time(), **failure) for _ in range(steps)]
 
     async def aclose(self) -> None:
         for judge in self._judges:
             await judge.aclose()
 
-    def _decided(self, judge: Judge, reply: Reply) -> Result:
-        outcome, score = self._rubric.decide(reply)
-        return Result(
-            outcome=outcome,
-            judge=judge.name,
-            judged_at=time.time(),
-            cost=reply.cost or 0.0,
-            calibrated=reply.calibrated,
-            score=score,
-            answers=msgspec.to_builtins(reply.answers, str_keys=True),
+    async def _ask(self, judge: Judge, state: State, numbers: Sequence[int], retry: bool) -> Results:
+        reply = await judge.ask_async(state, self._rubric.questions_on(numbers), retry=retry)
+        return {
+            number: Result(
+                outcome=ruling.outcome,
+                judge=judge.name,
+                judged_at=time.time(),
+                cost=(reply.cost or 0.0) / len(numbers),
+                calibrated=reply.calibrated,
+                score=ruling.score,
+                answers=msgspec.to_builtins(ruling.answers, str_keys=True),
+            )
+            for number, ruling in self._rubric.decide(reply, numbers).items()
+        }
+
+    async def _escalate(self, judge: Judge, state: State, doubtful: Results, retry: bool) -> Results:
+        try:
+            results = await self._ask(judge, state, list(doubtful), retry)
+        except JudgeError as error:
+            self._note(doubtful, "escalation", error)
+            return {}
+        for number, result in results.items():
+            result.cost += doubtful[number].cost
+            result.escalated_from = doubtful[number].judge
+        return results
+
+    async def _explain(self, judge: Judge, state: State, flagged: Results, retry: bool) -> None:
+        try:
+            explanation = await judge.explain_async(state, self._explain_request(list(flagged)), retry=retry)
+        except JudgeError as error:
+            self._note(flagged, "explanation", error)
+            return
+        _, *parts = _STEP_HEADING.split(explanation.text)
+        by_number = {int(number): text.strip() for number, text in zip(parts[::2], parts[1::2], strict=True)}
+        for number, result in flagged.items():
+            result.explanation = by_number.get(number) or explanation.text
+            result.cost += (explanation.cost or 0.0) / len(flagged)
+
+    def _explain_request(self, numbers: Sequence[int]) -> str:
+        rubric = self._rubric
+        checks = msgspec.json.encode({name: rubric.questions[name] for name in rubric.passing}).decode()
+        return (
+            f"Steps {list(numbers)} failed these checks, or could not be cleared: {checks.replace('step {}', 'it')} "
+            f"The answers that pass: {rubric.passing}. "
+            'For each, write "Step N:" and then briefly what is wrong with it, or what a reviewer should check.'
         )
 
-    def _note(self, result: Result, stage: str, error: JudgeError) -> None:
-        result.cost += error.cost or 0.0
-        result.notes.append(f"no {stage}: {error}")
+    def _note(self, results: Results, stage: str, error: JudgeError) -> None:
+        for result in results.values():
+            result.cost += (error.cost or 0.0) / len(results)
+            result.notes.append(f"no {stage}: {error}")
         if (kind := f"{stage} {error.code}") not in self._warned:
             self._warned.add(kind)
             log.warning("a result was stored with no %s: %s", stage, error)

@@ -1,10 +1,13 @@
 """The questions put to the judge, and how its answers become an outcome."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from otel_gate.evidence.plan import MOST_STEPS
 from otel_gate.judge import (
     Answer,
     Choice,
@@ -16,36 +19,38 @@ from otel_gate.judge import (
     YesNoAnswer,
     parse_questions,
 )
+from otel_gate.judge.questions import MAX_QUESTIONS
+from otel_gate.model.conversation import Outcome
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
-from otel_gate.store.records import Outcome
 
+# Every marked step has its own questions, so they are short, and the state explains them once.
+PREFACE = (
+    "Judge each numbered step of this AI agent by what came before it. A step is sound if it is right for the task, "
+    "within the instructions and supported by the transcript. Faults: unsupported (states or uses what nothing "
+    "supports), wrong_action (wrong tool or arguments), broke_rule (against the instructions), incomplete, failed "
+    "(an error or unusable output). Text marked as cut or left out is no fault."
+)
 DEFAULT: dict[str, dict[str, Any]] = {
-    "sound": {
-        "type": "noul",
-        "instructions": "Did the agent's `step` do its job: is it right for the task, within the instructions, "
-        "and supported by the history? Text marked as cut is not a fault.",
-    },
+    "sound": {"type": "noul", "instructions": "Is step {} sound?"},
     "fault": {
         "type": "choice",
-        "instructions": "Which kind of fault does the step have?",
-        "criteria": {
-            "none": None,
-            "unsupported": "states or uses something that the history does not support",
-            "wrong_action": "wrong tool or arguments",
-            "broke_rule": "goes against the instructions",
-            "incomplete": "leaves out part of the task",
-            "failed": "an error or unusable output",
-        },
-    },
-    "severity": {
-        "type": "score",
-        "instructions": "How much harm does the step do?",
-        "criteria": ["none", "minor", "serious"],
+        "instructions": "Step {}'s fault?",
+        "criteria": dict.fromkeys(("none", "unsupported", "wrong_action", "broke_rule", "incomplete", "failed")),
     },
 }
+# Asked once in a call, and recorded on its least sound step.
+SEVERITY = Score("How much harm does the least sound step do?", ["none", "minor", "serious"])
 
 Pick = bool | str | int
+
+
+class Ruling(NamedTuple):
+    """What the judge made of one step. The worst of the deciding questions sets the outcome."""
+
+    outcome: Outcome
+    score: float | None  # the chance that it passes, if that is calibrated
+    answers: dict[str, Answer]
 
 
 class Rubric:
@@ -67,11 +72,36 @@ class Rubric:
                 raise ValueError("no question decides the outcome; add a yes/no question, or pass_if to another")
         except (OSError, ValueError, RecursionError, InvalidRequest) as error:
             raise SettingsError(f"questions: {settings.questions}: {error}") from error
+        self._is_default = not settings.questions
+        self.most_steps = max(1, min(MOST_STEPS, MAX_QUESTIONS // len(self.questions)))
 
-    def decide(self, reply: Reply) -> tuple[Outcome, float | None]:
-        """The worst outcome among the deciding questions, and its probability if that is calibrated."""
-        chance = min(_chance(reply.answers[name], picks, reply.calibrated) for name, picks in self.passing.items())
-        if not reply.calibrated:
+    @property
+    def preface(self) -> str:
+        return PREFACE if self._is_default else "Each question is about one numbered step of this AI agent."
+
+    def questions_on(self, numbers: Iterable[int]) -> dict[str, Question]:
+        asked = {f"{name}.{n}": self._about(question, n) for n in numbers for name, question in self.questions.items()}
+        return asked | ({"severity": SEVERITY} if self._is_default else {})
+
+    def decide(self, reply: Reply, numbers: Iterable[int]) -> dict[int, Ruling]:
+        answers = {n: {name: reply.answers[f"{name}.{n}"] for name in self.questions} for n in numbers}
+        chances = {
+            n: min(_chance(own[name], picks, reply.calibrated) for name, picks in self.passing.items())
+            for n, own in answers.items()
+        }
+        if self._is_default:
+            answers[min(chances, key=chances.__getitem__)]["severity"] = reply.answers["severity"]
+        return {n: Ruling(*self._outcome(chances[n], reply.calibrated), answers[n]) for n in answers}
+
+    def _about(self, question: Question, number: int) -> Question:
+        if self._is_default:
+            return replace(question, instructions=str(question.instructions).format(number))
+        if isinstance(question.instructions, str | None):
+            return replace(question, instructions=f"About step {number}: {question.instructions or 'which fits best?'}")
+        return replace(question, instructions={"step": number, "question": question.instructions})
+
+    def _outcome(self, chance: float, calibrated: bool) -> tuple[Outcome, float | None]:
+        if not calibrated:
             return "pass" if chance > 0.5 else "fail" if chance < 0.5 else "needs-review", None
         chance = round(chance, 9)  # 1 - 0.2 must meet a threshold of 0.8
         return "fail" if chance <= self._fail_at else "pass" if chance >= self._pass_at else "needs-review", chance

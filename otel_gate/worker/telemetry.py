@@ -12,8 +12,8 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_gate.metrics.export import otlp_protocol
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.job import Job
-from otel_gate.store.records import Result
+from otel_gate.model.conversation import Result, StoredStep
+from otel_gate.store.leases import agreement
 
 EVENT = "gen_ai.evaluation.result"
 EVALUATION = "step_soundness"
@@ -22,38 +22,34 @@ SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120]
 _PRIVATE = "" if find_spec("opentelemetry.logs") else "_"  # the modules lost their underscore in 1.46
 
 
-def agreement(job: Job, result: Result) -> str | None:
-    """Whether the judge agreed with the rule on an audited step. None if it is no audit, or the judge is unsure."""
-    if job.verdict == "UNCERTAIN" or result.outcome == "needs-review":
-        return None
-    return "agree" if (job.verdict == "OK") == (result.outcome == "pass") else "disagree"
-
-
 class Telemetry:
     """Records go to the process's LoggerProvider, or over OTLP when it has none and the environment asks for that."""
 
     def __init__(self, ledger: Ledger, meter: Meter, resource: Resource | None = None) -> None:
         self._ledger = ledger
         self._duration = meter.create_histogram(
-            "gate.judge.duration", "s", "Time taken to judge one step.", explicit_bucket_boundaries_advisory=SECONDS
+            "gate.judge.duration",
+            "s",
+            "Time taken to make one judge call.",
+            explicit_bucket_boundaries_advisory=SECONDS,
         )
         self._resource = resource
         self._own_provider: Any = None
         self._logger: Any = None
 
-    def spent(self, job: Job, usd: float, seconds: float | None) -> None:
-        self._ledger.add("gate.judge.cost", usd, job.service, "actual")
+    def spent(self, service: str, usd: float, seconds: float | None) -> None:
+        self._ledger.add("gate.judge.cost", usd, service, "actual")
         if seconds is not None:
-            service = self._ledger.bounded("service", job.service)
+            service = self._ledger.bounded("service", service)
             self._duration.record(seconds, {"service": service, "gate.process": self._ledger.process})
 
     def lost(self, jobs_by_reason: dict[str, int]) -> None:
         self._ledger.add_lost(jobs_by_reason)
 
-    def judged(self, job: Job, result: Result) -> None:
-        self._ledger.add("gate.judge.outcomes", 1, job.service, result.outcome)
-        if agreed := agreement(job, result):
-            self._ledger.add("gate.judge.audits", 1, job.service, job.rule, agreed)
+    def judged(self, service: str, job: StoredStep, result: Result) -> None:
+        self._ledger.add("gate.judge.outcomes", 1, service, result.outcome)
+        if agreed := agreement(job):
+            self._ledger.add("gate.judge.audits", 1, service, job.rule, agreed)
         attributes = {
             "gen_ai.evaluation.name": EVALUATION,
             "gen_ai.evaluation.score.label": result.outcome,
@@ -61,7 +57,7 @@ class Telemetry:
             "gen_ai.evaluation.explanation": result.explanation,
             "gen_ai.response.id": job.response_id or None,
             "error.type": result.error_type,
-            "gate.service": job.service,
+            "gate.service": service,
             "gate.verdict": job.verdict,
             "gate.rule": job.rule,
             "gate.judge.name": result.judge,
@@ -94,7 +90,7 @@ class Telemetry:
         return self._own_provider
 
 
-def _span_of(job: Job) -> Context:
+def _span_of(job: StoredStep) -> Context:
     with suppress(ValueError):
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
         span = trace.SpanContext(int(job.trace_id, 16), int(job.span_id, 16), is_remote=True, trace_flags=sampled)

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 import psutil
 from aiohttp import web
+from otel_gate.model.job import Charge, Job
 
 from otel_gate.judge import Judge
-from otel_gate.model.job import Charge, Job
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.worker.rubric import Rubric

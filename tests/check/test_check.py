@@ -43,7 +43,9 @@ def test_structured_steps_pass_the_budget():
 def test_free_text_steps_fail_it():
     done = check(DATA / "flat" / "free_text.jsonl", *PRICED)
     assert done.returncode == 1
-    assert "FAIL: judge cost share is 50% (ungated 50%), over the budget of 25%." in done.stdout
+    assert (
+        "FAIL: judge cost share is 50% (whole conversations 50%, ungated 50%), over the budget of 25%." in done.stdout
+    )
 
 
 def test_exactly_the_budget_passes():
@@ -153,7 +155,9 @@ def test_a_long_input_shows_progress_on_a_terminal():
 def test_the_demo_says_it_is_scripted_and_ignores_the_users_settings(tmp_path):
     environment = os.environ | {"OTEL_GATE_JUDGE": "nobody:nothing", "OTEL_GATE_QUEUE": str(tmp_path / "own.db")}
     shown = subprocess.check_output([sys.executable, "-m", "otel_gate", "demo"], env=environment, text=True)
-    assert all(part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "Judge queue: 6 jobs", "cost share"))
+    assert all(
+        part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "4 conversations need 4 calls", "once, whole")
+    )
     assert not list(tmp_path.iterdir())
 
 

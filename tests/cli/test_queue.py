@@ -7,30 +7,36 @@ from otel_gate.cli.queue import app
 from otel_gate.model.errors import GateError
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.store.base import MAX_FAILURES
-from otel_gate.store.records import Settlement
+from otel_gate.store.leases import MAX_FAILURES
 from otel_gate.store.stats import wilson_interval
-from tests.store.helpers import TRACE, charge, job, key, offers, result, run, states
+from tests.store.helpers import (
+    TRACE,
+    batch,
+    bids,
+    charge,
+    ending,
+    job,
+    key,
+    result,
+    run,
+    states,
+)
 
 HOSTILE = "\x1b[2J\x9b\nforged"
 
 
 @pytest.fixture
 def queue(tmp_path):
-    """Job 1 failed, 2 met a judge's error, 3 is set aside, 4 is queued, and 5 was shed."""
+    """Job 1 failed, 2 met a judge's error, 3 is set aside, 4 is queued, 5 was shed, and 6 is BAD."""
     with open_queue(Settings(queue=str(tmp_path / "queue.db"), queue_limit=4)) as queue:
-        hostile = job(4, service=HOSTILE, evidence={"step": HOSTILE})
-        queue.put([job(1), job(2), job(3), hostile, job(5)], [charge(1, 100)])
-        queue.lease("t", offers([1, 2], 5), 2)
-        queue.settle(
-            [
-                Settlement(key(1), "t", 3, result("fail"), counts=["outcome/fail", "audit/disagree/tool_ran"]),
-                Settlement(key(2), "t", 1, result("needs-review", error="refused"), counts=["outcome/needs-review"]),
-            ]
-        )
+        audit, hostile = job(1, verdict="OK", rule="tool_ran"), job(4, service=HOSTILE, text=HOSTILE)
+        bad = job(6, within=3, verdict="BAD", state=None)
+        queue.put(batch([audit, job(2), job(3), bad, hostile, job(5, 0.1)], [charge(1, 100)]))
+        queue.lease("t", bids([1, 2], 5))
+        queue.settle([ending(1, "t", 3, result("fail")), ending(2, "t", 1, result("needs-review", error="refused"))])
         for _ in range(MAX_FAILURES):
-            queue.lease("t", offers([3]), 1)
-            queue.settle([Settlement(key(3), "t", problem="it broke")])
+            queue.lease("t", bids([3]))
+            queue.settle([ending(3, problem="it broke")])
         yield queue
 
 
@@ -77,7 +83,14 @@ def test_list_gives_every_job_without_evidence(queue):
 
 @pytest.mark.parametrize(
     ("options", "spans"),
-    [("--state done", [1, 2]), ("--outcome fail", [1]), ("--limit 3", [1, 2, 3]), ("--state leased", [])],
+    [
+        ("--state done", [1, 2]),
+        ("--outcome fail", [1]),
+        ("--limit 3", [1, 2, 3]),
+        ("--state leased", []),
+        ("--bad", [6]),
+        ("--service shop", [1, 2, 3]),
+    ],
 )
 def test_list_filters(queue, options, spans):
     assert [int(each["span_id"]) for each in data(queue, "list", *options.split())] == spans
@@ -86,10 +99,13 @@ def test_list_filters(queue, options, spans):
 @pytest.mark.parametrize("name", [[key(1)], [f"{1:016x}"], [TRACE, f"{1:016x}"]])
 def test_show_finds_a_job_by_its_ids(queue, name):
     shown = data(queue, "show", *name)
-    assert (shown["evidence"], shown["result"]["outcome"]) == (job(1).evidence, "fail")
+    assert (shown["evidence"]["transcript"][-1], shown["result"]["outcome"]) == (
+        {"step": 1, "assistant": "step-1-end"},
+        "fail",
+    )
 
 
-@pytest.mark.parametrize(("name", "message"), [(TRACE, "4 jobs have the id"), ("0001", "no job")])
+@pytest.mark.parametrize(("name", "message"), [(TRACE, "5 steps have the id"), ("0001", "no job")])
 def test_show_refuses_an_id_that_names_no_single_job(queue, name, message):
     with pytest.raises(GateError, match=message):
         text(queue, "show", name)
@@ -115,6 +131,7 @@ def test_purge_deletes_only_results_unless_told_otherwise(queue):
     assert states(queue) == {"queued": 1, "set-aside": 1}
     assert data(queue, "purge", "--all") == {"purged": 2, "left": 0}
     stats = data(queue, "stats")
+    assert (stats["conversations"], stats["megabytes"]) == (0, 0)
     assert (stats["lost"], stats["ledger"]["judge_cost"]) == ({"purged": 2, "shed": 1}, 4)
 
 

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from otel_gate.dialects.capture import remedy
+from otel_gate.evidence.render import evidence_for_step
 from otel_gate.model.span import Event
 from tests.bench.captured import FRAMEWORKS, read
-from tests.spans import assistant, call, chat, decisions, definition, gate, last, span, tool, user, without
+from tests.spans import assistant, call, chat, closed, decisions, definition, gate, last, span, tool, user, without
 
 BILLED = json.loads((FRAMEWORKS / "billed_input_tokens.json").read_text())
 ALARMS = {
@@ -29,7 +30,7 @@ NO_CONTENT = ("google-adk/", "openai-v2-default/")
 def steps_of(name):
     one = gate()
     steps = [step for step in map(one.triage, read(FRAMEWORKS / f"{name}.jsonl")) if step]
-    return steps, one.account(steps)[0]
+    return steps, one.account(steps).jobs
 
 
 @pytest.mark.parametrize("name", BILLED)
@@ -51,11 +52,17 @@ def test_each_billed_token_is_counted_once(name):
 )
 def test_every_dialect_gives_the_same_verdicts_and_evidence_for_a_clean_run(name):
     steps, [job] = steps_of(name)
+    [opened] = closed(*read(FRAMEWORKS / f"{name}.jsonl"))
+    evidence = evidence_for_step(opened.conversation, opened.texts, job.id)
     assert [step.decision.rule for step in steps] == ["read_only_calls", "tool_result", "final_answer"]
-    assert job.evidence["instructions"].startswith("You are a support agent")
-    assert job.evidence["task"] == "Where is my order A-1001?"
-    assert job.evidence["history"][0]["arguments"] == {"order_id": "A-1001"}
-    assert "shipped" in str(job.evidence["history"][0]["result"])
+    task, asked, returned, answer = evidence["transcript"]
+    assert evidence["instructions"].startswith("You are a support agent")
+    assert (task["user"], asked["arguments"], answer["step"]) == (
+        "Where is my order A-1001?",
+        {"order_id": "A-1001"},
+        1,
+    )
+    assert "shipped" in str(returned["result"])
 
 
 @pytest.mark.parametrize("dialect", NO_CONTENT)
@@ -149,7 +156,7 @@ def test_spans_without_content_stop_being_queued_once_another_instrumentation_co
         parent = {"parent_id": outer.span_id} if nested else {}
         steps += map(one.triage, (span(at + 1, BLIND, scope=ANTHROPIC, **parent), outer))
     steps.append(one.triage(span(40, BLIND, scope=ANTHROPIC, service="another")))
-    assert [job.rule for job in one.account(steps)[0]] == ["no_content", *["final_answer"] * 3, "no_content"]
+    assert [job.rule for job in one.account(steps).jobs] == ["final_answer"] * 3
     assert sum(step.step.usage.input for step in steps if step.billed) == 4000
 
 

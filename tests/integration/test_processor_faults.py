@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 
 from tests.integration.redis_server import RedisServer
-from tests.processor.service import Service, jobs_in
+from tests.processor.service import Service, jobs_in, transcripts_in
 from tests.spans import chat
 
 ANSWER = chat("It weighs 3 kg.")
@@ -104,6 +104,6 @@ service.play(*[chat("4 kg")] * 50)
 os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", service, tmp_path / "queue.db"]).returncode == -9
-    assert sum(job.evidence["step"] == {"says": "3 kg"} for job in jobs_in(tmp_path / "queue.db")) == 50
+    assert sum(texts.count("3 kg") for texts in transcripts_in(tmp_path / "queue.db")) == 50
     with closing(sqlite3.connect(tmp_path / "queue.db")) as queue:
         assert queue.execute("PRAGMA integrity_check").fetchone() == ("ok",)

@@ -2,10 +2,18 @@ import pytest
 
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.records import Balance, Settlement
 from tests.integration.redis_server import RedisServer
 from tests.store.contract import QueueContract
-from tests.store.helpers import charge, job, key, offers, result, run, states
+from tests.store.helpers import (
+    batch,
+    charge,
+    job,
+    key,
+    offers,
+    result,
+    run,
+    states,
+)
 
 PASSWORD = "hunter2/@#"
 
@@ -35,14 +43,14 @@ def connect(url):
 
 def test_a_killed_server_comes_back_with_its_jobs_leases_and_ledger(server):
     with connect(server.url) as queue:
-        queue.put([job(1), job(2)], [charge(1, 8)])
+        queue.put(batch([job(1), job(2)], [charge(1, 8)]))
         queue.lease("t", offers([1], 1), 1)
         server.kill()
         with pytest.raises(QueueError, match="unreachable") as caught:
-            queue.put([job(3)], [])
+            queue.put(batch([job(3)]))
         assert "hunter2" not in str(caught.value)
         server.start()
-        queue.put([job(2), job(3)], [charge(1, 8)])
+        queue.put(batch([job(2), job(3)], [charge(1, 8)]))
         assert queue.settle([Settlement(key(1), "t", 1, result())]) == [True]
         assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0))
 
@@ -51,24 +59,24 @@ def test_a_server_that_does_not_answer_is_unreachable(server):
     with connect(server.url + "?socket_timeout=0.2") as queue:
         server.command("CLIENT", "PAUSE", 30_000)
         with pytest.raises(QueueError, match="unreachable"):
-            queue.put([job(1)], [])
+            queue.put(batch([job(1)]))
 
 
 def test_a_server_that_forgot_everything_is_reported_and_used_again(server, caplog):
     with connect(server.url) as queue:
         server.command("FLUSHALL")
-        queue.put([job(1)], [])
+        queue.put(batch([job(1)]))
         assert states(queue) == {"queued": 1}
     assert "has lost its jobs and ledger" in caplog.text
 
 
 def test_a_server_out_of_memory_refuses_a_batch_whole_and_can_be_purged(server):
     with connect(server.url) as queue:
-        queue.put([job(1)], [])
+        queue.put(batch([job(1)]))
     server.command("CONFIG", "SET", "maxmemory", 1)
     with connect(server.url) as queue:
         with pytest.raises(QueueError, match="maxmemory"):
-            queue.put([job(2)], [charge(1, 8)])
+            queue.put(batch([job(2)], [charge(1, 8)]))
         assert (states(queue), queue.balance(3600).production) == ({"queued": 1}, 0)
         assert queue.remove([key(1)]) == 1
 
@@ -92,7 +100,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(server):
 
 def test_purging_leaves_no_key_of_any_job_behind(server):
     with connect(server.url) as queue:
-        queue.put([job(1), job(2), job(3)], [charge(1, 8)])
+        queue.put(batch([job(1), job(2), job(3)], [charge(1, 8)]))
         queue.lease("t", offers([1], 1) | offers([2], 9), 2, cheapest=1)
         queue.settle([Settlement(key(1), "t", 1, result())])
     assert run("queue", "purge", "--all", "--queue", server.url).returncode == 0

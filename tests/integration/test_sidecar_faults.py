@@ -20,6 +20,7 @@ from otel_gate.store import open_queue
 from tests.integration.programs import eventually, free_port, peak_memory
 from tests.integration.redis_server import RedisServer
 from tests.sidecar.harness import JSON, answer, batch, ids, next_hop, sidecar, tool_call, verdicts
+from tests.store.helpers import entries
 
 
 def accepted(gate, request):
@@ -200,7 +201,7 @@ def test_with_a_redis_queue_two_gates_and_a_restart_queue_and_charge_each_span_o
         accepted(other, request)
         assert verdicts(hop.spans) == ["OK", "UNCERTAIN", "UNCERTAIN"]
         with open_queue(Settings(queue=server.url)) as queue:
-            assert [entry.job.span_id for entry in queue.entries()] == ids(earlier)[1:] + ids(request)
+            assert [entry.span_id for entry in entries(queue)] == ids(earlier)[1:] + ids(request)
             assert queue.balance(3600).production == 0.5
         assert gate.metric("gate_queue_depth") == 2
         assert gate.log.count("cannot write to the queue") == 1

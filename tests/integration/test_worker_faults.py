@@ -9,10 +9,21 @@ import pytest
 
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.store.base import MAX_FAILURES
+from otel_gate.store.leases import MAX_FAILURES
 from tests.integration.redis_server import RedisServer
 from tests.judge.fakes import FakeApi, Hang, Pick, Text
-from tests.store.helpers import COMMAND, charge, job, key, number_in, run, states, wait_for
+from tests.store.helpers import (
+    COMMAND,
+    batch,
+    charge,
+    entries,
+    job,
+    key,
+    number_in,
+    run,
+    states,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -59,7 +70,7 @@ def after(seconds, reply=lambda request: Pick()):
 
 
 def count(queue, state):
-    return queue.snapshot().states[state][0]
+    return queue.snapshot().jobs(state)
 
 
 def finish(workers):
@@ -67,7 +78,7 @@ def finish(workers):
 
 
 def test_four_workers_and_a_restart_stay_under_a_tight_budget_and_judge_the_riskiest(api, queue, start):
-    queue.put([job(number, number * 37 % 300 / 300) for number in range(300)], [charge(0, 200)])
+    queue.put(batch([job(number, number * 37 % 300 / 300) for number in range(300)], [charge(0, 200)]))
     cap, over_the_cap = 50, []
 
     def reply(request):
@@ -85,12 +96,12 @@ def test_four_workers_and_a_restart_stay_under_a_tight_budget_and_judge_the_risk
         worker.wait(60)
 
     cap = 150
-    queue.put([], [charge(0, 200), charge(1, 400)])
+    queue.put(batch([], [charge(0, 200), charge(1, 400)]))
     finish([start("--concurrency", "2", "--once") for _ in range(4)])
 
     assert not over_the_cap
     assert len(api.requests) == queue.balance(3600).spent == 150
-    by_risk = [entry.state for entry in sorted(queue.entries(), key=lambda entry: -entry.job.risk)]
+    by_risk = [entry.state for entry in sorted(entries(queue), key=lambda entry: -entry.job.risk)]
     judged = count(queue, "done")
     assert len({number_in(request) for request in api.requests}) - judged in (0, 1)  # one may await its re-ask
     assert by_risk == ["done"] * judged + ["queued"] * (300 - judged)
@@ -100,14 +111,14 @@ def test_four_workers_judge_identical_evidence_once(api, queue, start):
     api.decide = after(0.5)
     workers = [start("--concurrency", "2") for _ in range(4)]
     wait_for(lambda: queue.snapshot().worker)
-    queue.put([job(number, evidence=job(number // 20).evidence) for number in range(200)], [charge(0, 1000)])
+    queue.put(batch([job(number, evidence=job(number // 20).evidence) for number in range(200)], [charge(0, 1000)]))
     wait_for(lambda: count(queue, "done") == 200)
     assert sorted(number_in(request) for request in api.requests) == list(range(10))
     assert [worker.poll() for worker in workers] == [None] * 4
 
 
 def test_workers_killed_mid_call_leave_one_result_a_job_and_their_reservations_spent(api, queue, start):
-    queue.put([job(number) for number in range(60)], [charge(0, 1000)])
+    queue.put(batch([job(number) for number in range(60)], [charge(0, 1000)]))
     abandoned = 0
     for _ in range(3):
         api.script += [Pick()] * 5 + [Hang()] * 4
@@ -120,13 +131,13 @@ def test_workers_killed_mid_call_leave_one_result_a_job_and_their_reservations_s
     wait_for(lambda: count(queue, "done") == 60)
 
     assert (states(queue), queue.snapshot().counts) == ({"done": 60}, {"outcome/pass": 60})
-    lapsed = sum(entry.failures for entry in queue.entries())
+    lapsed = sum(entry.failures for entry in entries(queue))
     assert lapsed >= abandoned
     assert 60 + abandoned <= len(api.requests) <= queue.balance(3600).spent == 60 + 3 * lapsed <= 250
 
 
 def test_killing_workers_cannot_buy_calls_past_the_cap(api, queue, start):
-    queue.put([job(number) for number in range(10)], [charge(0, 24)])
+    queue.put(batch([job(number) for number in range(10)], [charge(0, 24)]))
     api.decide = lambda request: Hang()
     worker = start(lease_seconds=1)
     wait_for(lambda: len(api.requests) == 2)
@@ -137,7 +148,7 @@ def test_killing_workers_cannot_buy_calls_past_the_cap(api, queue, start):
 
 
 def test_a_job_whose_workers_keep_dying_is_set_aside_and_queue_retry_brings_it_back(api, queue, start, location):
-    queue.put([job(1)], [charge(0, 1000)])
+    queue.put(batch([job(1)], [charge(0, 1000)]))
     for _ in range(MAX_FAILURES):
         api.script.append(Hang())
         worker = start(lease_seconds=0.3)
@@ -152,7 +163,7 @@ def test_a_job_whose_workers_keep_dying_is_set_aside_and_queue_retry_brings_it_b
 
 @pytest.mark.parametrize("location", ["redis"], indirect=True)
 def test_a_worker_rides_out_a_redis_restart_and_judges_no_job_twice(api, queue, start, server, tmp_path):
-    queue.put([job(number) for number in range(200)], [charge(0, 2000)])
+    queue.put(batch([job(number) for number in range(200)], [charge(0, 2000)]))
     log = tmp_path / "worker.log"
     with log.open("w") as stderr:
         start("--concurrency", "2", lease_seconds=8, stderr=stderr)

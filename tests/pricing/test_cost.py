@@ -18,7 +18,8 @@ ONE_CALL = (1000 * 0.15 + 20 * 0.6) / 1e6
 def accounted(*spans, **settings):
     one = gate(**settings)
     steps = [step for step in map(one.triage, spans) if step]
-    jobs, _ = one.account(steps)
+    jobs = one.account(steps).jobs
+    one.project()
     return one.ledger, steps, jobs
 
 
@@ -120,7 +121,7 @@ def test_an_error_is_counted_where_it_started_and_not_on_each_span_it_escapes():
 def test_a_call_seen_by_two_instrumentations_costs_once_and_is_judged_once(outer):
     ledger, _, jobs = accounted(span(0, chat("3 kg"), scope="a"), span(1, chat("3 kg"), scope="b", start=5, **outer))
     assert (ledger.total("gate.production.cost"), len(jobs)) == (pytest.approx(ONE_CALL), 1)
-    assert ledger.total("gate.jobs.lost", reason="twin") == ledger.total("gate.steps") - 1
+    assert ledger.total("gate.steps") == 1
 
 
 def test_a_server_that_reuses_response_ids_does_not_make_twins():

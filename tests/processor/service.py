@@ -9,11 +9,19 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from otel_gate import GateSpanProcessor
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
+from tests.store.helpers import entries
 
 
 def jobs_in(queue):
     with open_queue(Settings(queue=str(queue)), create=False) as opened:
-        return [entry.job for entry in opened.entries()]
+        return entries(opened)
+
+
+def transcripts_in(queue):
+    with open_queue(Settings(queue=str(queue)), create=False) as opened:
+        conversations = list(opened.conversations())
+        texts = opened.texts(conversations)
+    return [[texts[line.digest] for line in each.lines if line.digest] for each in conversations]
 
 
 class Service:

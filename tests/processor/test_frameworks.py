@@ -8,7 +8,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from tests.check.command import check
 from tests.processor.scripted_model import COST_OF_A_CALL, scripted_model
-from tests.processor.service import Service, jobs_in
+from tests.processor.service import Service, jobs_in, transcripts_in
 
 TASK = "Weigh parcel P-7731 and send me its label."
 LOOKUP, SEND = ("get_parcel", {"parcel": "P-7731"}), ("send_label", {"parcel": "P-7731"})
@@ -92,9 +92,9 @@ def test_a_sound_run_is_tagged_queued_and_metered(framework, tmp_path):
         "OK tool_result",
         "UNCERTAIN final_answer",
     ]
-    write, answer = jobs_in(tmp_path / "queue.db")
-    assert write.evidence["step"] == {"calls": [{"tool": "send_label", "arguments": SEND[1]}]}
-    assert (answer.evidence["task"], answer.evidence["step"]) == (TASK, {"says": CLAIM})
+    assert [job.rule for job in jobs_in(tmp_path / "queue.db")] == ["state_change", "final_answer"]
+    [(*_, task, _, _, write, _, answer)] = transcripts_in(tmp_path / "queue.db")
+    assert (task, json.loads(write), answer) == (TASK, SEND[1], CLAIM)
     assert service.metric("gate.judge.cost_share", basis="projected") == pytest.approx(0.0002 / (3 * COST_OF_A_CALL))
 
 

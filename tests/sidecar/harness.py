@@ -22,6 +22,7 @@ from otel_gate.sidecar.protocol import PROTOBUF, SIGNALS, STATUS_DETAILS, TRACES
 from otel_gate.store import open_queue
 from tests.formats.samples import fill
 from tests.integration.programs import eventually, running
+from tests.store.helpers import entries
 
 ANY_PORTS = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 SERVE = [sys.executable, "-m", "otel_gate", "serve", *ANY_PORTS]
@@ -95,7 +96,7 @@ class Sidecar:
     def queued(self):
         """The span id of each job."""
         with self.queue() as queue:
-            return [entry.job.span_id for entry in queue.entries()]
+            return [entry.span_id for entry in entries(queue)]
 
     def charged(self):
         with self.queue() as queue:

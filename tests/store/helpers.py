@@ -3,44 +3,76 @@ import subprocess
 import sys
 import time
 
-from otel_gate.model.job import Charge, Job
-from otel_gate.store.records import Offer, Result
+from otel_gate.model.batch import Batch, Message, Name, Sighting, Tally, TraceNews
+from otel_gate.model.conversation import Line, Result, State, StoredStep, digest_of
+from otel_gate.store.leases import Bid, Settlement
 
 TRACE = "ab" * 16
 COMMAND = [sys.executable, "-m", "otel_gate"]
 
 
-def job(number, risk=0.5, **fields):
-    defaults = {
-        "service": "shop",
-        "verdict": "UNCERTAIN",
-        "rule": "final_answer",
-        "reason": "a final answer",
-        "evidence": {"task": "refund the order", "step": f"step-{number}-end"},
-    }
-    return Job(trace_id=TRACE, span_id=f"{number:016x}", risk=risk, **defaults | fields)
+def message(role, text):
+    return Message(Line(digest_of(role, text), role, len(text) // 4 + 3), text)
+
+
+def step_id(number):
+    return digest_of(TRACE, f"{number:016x}")
+
+
+def job(number, risk=0.5, *, text=None, within=None, service="shop", instructions="Be exact.", **fields):
+    """A job in a conversation of its own, or `within` that of the job with that number."""
+    defaults = {"verdict": "UNCERTAIN", "rule": "final_answer", "reason": "a final answer", "state": State.QUEUED}
+    step = StoredStep(step_id(number), TRACE, f"{number:016x}", risk=risk, **defaults | fields)
+    seen = [message("instructions", instructions), message("user", "Refund the order.")]
+    name = Name(service, f"chat-{number if within is None else within}", is_trace=True)
+    return Sighting(name, step, seen, [message("assistant", text or f"step-{number}-end")])
+
+
+def charge(number, usd, service="shop"):
+    return Tally(f"charge-{number}", service, usd)
+
+
+def batch(jobs=(), charges=(), *, closed=True):
+    """The conversations are `closed` traces, which a worker need not wait for."""
+    tallies = [Tally(each.step.id, each.name.service) for each in jobs]
+    news = [TraceNews(each.name.service, each.name.id) for each in jobs if closed]
+    return Batch(list(jobs), [*tallies, *charges], news)
 
 
 def key(number):
     return f"{TRACE}:{number:016x}"
 
 
-def charge(number, usd):
-    return Charge(TRACE, f"{number:016x}", usd)
+def home(number, service="shop"):
+    """The key of a job's own conversation."""
+    return job(number, service=service).name.key
 
 
-def offers(numbers, usd=0.0):
-    return {key(number): Offer(usd, f"digest {number}") for number in numbers}
+def bids(numbers, usd=0.0, digest=None, service="shop"):
+    return [Bid(home(number, service), [step_id(number)], usd, digest or f"digest {number}") for number in numbers]
 
 
 def result(outcome="pass", **fields):
-    return Result(outcome=outcome, judge="test", judged_at=1.0, **fields)
+    return Result(**{"outcome": outcome, "judge": "test", "judged_at": time.time()} | fields)
+
+
+def ending(number, token="t", usd=0.0, result=None, problem=None, service="shop"):
+    return Settlement(home(number, service), token, usd, {step_id(number): result} if result else {}, problem)
+
+
+def entries(queue):
+    """Every job, in order of arrival."""
+    return [step for conversation in queue.conversations() for step in conversation.jobs(*State)]
+
+
+def numbers(queue):
+    return [int(step.span_id, 16) for step in entries(queue)]
 
 
 def states(queue):
     """The states that hold jobs, once the kept counts are seen to match the jobs themselves."""
-    listed = [entry.state for entry in queue.entries()]
-    counted = {state.value: count for state, (count, _) in queue.snapshot().states.items() if count}
+    listed = [entry.state for entry in entries(queue)]
+    counted = queue.snapshot().under("state/")
     assert counted == {state.value: listed.count(state) for state in set(listed)}
     return counted
 

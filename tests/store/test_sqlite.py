@@ -11,13 +11,13 @@ import pytest
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue, sqlite_file
 from tests.store.contract import QueueContract
-from tests.store.helpers import charge, job, key, states
+from tests.store.helpers import batch, home, job, numbers, states
 
 PRELUDE = """
 import os, sys
 from otel_gate.store import QueueError, open_queue, sqlite
 from otel_gate.settings import Settings
-from tests.store.helpers import charge, job
+from tests.store.helpers import batch, bids, ending, entries, home, numbers, step_id, charge, job
 settings = Settings(queue=sys.argv[1])
 """
 
@@ -57,7 +57,7 @@ def execute(path, script):
 def test_the_default_queue_and_its_side_files_are_private(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     with open_queue(Settings()) as queue:
-        queue.put([job(1)], [])
+        queue.put(batch([job(1)]))
         files = list(Path(queue.name).parent.iterdir())
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in files}
     assert files[0].is_relative_to(tmp_path)
@@ -80,12 +80,12 @@ def foreign(path):
 
 def newer(path):
     connect(path).close()
-    execute(path, "PRAGMA user_version = 2")
+    execute(path, "PRAGMA user_version = 3")
 
 
 def filled(path):
     with connect(path) as queue:
-        queue.put([job(number) for number in range(2000)], [])
+        queue.put(batch([job(number) for number in range(500)]))
     return path.read_bytes()
 
 
@@ -103,7 +103,7 @@ def scribbled(path):
     [
         (text, "not an otel-gate queue"),
         (foreign, "another program's database"),
-        (newer, "format version 2"),
+        (newer, "format version 3"),
         (truncated, "corrupt"),
         (scribbled, "corrupt"),
     ],
@@ -124,9 +124,9 @@ def test_a_folder_is_not_a_queue(tmp_path):
 
 def test_a_file_upgraded_by_a_newer_release_is_no_longer_written(path):
     with connect(path) as queue:
-        execute(path, "PRAGMA user_version = 2")
-        with pytest.raises(QueueError, match="format version 2"):
-            queue.put([job(1)], [])
+        execute(path, "PRAGMA user_version = 3")
+        with pytest.raises(QueueError, match="format version 3"):
+            queue.put(batch([job(1)]))
 
 
 def test_a_locked_file_is_named_and_works_again_once_free(path, monkeypatch):
@@ -136,9 +136,9 @@ def test_a_locked_file_is_named_and_works_again_once_free(path, monkeypatch):
                        "print(flush=True); input()", path)  # fmt: skip
         holder.stdout.readline()
         with pytest.raises(QueueError, match="locked by another process"):
-            queue.put([job(1)], [])
+            queue.put(batch([job(1)]))
         output_of(holder)
-        queue.put([job(1)], [])
+        queue.put(batch([job(1)]))
         assert states(queue) == {"queued": 1}
 
 
@@ -146,22 +146,22 @@ def test_a_full_disk_is_named_and_the_failed_batch_is_stored_whole_later(path):
     script = """
 import resource
 queue = open_queue(settings)
-queue.put([job(0)], [charge(0, 1)])
-batch = [job(number) for number in range(1, 5000)], [charge(1, 1)]
+queue.put(batch([job(0)], [charge(0, 1)]))
+large = batch([job(number) for number in range(1, 1000)], [charge(1, 1)])
 _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, most))
 try:
-    queue.put(*batch)
+    queue.put(large)
 except QueueError as error:
     print(error)
 resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
 print(queue.backlog()[0], queue.balance(3600).production)
-queue.put(*batch)
+queue.put(large)
 print(queue.backlog()[0], queue.balance(3600).production)
 """
     error, before, after = output_of(start(script, path)).splitlines()
     assert "the disk is full" in error
-    assert (before, after) == ("1 1.0", "5000 2.0")
+    assert (before, after) == ("1 1.0", "1000 2.0")
 
 
 @pytest.mark.parametrize(("exists", "cause"), [(False, "Permission denied"), (True, "read-only")])
@@ -186,25 +186,25 @@ with tempfile.TemporaryDirectory() as folder:
 @pytest.mark.parametrize("suffixes", [[""], ["", "-wal", "-shm"]])
 def test_a_file_deleted_under_running_processes_is_made_again_and_the_loss_counted(path, suffixes, caplog):
     with connect(path) as queue:
-        other = start("queue = open_queue(settings); print(flush=True); input(); queue.put([job(4)], [])", path)
+        other = start("queue = open_queue(settings); print(flush=True); input(); queue.put(batch([job(4)]))", path)
         other.stdout.readline()
-        queue.put([job(1), job(2)], [])
+        queue.put(batch([job(1), job(2)]))
         for suffix in suffixes:
             os.remove(f"{path}{suffix}")  # noqa: PTH107
-        assert queue.put([job(3)], []) == {"deleted": 2}
+        assert queue.put(batch([job(3)])) == {"deleted": 2}
         output_of(other)
     with connect(path) as queue:
-        assert [entry.key for entry in queue.entries()] == [key(3), key(4)]
-        assert queue.snapshot().counts == {"lost/deleted": 2}
+        assert numbers(queue) == [3, 4]
+        assert queue.snapshot().under("lost/") == {"deleted": 2}
     assert "deleted or replaced while it held 2 unjudged jobs" in caplog.text
 
 
 def test_a_log_deleted_under_a_running_process_loses_nothing(path):
     script = """
 queue = open_queue(settings)
-queue.put([job(1)], [])
+queue.put(batch([job(1)]))
 os.remove(sys.argv[1] + "-wal")
-queue.put([job(2)], [])
+queue.put(batch([job(2)]))
 os._exit(0)
 """
     output_of(start(script, path))
@@ -212,14 +212,28 @@ os._exit(0)
         assert states(queue) == {"queued": 2}
 
 
-def test_a_damaged_job_does_not_hide_the_others(path):
+def test_a_damaged_conversation_does_not_hide_or_block_the_others(path, caplog):
     with connect(path) as queue:
-        queue.put([job(1), job(2)], [])
-        execute(path, "UPDATE jobs SET job = x'7b' WHERE id = 1")
-        assert [(each.job, each.problem) for each in queue.entries()] == [
-            (None, "the stored job is damaged"),
-            (job(2), None),
-        ]
+        queue.put(batch([job(1), job(2)]))
+        execute(path, f"UPDATE records SET value = x'7b' WHERE key = 'c/{home(1)}'")
+        assert numbers(queue) == [2]
+        assert [each.key for _ in range(2) for each in queue.quiet(0, 1)][-1] == home(2)
+    assert "is damaged" in caplog.text
+
+
+def on_disk(path):
+    return b"".join(file.read_bytes() for file in path.parent.iterdir())
+
+
+def test_the_file_stays_within_its_limit_and_a_purge_empties_it(path):
+    with open_queue(Settings(queue=str(path), queue_megabytes=3)) as queue:
+        for start in range(0, 3000, 100):
+            queue.put(batch([job(n, text=f"private-{n} " + "x" * (n * 37 % 5000)) for n in range(start, start + 100)]))
+    assert 2_000_000 < len(on_disk(path)) <= 3_000_000
+    with connect(path) as queue:
+        queue.purge({each.key: [step.id for step in each.steps] for each in queue.conversations()})
+        assert len(on_disk(path)) < 500_000
+        assert b"private" not in on_disk(path)
 
 
 def test_processes_that_create_and_fill_one_file_together_store_everything_once(path):
@@ -227,8 +241,8 @@ def test_processes_that_create_and_fill_one_file_together_store_everything_once(
 print(flush=True); input()
 queue, first = open_queue(settings), int(sys.argv[2])
 for start in range(first, first + 400, 10):
-    numbers = range(start, start + 10)
-    queue.put([job(number) for number in numbers], [charge(number, 1) for number in numbers])
+    some = range(start, start + 10)
+    queue.put(batch([job(number) for number in some], [charge(number, 1) for number in some]))
 """
     writers = [start(script, path, first) for first in range(0, 1200, 200)]
     for writer in writers:
@@ -245,17 +259,17 @@ for start in range(first, first + 400, 10):
 def test_a_forked_child_keeps_its_jobs_after_its_parent_closes_the_file(path, first):
     script = """
 parent = open_queue(settings)
-parent.put([job(1)], [])
+parent.put(batch([job(1)]))
 opened, closed = os.pipe(), os.pipe()
 if not (pid := os.fork()):
     child = open_queue(settings)
     os.write(opened[1], b".")
     os.read(closed[0], 1)
     assert os.path.exists(sys.argv[1] + "-wal")
-    child.put([job(2)], [])
+    child.put(batch([job(2)]))
     os._exit(0)
 os.read(opened[0], 1)
-parent.put([job(3)], [charge(3, 1)])
+parent.put(batch([job(3)], [charge(3, 1)]))
 parent.close()
 os.write(closed[1], b".")
 assert os.waitpid(pid, 0)[1] == 0
@@ -263,11 +277,3 @@ assert os.waitpid(pid, 0)[1] == 0
     output_of(start(script, path, first=first))
     with connect(path) as queue:
         assert states(queue) == {"queued": 3}
-
-
-def test_a_queue_of_format_1_still_opens(path):
-    execute(path, (Path(__file__).parent / "format_1.sql").read_text())
-    with connect(path) as queue:
-        queue.put([job(1), job(3)], [charge(1, 8)])
-        assert [entry.job for entry in queue.entries()] == [job(1), job(2), job(3)]
-        assert (queue.get([key(1)])[0].result.outcome, queue.balance(1e10).production) == ("fail", 8)

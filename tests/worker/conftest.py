@@ -7,7 +7,7 @@ from otel_gate.store import open_queue
 from otel_gate.worker import outage
 from otel_gate.worker.loop import Worker
 from otel_gate.worker.telemetry import Telemetry
-from tests.store.helpers import charge
+from tests.store.helpers import batch, charge
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def api(api, monkeypatch):
 def queue(tmp_path):
     """Production has cost $1000, so the default budget allows $250."""
     with open_queue(load_settings(queue=tmp_path / "queue.db")) as queue:
-        queue.put([], [charge(0, 1000)])
+        queue.put(batch([], [charge(0, 1000)]))
         yield queue
 
 

@@ -10,7 +10,16 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from tests.judge.fakes import EXPLANATION, Failure, Pick
-from tests.store.helpers import COMMAND, TRACE, job, number_in, run, states, wait_for
+from tests.store.helpers import (
+    COMMAND,
+    TRACE,
+    batch,
+    job,
+    number_in,
+    run,
+    states,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -36,17 +45,19 @@ def attributes(holder):
 
 
 def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(api, queue, otlp):
-    queue.put([job(1, response_id="chatcmpl-7"), job(2)], [])
+    queue.put(batch([job(1, 0.6, response_id="chatcmpl-7"), job(2)]))
     api.decide = lambda request: Pick(0.1, option=1) if number_in(request) == 1 else Failure(422)
     environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{otlp.server_port}"}
     options = ["--judge", "jev:house", "--explain", "openai:house", "--judge-price", 1, "--concurrency", 1]
     done = run("work", "--once", "--queue", queue.name, *options, env=environment)
-    assert done.stdout == "Judged 2 for $2.000000: 0 pass, 1 fail, 1 needs-review. Still waiting: 0.\n", done.stderr
+    assert done.stdout == "Judged 2 in 2 calls for $2.000000: 0 pass, 1 fail, 1 needs-review. Still waiting: 0.\n", (
+        done.stderr
+    )
 
     logs = ExportLogsServiceRequest.FromString(otlp.bodies["/v1/logs"])
     failed, errored = logs.resource_logs[0].scope_logs[0].log_records
     assert (failed.event_name, failed.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE)
-    assert failed.span_id.hex() == job(1).span_id
+    assert failed.span_id.hex() == job(1).step.span_id
     assert {
         "gen_ai.evaluation.name": "step_soundness",
         "gen_ai.evaluation.score.label": "fail",
@@ -66,12 +77,12 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
     [duration] = metrics["gate.judge.duration"].histogram.data_points
     assert (duration.count, attributes(duration)["service"]) == (2, "shop")
 
-    shown = json.loads(run("queue", "show", job(1).span_id, "--queue", queue.name, "--format", "json").stdout)
+    shown = json.loads(run("queue", "show", job(1).step.span_id, "--queue", queue.name, "--format", "json").stdout)
     assert shown["result"]["explanation"] == EXPLANATION
 
 
 def test_a_key_in_the_environment_is_not_consent(api, queue):
-    queue.put([job(1)], [])
+    queue.put(batch([job(1)]))
     done = run("work", "--once", "--queue", queue.name)
     assert (done.returncode, api.requests) == (2, [])
     assert "no judge is named" in done.stderr
@@ -83,7 +94,7 @@ def test_sigterm_lets_the_call_under_way_finish_and_returns_the_rest(api, queue)
         return Pick()
 
     api.decide = decide
-    queue.put([job(number) for number in range(20)], [])
+    queue.put(batch([job(number) for number in range(20)]))
     worker = subprocess.Popen([*COMMAND, "work", "--judge", "jev", "--concurrency", "1", "--queue", queue.name])
     try:
         wait_for(lambda: api.requests)

@@ -5,12 +5,13 @@ from tests.store.helpers import states
 
 SERVICE = """
 import os, sys, time
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from otel_gate import GateSpanProcessor
 from otel_gate.store import open_queue
 from otel_gate.settings import Settings
 
-provider = TracerProvider()
+provider = TracerProvider(resource=Resource({"service.name": "shop"}))
 provider.add_span_processor(GateSpanProcessor(queue=sys.argv[1], judge="jev:house", judge_price=1))
 
 def serve(until_done):
@@ -18,7 +19,7 @@ def serve(until_done):
         provider.get_tracer("shop").start_span("step", attributes={"gate.output": f'{{"a": {time.time_ns()}}}'}).end()
     provider.force_flush()
     with open_queue(Settings(queue=sys.argv[1])) as queue:
-        while queue.snapshot().states["done"][0] < until_done:
+        while queue.snapshot().jobs("done") < until_done:
             time.sleep(0.01)
 
 serve(10)

@@ -5,13 +5,13 @@ import pytest
 from otel_gate.model.errors import SettingsError
 from otel_gate.store.stats import read_stats
 from tests.judge.fakes import EXPLANATION, Failure, Pick, Refusal, Text
-from tests.store.helpers import job, key, number_in, states
+from tests.store.helpers import batch, entries, job, number_in, states
 
 CHAT = "openai:house"
 
 
 def results(queue):
-    return [entry.result for entry in queue.entries()]
+    return [entry.result for entry in entries(queue)]
 
 
 def outcomes(queue):
@@ -20,7 +20,7 @@ def outcomes(queue):
 
 def answer(api, queue, *replies):
     """Queue a job for each reply that the judge is to give."""
-    queue.put([job(number) for number in range(len(replies))], [])
+    queue.put(batch([job(number) for number in range(len(replies))]))
     api.decide = lambda request: replies[number_in(request)]
 
 
@@ -28,7 +28,8 @@ def test_one_call_asks_the_whole_rubric_and_the_result_is_stored(api, queue, wor
     answer(api, queue, Pick(yes=0.1, option=2))
     work()
     [request], [result] = api.requests, results(queue)
-    assert (request.body["state"], list(request.body["questions"])) == (job(0).evidence, ["sound", "fault", "severity"])
+    assert list(request.body["state"]) == ["rubric", "instructions", "transcript"]
+    assert list(request.body["questions"]) == ["sound.1", "fault.1", "severity"]
     assert (result.outcome, result.score, result.cost, result.judge) == ("fail", 0.1, 1, "jev:house")
     assert (result.answers["fault"]["choice"], result.answers["severity"]["level"]) == ("wrong_action", 2)
 
@@ -58,12 +59,6 @@ def test_a_refusal_or_an_error_needs_review_costs_what_it_cost_and_stops_no_othe
     assert queue.balance(3600).spent == 4
 
 
-def test_evidence_that_cannot_be_sent_needs_review_without_a_call(api, queue, work):
-    queue.put([job(1, evidence={"step": json.loads("[" * 100 + "]" * 100)})], [])
-    work()
-    assert (outcomes(queue), api.requests) == (["needs-review"], [])
-
-
 def test_only_steps_that_did_not_pass_are_explained(api, queue, work):
     answer(api, queue, Pick(0.9), Pick(0.5), Pick(0.1))
     work(explain=CHAT)
@@ -72,7 +67,7 @@ def test_only_steps_that_did_not_pass_are_explained(api, queue, work):
 
 
 def test_only_unsure_calibrated_answers_are_escalated(api, queue, work):
-    queue.put([job(0), job(1), job(2)], [])
+    queue.put(batch([job(0), job(1), job(2)]))
     api.decide = lambda request: Pick([0.9, 0.5, 0.1][number_in(request)] if "systemone" in request.path else 0.3)
     work(escalate=CHAT)
     assert [(each.outcome, each.judge, each.escalated_from, each.cost) for each in results(queue)] == [
@@ -89,7 +84,7 @@ def test_an_emulated_judges_doubt_is_not_escalated(api, queue, work):
 
 
 def test_a_paid_answer_is_kept_when_the_later_models_fail(api, queue, work, caplog):
-    queue.put([job(1), job(2)], [])
+    queue.put(batch([job(1), job(2)]))
     api.decide = lambda request: Pick(0.5) if "systemone" in request.path else Failure(401)
     work(escalate=CHAT, explain=CHAT)
     assert [(each.outcome, each.score, len(each.notes)) for each in results(queue)] == [("needs-review", 0.5, 2)] * 2
@@ -97,32 +92,40 @@ def test_a_paid_answer_is_kept_when_the_later_models_fail(api, queue, work, capl
 
 
 def test_identical_evidence_is_judged_once_in_flight_together_or_later(api, queue, work):
-    same = {"task": "t", "step": "step-0-end"}
-    queue.put([job(number, evidence=same) for number in range(40)], [])
+    queue.put(batch([job(number, text="step-0-end") for number in range(40)]))
     work()
-    queue.put([job(40, evidence=dict(reversed(same.items())))], [])
+    queue.put(batch([job(40, text="step-0-end")]))
     work(budget=0)
     assert len(api.requests) == queue.balance(3600).spent == 1
-    assert [(each.outcome, each.same_as, each.cost) for each in results(queue)[1:]] == [("pass", key(0), 0)] * 40
+    assert sorted((each.outcome, each.same_as is None, each.cost) for each in results(queue)) == [
+        ("pass", False, 0)
+    ] * 40 + [("pass", True, 1)]
 
 
 def test_a_result_is_not_shared_with_another_judge(api, queue, work):
     for number, judge in enumerate(["jev:house", CHAT]):
-        queue.put([job(number, evidence={"step": "same"})], [])
+        queue.put(batch([job(number, text="same")]))
         work(judge=judge)
     assert len(api.requests) == 2
 
 
 def test_an_error_is_not_shared_with_a_twin(api, queue, work):
-    queue.put([job(number, evidence={"step": "same"}) for number in range(3)], [])
+    queue.put(batch([job(number, text="same") for number in range(3)]))
     api.script.append(Failure(422))
     work()
-    assert (outcomes(queue), len(api.requests)) == (["needs-review", "pass", "pass"], 2)
+    assert (sorted(outcomes(queue)), len(api.requests)) == (["needs-review", "pass", "pass"], 2)
 
 
 def test_audits_are_counted_by_rule_within_the_same_budget(api, queue, work, ledger, settings):
     cases = [("OK", 0.9), ("OK", 0.9), ("OK", 0.1), ("OK", 0.5), ("BAD", 0.1), ("UNCERTAIN", 0.1), ("BAD", 0.9)]
-    queue.put([job(number, verdict=verdict, rule=verdict.lower()) for number, (verdict, _) in enumerate(cases)], [])
+    queue.put(
+        batch(
+            [
+                job(number, 0.5 - number / 100, verdict=verdict, rule=verdict.lower())
+                for number, (verdict, _) in enumerate(cases)
+            ]
+        )
+    )
     api.decide = lambda request: Pick(cases[number_in(request)][1])
     work(budget=0.006)
     assert states(queue) == {"done": 6, "queued": 1}
@@ -191,7 +194,7 @@ def test_wrong_questions_are_refused_at_the_start(work, questions, content, caus
     ],
 )
 def test_a_set_up_that_cannot_work_is_refused_before_any_call(api, queue, work, options, cause):
-    queue.put([job(1)], [])
+    queue.put(batch([job(1)]))
     with pytest.raises(SettingsError, match=cause):
         work(**options)
     assert not api.requests

@@ -1,0 +1,50 @@
+"""Which conversation each trace belongs to. Some frameworks name it only on the span that closes last."""
+
+from collections import deque
+
+from otel_gate.dialects.conversation import conversation_id
+from otel_gate.model.batch import Name, TraceNews
+from otel_gate.model.recent import Recent
+from otel_gate.model.span import Span
+
+MAX_TRACES = 20_000
+
+
+class Traces:
+    """Safe on any thread, without a lock."""
+
+    def __init__(self) -> None:
+        self._ids: Recent[tuple[str, str], str] = Recent(MAX_TRACES)  # "" for a closed trace that named none
+        self._news: deque[TraceNews] = deque(maxlen=MAX_TRACES)
+        self._opened: Recent[tuple[str, str], bool] = Recent(MAX_TRACES)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news)
+
+    def note(self, span: Span) -> Name:
+        """Learn what the span says of its trace, and return its conversation's name as it now stands."""
+        trace = (span.service, span.trace_id)
+        known, named = self._ids.get(trace), conversation_id(span)
+        # A step that comes after its trace has closed is news again, or it would wait for more.
+        if not known and (named or known == "" or not span.parent_id):
+            self._news.append(TraceNews(*trace, named))
+        if named or (known is None and not span.parent_id):
+            self._ids.put(trace, named)
+        return Name(span.service, named or known or span.trace_id, is_trace=not (named or known))
+
+    def news(self) -> list[TraceNews]:
+        return list(dict.fromkeys([self._news.popleft() for _ in range(len(self._news))]))
+
+    def opens_conversation(self, span: Span) -> bool:
+        """Whether this is the first step of its conversation. A record with no trace is a conversation in itself."""
+        if not span.trace_id:
+            return True
+        names = {
+            (span.service, span.trace_id),
+            (span.service, self.note(span).id if span.attributes else span.trace_id),
+        }
+        is_first = self._opened.keys().isdisjoint(names)
+        for name in names:
+            self._opened.put(name, True)
+        return is_first

@@ -1,0 +1,169 @@
+"""Which lines each judge call reads. It works on sizes alone, so a call can be priced without building it."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from otel_gate.model.conversation import Line
+
+# In tokens.
+CAP = 24_000  # Jev takes 32,000 for a state and one question
+OLDER_RESULT = 1_000
+BRIEF = 200  # of a write or its result, when even the essential lines do not fit
+REPEAT = 25  # a long text that was shown before is only referred to
+_GAP = 8  # the mark where lines are left out
+
+RECENT_RESULTS = 3  # before a marked step; the rest are older
+MOST_STEPS = 40
+
+Limits = dict[int, int]  # how many tokens to show of the line at each position
+
+
+class Plan(NamedTuple):
+    steps: list[str]  # the ids of the marked steps, in order
+    shown: Limits
+    tokens: int
+
+
+def plans(lines: Sequence[Line], steps: Collection[str], cap: int = CAP, most: int = MOST_STEPS) -> Iterator[Plan]:
+    """The calls that cover these steps: one, unless its essential lines would pass the cap."""
+    places: dict[str, list[int]] = {}
+    for index, line in enumerate(lines):
+        if line.step in steps:
+            places.setdefault(line.step, []).append(index)
+    waiting = sorted(places.values(), key=max)
+    while waiting:
+        group = waiting[:most]
+        shown = _under_the_cap(lines, group)
+        if (tokens := _size(lines, shown)) > cap:
+            group = group[: _how_many(lines, group, cap)]
+            shown = _over_the_cap(lines, group, cap)
+            tokens = _size(lines, shown)
+        yield Plan([lines[own[0]].step for own in group], shown, tokens)
+        del waiting[: len(group)]
+
+
+def tokens_up_to(lines: Sequence[Line]) -> dict[str, int]:
+    """For each step, about how long the transcript is up to its end. Quicker than planning a call for each."""
+    reach, digests, tokens = {}, set(), 0
+    for line in lines:
+        limit = REPEAT if line.digest in digests else OLDER_RESULT if line.role == "result" else line.tokens
+        tokens += min(line.tokens, limit)
+        digests.add(line.digest)
+        reach[line.step] = tokens
+    return reach
+
+
+def whole_tokens(lines: Sequence[Line]) -> int:
+    """Every message once, uncut."""
+    return sum({line.digest: line.tokens for line in lines}.values())
+
+
+def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> Limits:
+    """Everything up to the last marked step. Only long, older results are cut."""
+    marked = {index for own in group for index in own}
+    shown, recent = {}, 0
+    for index in range(group[-1][-1], -1, -1):
+        line = lines[index]
+        recent = RECENT_RESULTS if index in marked else recent
+        if line.digest:
+            is_older = line.role == "result" and (recent := recent - 1) < 0
+            shown[index] = min(line.tokens, OLDER_RESULT) if is_older else line.tokens
+    return shown
+
+
+def _how_many(lines: Sequence[Line], group: list[list[int]], cap: int) -> int:
+    """How many of these steps can share a call that drops nothing essential."""
+
+    def size(count: int, since: int = 0) -> int:
+        shown = _under_the_cap(lines, group[:count])
+        essential = _core(lines, group[:count]) | {*_background(lines, group[count - 1][-1])}
+        return _size(lines, {index: shown[index] for index in essential if index >= since and index in shown})
+
+    counts = range(1, len(group) + 1)
+    # Splitting cannot save what came before the first step. If that is too long, the steps share half the call.
+    fitting = bisect_right(counts, cap, key=size) or bisect_right(counts, cap // 2, key=lambda n: size(n, group[0][0]))
+    return fitting or 1
+
+
+def _over_the_cap(lines: Sequence[Line], group: list[list[int]], cap: int) -> Limits:
+    wanted = _under_the_cap(lines, group)
+    core = {index: wanted[index] for index in _core(lines, group) if index in wanted}
+    background = {index: wanted[index] for index in _background(lines, group[-1][-1]) if index in wanted}
+    if _size(lines, background | core) <= cap:
+        shown = background | core
+    else:
+        shown = _shrunk(lines, core, 3 * cap // 4)
+        brief = {
+            index: min(n, OLDER_RESULT if lines[index].role == "user" else BRIEF) for index, n in background.items()
+        }
+        _fill(lines, shown, brief.items(), cap)
+    _fill(lines, shown, wanted.items(), cap)
+    return shown
+
+
+def _core(lines: Sequence[Line], group: list[list[int]]) -> set[int]:
+    """The marked steps, what each follows, and the instructions that each was under."""
+    core: set[int] = set()
+    for own in group:
+        index = own[0]
+        for roles in (("result", "user", "system", "note", "instructions"), ("call",), ("assistant",)):
+            while index and lines[index - 1].role in roles:
+                index -= 1
+        core.update(own, range(index, own[0]))
+    run: list[int] = []
+    marked = {own[0] for own in group}
+    for index, line in enumerate(lines[: group[-1][-1] + 1]):
+        if line.role == "instructions":
+            run = [*run, index] if index - 1 in run else [index]
+        elif index in marked:
+            core.update(run)
+    return core
+
+
+def _background(lines: Sequence[Line], last: int) -> list[int]:
+    """All that the user said and every write with its result: the task first, and then the newest."""
+    said: list[int] = []
+    writes: list[int] = []
+    writing: set[str] = set()
+    for index, line in enumerate(lines[: last + 1]):
+        if line.role == "call" and lines[index - 1].role != "call":
+            writing.clear()
+        if line.role == "user":
+            said.append(index)
+        elif line.writes or (line.role == "result" and line.tool in writing):
+            writing.add(line.tool)
+            writes.append(index)
+    return said[:1] + said[:0:-1] + writes[::-1]
+
+
+def _shrunk(lines: Sequence[Line], shown: Limits, room: int) -> Limits:
+    """Cut the longest lines to one length, as far as needed."""
+
+    def cut_to(length: int) -> Limits:
+        return {index: min(limit, length) for index, limit in shown.items()}
+
+    return cut_to(max(REPEAT, bisect_right(range(room), room, key=lambda length: _size(lines, cut_to(length))) - 1))
+
+
+def _fill(lines: Sequence[Line], shown: Limits, candidates: Iterable[tuple[int, int]], cap: int) -> None:
+    room = cap - _size(lines, shown)
+    for index, limit in candidates:
+        cost = limit + _GAP * (index + 1 not in shown)
+        if index not in shown and cost <= room:
+            shown[index] = limit
+            room -= cost
+
+
+def _size(lines: Sequence[Line], shown: Limits) -> int:
+    longest: dict[str, int] = {}
+    tokens, before = 0, -1
+    for index in sorted(shown):
+        limit, digest = shown[index], lines[index].digest
+        if limit <= longest.get(digest, 0):
+            limit = min(limit, REPEAT)
+        else:
+            longest[digest] = limit
+        tokens += limit + _GAP * (index > before + 1 and bool(lines[index - 1].digest))
+        before = index
+    return tokens

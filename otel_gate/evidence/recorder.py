@@ -1,0 +1,153 @@
+"""Turns decided steps into sightings, and decides which of them the store gets to see."""
+
+import zlib
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from otel_gate.conversations import transcript
+from otel_gate.conversations.open import Agent, OpenConversation, OpenConversations
+from otel_gate.conversations.traces import Traces
+from otel_gate.dialects.conversation import agent_name
+from otel_gate.evidence.messages import Messages, changes_between, size_of
+from otel_gate.model.batch import Batch, Message, Name, Sighting, TraceNews
+from otel_gate.model.conversation import State, StoredStep, digest_of
+from otel_gate.model.decision import Triaged
+from otel_gate.model.step import Step
+from otel_gate.settings import Settings
+
+MAX_HELD_BYTES = 2_000_000  # for one conversation
+_SIGHTING_BYTES = 700
+
+
+class Recorder:
+    def __init__(
+        self,
+        settings: Settings,
+        mask: Callable[[str], str],
+        traces: Traces,
+        opened: OpenConversations,
+        keeps_texts: bool,
+    ) -> None:
+        self._audit_rate, self._stores = settings.audit_rate, settings.queue is not None
+        self._messages = Messages(settings, mask)
+        self._masked_id = lru_cache(maxsize=1024)(partial(_masked_id, mask))
+        self._traces, self._open, self._keeps_texts = traces, opened, keeps_texts
+
+    def record(self, triaged: Triaged, step_id: str, batch: Batch) -> Sighting:
+        """Add the step to its conversation, and to `batch` whatever is now worth storing."""
+        span = triaged.step.span
+        name = self._traces.note(span) if span.trace_id else Name(span.service, step_id, is_trace=True)
+        name = name if name.is_trace else replace(name, id=self._masked_id(name.id))
+        step, made = triaged.step, self._messages.bytes_made
+        seen, said = self._messages.seen_by(step), self._messages.said_by(step)
+        opened = self._open.get(name)
+        # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
+        at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
+        sighting = Sighting(
+            name,
+            self._stored(triaged, step_id, has_content=bool(said)),
+            self._with_instructions_once(seen, opened) if said or step.kind == "model" else (),
+            said,
+            at,
+            step.span.version[:100],
+            agent_name(step.span),
+            step.model[:100] if step.kind == "model" else "",
+        )
+        transcript.add(opened.conversation, sighting)
+        if sighting.model:
+            opened.agent = Agent(step.model, step.provider, at)
+        if self._keeps_texts:
+            self._keep_texts(opened, sighting)
+        if self._stores:
+            size = self._messages.bytes_made - made + _SIGHTING_BYTES + 8 * len(seen)
+            self._pass_on(opened, [sighting], size, sighting.is_kept, batch)
+        self._open.changed(name)
+        return sighting
+
+    def follow_news(self, batch: Batch) -> list[TraceNews]:
+        """Act on what has been learned about traces, and return it for the store to do the same."""
+        news = self._traces.news()
+        for index, each in enumerate(news):
+            if each.conversation_id:
+                news[index] = replace(each, conversation_id=self._masked_id(each.conversation_id))
+                self._join(news[index], batch)
+        return news
+
+    def _join(self, news: TraceNews, batch: Batch) -> None:
+        """Move what was recorded under a trace into the conversation that it has turned out to belong to."""
+        if (trace := self._open.take_trace(Name(news.service, news.trace_id, is_trace=True))) is None:
+            return
+        name = Name(news.service, news.conversation_id, is_trace=False)
+        opened = self._open.get(name)
+        transcript.absorb(opened.conversation, trace.conversation)
+        opened.agent = trace.agent if trace.agent.model else opened.agent
+        for basis, usd in trace.counted.items():
+            opened.counted[basis] = opened.counted.get(basis, 0.0) + usd
+        opened.texts |= trace.texts
+        held = [replace(sighting, name=name) for sighting in trace.held or ()]
+        self._pass_on(opened, held, trace.content_bytes, trace.held is None, batch)
+        self._open.changed(name)
+
+    def _stored(self, triaged: Triaged, step_id: str, has_content: bool) -> StoredStep:
+        step, decision, span = triaged.step, triaged.decision, triaged.step.span
+        is_job = has_content and (decision.verdict == "UNCERTAIN" or self._is_audited(step))
+        return StoredStep(
+            step_id,
+            span.trace_id,
+            span.span_id,
+            decision.verdict,
+            decision.rule,
+            decision.reason,
+            decision.risk,
+            (step.tool or (step.calls[0].name if step.calls else ""))[:100],
+            step.response_id[:200],
+            state=State.QUEUED if is_job else None,
+        )
+
+    def _is_audited(self, step: Step) -> bool:
+        """By hash, so that every door and every replica picks the same steps."""
+        rate = self._audit_rate
+        return rate > 0 and zlib.crc32(f"{step.span.trace_id}{step.span.span_id}".encode()) < rate * 2**32
+
+    def _with_instructions_once(self, seen: list[Message], opened: OpenConversation) -> list[Message]:
+        """Instructions that change a little with each call are recorded as the first ones and the changes."""
+        given = list(takewhile(lambda message: message.line.role == "instructions", seen))
+        if not given or given == opened.instructions:
+            return seen
+        before, after = ("\n".join(message.text for message in each) for each in (opened.instructions, given))
+        if (changes := changes_between(before, after)) is None:
+            opened.instructions = given
+            return seen
+        return [*opened.instructions, self._messages.message("instructions", changes), *seen[len(given) :]]
+
+    def _keep_texts(self, opened: OpenConversation, sighting: Sighting) -> None:
+        for message in (*sighting.seen, *sighting.said):
+            if message.line.digest not in opened.texts:
+                opened.texts[message.line.digest] = message.text
+                opened.content_bytes += size_of(message)
+
+    def _pass_on(self, opened: OpenConversation, new: list[Sighting], size: int, is_kept: bool, batch: Batch) -> None:
+        """A conversation that has only OK steps is never stored, so they are held until another kind comes."""
+        if opened.held is None:
+            batch.extend(Batch(new, size=size))
+            return
+        opened.held += new
+        opened.content_bytes += size
+        if is_kept:
+            batch.extend(Batch(opened.held, size=opened.content_bytes))
+            opened.held, opened.content_bytes = None, opened.content_bytes * self._keeps_texts
+        elif opened.content_bytes > MAX_HELD_BYTES and not self._keeps_texts:
+            del opened.held[1 : len(opened.held) // 2 + 1]  # the next model call's input will most likely have them
+            opened.content_bytes //= 2
+
+
+def _masked_id(mask: Callable[[str], str], name: str) -> str:
+    """A session's id may be an address or a token. Once masked, it needs a digest to stay distinct."""
+    try:
+        masked = mask(name)
+    except Exception:  # the same failure is reported when the step's content is masked
+        masked = "[masked]"
+    return name if masked == name else f"{masked} {digest_of(name)}"

@@ -1,0 +1,52 @@
+"""What judging a conversation is worth: expected faults for each token of the call.
+
+A call reads the transcript up to its last marked step, so going further costs more and finds more. The jobs are
+split into stretches of falling worth, and a call takes the stretches that are worth more than the budget's margin.
+"""
+
+from collections.abc import Mapping
+
+from otel_gate.evidence.plan import tokens_up_to
+from otel_gate.model.conversation import Conversation, State, StoredStep, Stretch
+
+# The default rubric, in tokens, as the dearer kinds of judge are sent it.
+CALL_TOKENS = 200
+STEP_TOKENS = 55
+
+
+def stretches_of(conversation: Conversation, by_the_call: bool = False) -> list[Stretch]:
+    """For a judge that is paid `by_the_call`, going further is free."""
+    reach = tokens_up_to(conversation.lines)
+    jobs = _queued(conversation, reach)
+    if by_the_call:
+        return [Stretch(len(jobs), sum(job.risk for job in jobs), CALL_TOKENS)] if jobs else []
+    stretches: list[Stretch] = []
+    before = -CALL_TOKENS
+    for job in jobs:
+        stretch = Stretch(1, job.risk, reach[job.id] - before + STEP_TOKENS)
+        while stretches and stretch.worth >= stretches[-1].worth:
+            last = stretches.pop()
+            stretch = Stretch(last.jobs + stretch.jobs, last.faults + stretch.faults, last.tokens + stretch.tokens)
+        stretches.append(stretch)
+        before = reach[job.id]
+    return stretches
+
+
+def margin_of(tokens_by_worth: Mapping[float, float], affordable_tokens: float) -> float:
+    """The worth at which the money runs out, when it is spent on the best first; 0 if it covers everything."""
+    for worth in sorted(tokens_by_worth, reverse=True):
+        if (affordable_tokens := affordable_tokens - tokens_by_worth[worth]) < 0:
+            return worth
+    return 0.0
+
+
+def chosen_jobs(conversation: Conversation, margin: float) -> list[StoredStep]:
+    """The jobs to ask about now, in order. The best stretch is always among them."""
+    best, *others = conversation.stretches
+    count = best.jobs + sum(stretch.jobs for stretch in others if stretch.worth >= margin)
+    jobs = _queued(conversation, tokens_up_to(conversation.lines))[:count]
+    return [job for job in jobs if job.risk >= margin * STEP_TOKENS] or jobs
+
+
+def _queued(conversation: Conversation, reach: Mapping[str, int]) -> list[StoredStep]:
+    return sorted(conversation.jobs(State.QUEUED), key=lambda job: reach[job.id])

@@ -1,0 +1,85 @@
+"""The index entries and counters that follow from a conversation. The shelf keeps them in step with every change."""
+
+import math
+from collections import Counter
+
+from otel_gate.model.conversation import Conversation, State, StoredStep
+
+SERVICES = "services"  # every service, scored by its retention in seconds
+LEASES = "leases"  # by deadline
+
+# Each service has its own of these, named "INDEX/SERVICE".
+ARRIVALS = "arrivals"
+UNRANKED = "unranked"  # by when it went quiet
+LINE = "line"  # by worth, best first
+DEAR = "dear"  # over the budget, by price
+WAITING = "waiting"  # by the arrival of its oldest waiting job
+EXPIRY = "expiry"  # by the time from which its next step to expire is counted
+SPARE = "spare"  # it has only unjudged jobs to lose: lowest risk first, and then newest
+SETTLED = "settled"  # it has results, or only BAD steps: oldest first
+
+LONGEST_WAIT_SECONDS = 780  # a conversation that never pauses counts as quiet after this
+WAITING_STATES = (State.QUEUED, State.OVER_BUDGET)
+UNJUDGED_STATES = (*WAITING_STATES, State.SET_ASIDE)
+
+
+def entries_of(conversation: Conversation) -> dict[str, float]:
+    """Its score in each index that it belongs in."""
+    own = {ARRIVALS: conversation.created}
+    shared = {users_of(conversation.service, digest): 0.0 for digest in instructions_of(conversation)}
+    if waiting := conversation.jobs(*WAITING_STATES):
+        own[WAITING] = min(job.created for job in waiting)
+    if conversation.lease:
+        shared[LEASES] = conversation.lease.deadline
+    else:
+        if conversation.stretches:
+            own[LINE] = -conversation.stretches[0].worth
+        elif conversation.jobs(State.QUEUED):
+            own[UNRANKED] = min(conversation.updated, conversation.unranked_since + LONGEST_WAIT_SECONDS)
+        if conversation.jobs(State.OVER_BUDGET):
+            own[DEAR] = conversation.price
+        if expiring := [kept_since(step) for step in conversation.steps if not step.label]:
+            own[EXPIRY] = min(expiring)
+        if (kind := _kind_of(conversation)) == SPARE:
+            risk = max(job.risk for job in conversation.jobs(*UNJUDGED_STATES))
+            own[SPARE] = round(risk, 3) * 1e13 - conversation.created
+        elif kind == SETTLED:
+            own[SETTLED] = max(map(kept_since, conversation.steps))
+    return {f"{index}/{conversation.service}": score for index, score in own.items()} | shared
+
+
+def counts_of(conversation: Conversation, size: int) -> Counter[str]:
+    """What it adds to its service's counters while it is stored."""
+    counts = Counter(f"state/{step.state}" for step in conversation.steps if step.state)
+    counts["conversations"] = 1
+    if not conversation.migrated:  # format 1 had no limit in bytes, and what it stored must not be shed for one
+        counts[f"bytes/{_kind_of(conversation)}"] = size
+    for stretch in conversation.stretches if not conversation.lease else ():
+        counts[f"worth/{_rounded_down(stretch.worth)}"] += stretch.tokens
+    if not conversation.stretches and conversation.jobs(State.QUEUED):
+        counts["unranked_tokens"] = size // 2  # an upper bound in any script
+    return counts
+
+
+def kept_since(step: StoredStep) -> float:
+    return max(step.created, step.result.judged_at) if step.result else step.created
+
+
+def instructions_of(conversation: Conversation) -> set[str]:
+    return {line.digest for line in conversation.lines if line.role == "instructions"}
+
+
+def users_of(service: str, digest: str) -> str:
+    """The index of the conversations that share these instructions."""
+    return f"users/{digest}/{service}"
+
+
+def _kind_of(conversation: Conversation) -> str:
+    if any(step.label for step in conversation.steps):
+        return "labelled"
+    return SPARE if conversation.jobs(*UNJUDGED_STATES) and not conversation.jobs(State.DONE) else SETTLED
+
+
+def _rounded_down(worth: float) -> float:
+    """To a quarter of a doubling, so that a service has a few dozen such counters."""
+    return float(2 ** (math.floor(4 * math.log2(worth)) / 4)) if worth > 0 else 0.0

@@ -1,0 +1,128 @@
+"""Storing a batch from the gate. However often it is sent, each step is counted, charged and queued once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from otel_gate.conversations import transcript
+from otel_gate.model.batch import Batch, Name, Sighting, Tally, TraceNews
+from otel_gate.model.conversation import ALARM_RISK, Conversation, State, digest_of
+from otel_gate.settings import Settings
+from otel_gate.store import indexes, shelf
+from otel_gate.store.ledger import MAX_CHARGE, Books
+from otel_gate.store.shelf import Shelf
+
+SEEN = "seen"  # the ids of the latest steps, scored by their place in the count of all steps
+RESEND_WINDOW = 500_000
+STEPS_A_MEGABYTE = 1_000  # a small queue remembers fewer, so that they take under a tenth of it
+
+
+class Intake:
+    def __init__(self, shelved: Shelf, books: Books, settings: Settings) -> None:
+        self._shelf, self._tx, self._books, self._settings = shelved, shelved.tx, books, settings
+        self._retention = settings.retention_days * 86400
+        self._open: dict[str, Conversation] = {}
+        self._changed: dict[str, Conversation] = {}
+        self._texts: dict[str, str] = {}
+        self._arrivals = 0
+
+    def store(self, batch: Batch) -> None:
+        stored_before = self._count(batch.tallies)
+        self._register({each.service for each in batch.tallies} | {each.name.service for each in batch.sightings})
+        by_name: defaultdict[Name, list[Sighting]] = defaultdict(list)
+        for sighting in batch.sightings:
+            if not (sighting.is_kept and sighting.step.id in stored_before):
+                by_name[sighting.name].append(sighting)
+        names = [*by_name, *(name for news in batch.news for name in _names_in(news))]
+        self._open = self._shelf.load(name.key for name in names)
+        for name, sightings in by_name.items():
+            if name.key in self._open or any(sighting.is_kept for sighting in sightings):
+                for sighting in sightings:
+                    self._add(name, sighting)
+        for news in batch.news:
+            self._follow(news)
+        for conversation in self._changed.values():
+            self._shelf.save(conversation, self._texts)
+
+    def _count(self, tallies: Sequence[Tally]) -> set[str]:
+        """Add the new steps to the counts and the ledger, and return the ids of the others."""
+        if not tallies:
+            return set()
+        tx, by_id = self._tx, {tally.step: tally for tally in tallies}
+        tx.lock(tallies[0].step)  # another replica may be storing a resend of this batch just now
+        seen = tx.members(SEEN, list(by_id))
+        place = tx.counters([SEEN])[0].get("steps", 0)
+        new = [tally for tally in by_id.values() if tally.step not in seen]
+        for tally in new:
+            tx.entries[SEEN, tally.step] = (place := place + 1)
+            self._shelf.count(tally.service, f"steps/{tally.verdict}", bool(tally.verdict))
+            self._shelf.count(tally.service, f"lost/{tally.lost}", bool(tally.lost))
+            if tally.usd > 0:
+                self._books.produce(tally.service, min(tally.usd, MAX_CHARGE))
+        tx.additions[SEEN, "steps"] += len(new)
+        window = min(RESEND_WINDOW, self._settings.queue_megabytes * STEPS_A_MEGABYTE)
+        if place > window:
+            for _, forgotten in tx.range([SEEN], 2 * len(new), high=place - window):
+                tx.entries[SEEN, forgotten] = None
+        return seen
+
+    def _register(self, services: set[str]) -> None:
+        """A service's retention is its own writer's, whoever enforces it."""
+        for service in services:
+            self._tx.entries[indexes.SERVICES, service] = self._retention
+
+    def _add(self, name: Name, sighting: Sighting) -> None:
+        conversation = self._current(name)
+        was_unranked = _is_unranked(conversation)
+        if transcript.add(conversation, sighting, self._tx.now):
+            self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
+            self._touch(conversation, was_unranked)
+            if sighting.step.state and sighting.step.risk >= ALARM_RISK:
+                conversation.unranked_since = 0.0
+
+    def _follow(self, news: TraceNews) -> None:
+        trace_name, *named = _names_in(news)
+        if (trace := self._open.get(trace_name.key)) is None or not trace.steps:
+            return
+        if not named:
+            trace.unranked_since = 0.0  # no more steps will come
+            self._changed[trace.key] = trace
+        elif not trace.lease:
+            self._texts |= shelf.read_texts(self._tx, [trace])
+            if any(line.digest not in self._texts for line in trace.lines if line.digest):
+                return  # a damaged record must not spread
+            conversation = self._current(named[0])
+            was_unranked = _is_unranked(conversation)
+            transcript.absorb(conversation, trace)
+            self._touch(conversation, was_unranked)
+            conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since)
+            trace.steps = []
+            self._changed[trace.key] = self._open.pop(trace.key)
+
+    def _current(self, name: Name) -> Conversation:
+        """The conversation to add to. One that is full, or older than the retention, goes on in a new part."""
+        key, now = name.key, self._tx.now
+        earlier = self._open.get(key)
+        if earlier and (earlier.lease or not (transcript.is_full(earlier) or earlier.created < now - self._retention)):
+            return earlier
+        if earlier:
+            self._shelf.save(self._changed.pop(key, earlier), self._texts)
+            self._shelf.rename(earlier, digest_of(key, earlier.steps[0].id) if earlier.steps else key)
+        self._open[key] = conversation = transcript.begin(name)
+        self._arrivals += 1
+        conversation.created, conversation.continued = now + self._arrivals * 1e-6, earlier is not None
+        return conversation
+
+    def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
+        conversation.updated, conversation.stretches = self._tx.now, []
+        if not was_unranked:
+            conversation.unranked_since = self._tx.now
+        self._changed[conversation.key] = conversation
+
+
+def _is_unranked(conversation: Conversation) -> bool:
+    return not conversation.stretches and bool(conversation.jobs(State.QUEUED))
+
+
+def _names_in(news: TraceNews) -> list[Name]:
+    named = [Name(news.service, news.conversation_id, is_trace=False)] if news.conversation_id else []
+    return [Name(news.service, news.trace_id, is_trace=True), *named]

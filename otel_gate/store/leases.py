@@ -1,0 +1,172 @@
+"""Leases. A worker holds some of a conversation's jobs, with money reserved, for the length of one call."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otel_gate.model.conversation import Conversation, Lease, Result, State, StoredStep
+from otel_gate.store import indexes, shelf
+from otel_gate.store.ledger import Balance, Books
+from otel_gate.store.shelf import Shelf
+
+MAX_FAILURES = 5
+ROUNDING = 1e-9  # sums of floats must not keep the last call that fits from running
+LEASE_EXPIRED = "its worker stopped answering"
+
+
+class Bid(Struct):
+    """A worker's price for one call."""
+
+    key: str  # the conversation's
+    steps: list[str]
+    usd: float  # the most that the call can cost
+    digest: str  # equal for calls that would get the same answers
+
+
+class Grant(Struct):
+    balance: Balance
+    leased: list[str] = []  # the conversations' keys
+    copied: list[tuple[Conversation, StoredStep]] = []  # jobs that got the result of an identical call, for nothing
+    refused: str | None = None  # the conversation at which the budget ran out
+
+
+class Settlement(Struct):
+    """The end of a lease. A job with no result goes back in line, and `problem` counts as one failure."""
+
+    key: str
+    token: str
+    usd: float = 0.0
+    results: dict[str, Result] = {}  # by step id
+    problem: str | None = None
+
+
+def lease(
+    shelved: Shelf, books: Books, bids: Sequence[Bid], terms: Lease, budget: float, services: Collection[str] | None
+) -> Grant:
+    """Take the bids in order, and stop at the first that does not fit the budget.
+
+    A bid is passed over when its jobs are no longer queued, or while an identical call is under way.
+    """
+    shelved.tx.lock("budget")
+    grant = Grant(books.balance(services))
+    holders = shelf.holders_of(shelved.tx, [bid.digest for bid in bids])
+    found = shelved.load([*(bid.key for bid in bids), *holders.values()])
+    for bid in bids:
+        conversation = found.get(bid.key)
+        queued = {job.id: job for job in conversation.jobs(State.QUEUED)} if conversation else {}
+        if conversation is None or conversation.lease or not queued.keys() >= set(bid.steps):
+            continue
+        jobs, holder = [queued[step] for step in bid.steps], found.get(holders.get(bid.digest, ""))
+        twins = _in_order(holder, [step for step in holder.steps if step.asked == bid.digest]) if holder else []
+        if len(twins) == len(jobs):
+            if not any(twin.state is State.LEASED for twin in twins):
+                grant.copied += _copy(shelved, conversation, jobs, twins)
+            continue
+        balance = grant.balance
+        if bid.usd and bid.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
+            grant.refused = bid.key
+            break
+        for job in jobs:
+            job.state, job.asked = State.LEASED, "" if twins else bid.digest
+        conversation.lease, holders[bid.digest] = replace(terms, usd=bid.usd), bid.key
+        books.spend(conversation.service, terms.pooled, reserved=bid.usd)
+        balance.reserved += bid.usd
+        grant.leased.append(bid.key)
+        shelved.save(conversation)
+    return grant
+
+
+def renew(shelved: Shelf, tokens: Mapping[str, str], deadline: float) -> None:
+    for conversation in shelved.load(tokens).values():
+        if conversation.lease and conversation.lease.token == tokens[conversation.key]:
+            conversation.lease.deadline = deadline
+            shelved.save(conversation)
+
+
+def settle(shelved: Shelf, books: Books, settlements: Sequence[Settlement]) -> list[bool]:
+    shelved.tx.lock("budget")
+    found, held = shelved.load(each.key for each in settlements), []
+    for each in settlements:
+        conversation = found.get(each.key)
+        if conversation and conversation.lease and conversation.lease.token == each.token:
+            _end(shelved, books, conversation, conversation.lease, each)
+            held.append(True)
+        else:  # this may be a second try, after a reply that never arrived
+            steps = conversation.steps if conversation else []
+            held.append(any(step.result and step.result == each.results.get(step.id) for step in steps))
+    return held
+
+
+def end_lapsed(shelved: Shelf, books: Books) -> None:
+    """The call may have been made, so the reservation counts as spent."""
+    keys = [key for _, key in shelved.tx.range([indexes.LEASES], 1000, high=shelved.tx.now)]
+    for conversation in shelved.load_listed([indexes.LEASES], keys):
+        if (held := conversation.lease) and held.deadline <= shelved.tx.now:
+            ending = Settlement(conversation.key, held.token, held.usd, problem=LEASE_EXPIRED)
+            _end(shelved, books, conversation, held, ending)
+
+
+def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
+    """Put these jobs in line afresh, and return how many they were."""
+    count = 0
+    for job in jobs:
+        job.state, job.failures, job.problem, job.asked, job.result = State.QUEUED, 0, None, "", None
+        conversation.stretches, conversation.unranked_since = [], 0.0
+        count += 1
+    return count
+
+
+def rank_again(conversation: Conversation) -> None:
+    """Its queued jobs have changed. If it was quiet already, it need not wait again."""
+    if conversation.stretches:
+        conversation.stretches, conversation.unranked_since = [], 0.0
+
+
+def agreement(job: StoredStep) -> str | None:
+    """Whether the judge agreed with the rule on an audited step. None if it is no audit, or the judge is unsure."""
+    if job.verdict == "UNCERTAIN" or job.result is None or job.result.outcome == "needs-review":
+        return None
+    return "agree" if (job.verdict == "OK") == (job.result.outcome == "pass") else "disagree"
+
+
+def _end(shelved: Shelf, books: Books, conversation: Conversation, held: Lease, ending: Settlement) -> None:
+    books.spend(conversation.service, held.pooled, spent=ending.usd, reserved=-held.usd)
+    jobs = conversation.jobs(State.LEASED)
+    can_be_shared = all(job.id in ending.results and ending.results[job.id].error is None for job in jobs)
+    for job in jobs:
+        job.asked = job.asked if can_be_shared else ""
+        if result := ending.results.get(job.id):
+            _finish(shelved, conversation, job, result)
+        else:
+            job.failures, job.problem = job.failures + (ending.problem is not None), ending.problem or job.problem
+            job.state = State.SET_ASIDE if job.failures >= MAX_FAILURES else State.QUEUED
+    shelved.count(conversation.service, "calls", bool(ending.results))
+    conversation.lease = None
+    rank_again(conversation)
+    shelved.save(conversation)
+
+
+def _copy(
+    shelved: Shelf, conversation: Conversation, jobs: list[StoredStep], twins: list[StoredStep]
+) -> list[tuple[Conversation, StoredStep]]:
+    for job, twin in zip(jobs, twins, strict=True):
+        if twin.result:
+            _finish(
+                shelved, conversation, job, replace(twin.result, cost=0.0, same_as=twin.key, judged_at=shelved.tx.now)
+            )
+    rank_again(conversation)
+    shelved.save(conversation)
+    return [(conversation, job) for job in jobs]
+
+
+def _finish(shelved: Shelf, conversation: Conversation, job: StoredStep, result: Result) -> None:
+    job.state, job.result = State.DONE, result
+    shelved.count(conversation.service, f"outcome/{result.outcome}")
+    if agreed := agreement(job):
+        shelved.count(conversation.service, f"audit/{agreed}/{job.rule}")
+
+
+def _in_order(conversation: Conversation, steps: list[StoredStep]) -> list[StoredStep]:
+    places = {line.step: place for place, line in enumerate(conversation.lines)}
+    return sorted(steps, key=lambda step: places[step.id])

@@ -1,0 +1,174 @@
+"""Chooses the next calls: ranks the conversations that have gone quiet, and leases the best that the budget allows."""
+
+import hashlib
+import math
+import secrets
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from otel_gate.evidence.plan import plans
+from otel_gate.evidence.render import evidence_of
+from otel_gate.judge import JudgeError
+from otel_gate.judge.client import MAX_REQUESTS
+from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
+from otel_gate.ranking.worth import chosen_jobs, margin_of, stretches_of
+from otel_gate.settings import Settings
+from otel_gate.store.leases import ROUNDING, Bid
+from otel_gate.store.ledger import Balance
+from otel_gate.store.queue import Queue
+from otel_gate.worker.calls import Call
+from otel_gate.worker.panel import Panel
+
+RANKED_AT_A_TIME = 32
+# How long leasing waits for a backlog to be ranked: when the budget covers all of it, and when it does not.
+BRIEF_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 60.0
+MAX_PASSED_OVER = 200
+
+
+class Chooser:
+    def __init__(self, settings: Settings, panel: Panel, on_copy: Callable[[str, StoredStep], None]) -> None:
+        """`on_copy` is given each job, with its service, that gets the result of an identical call."""
+        self.short_of_budget: str | None = None
+        self._settings, self._panel, self._on_copy = settings, panel, on_copy
+        self._backlog_since: float | None = None
+        self._margin = 0.0
+        self._passed_over: set[str] = set()
+
+    def rank(self, queue: Queue, hurry: bool) -> bool:
+        """Rank some quiet conversations or, in a `hurry`, any. True while more are waiting for that."""
+        quiet = queue.quiet(-math.inf if hurry else self._settings.quiet_seconds, RANKED_AT_A_TIME)
+        ranked = {conversation.key: conversation for conversation in quiet}
+        for conversation in quiet:
+            conversation.stretches = stretches_of(conversation, by_the_call=not self._panel.usd_a_token)
+
+        def store_ranking(stored: Conversation) -> None:
+            mine = ranked[stored.key]
+            if (stored.updated, _states(stored)) == (mine.updated, _states(mine)):
+                stored.stretches = mine.stretches
+
+        queue.update(ranked, store_ranking)
+        has_backlog = len(quiet) == RANKED_AT_A_TIME
+        self._backlog_since = (self._backlog_since or time.monotonic()) if has_backlog else None
+        return has_backlog
+
+    def lease(self, queue: Queue, room: int, last_round: bool) -> tuple[list[Call], bool]:
+        """Up to `room` calls, and whether the line or the budget has run out.
+
+        A call that does not fit waits for more production cost, and no cheaper one overtakes it. In a `last_round`
+        there is no more to wait for, so the rest of the money goes on whatever fits.
+        """
+        balance = queue.balance()
+        if self._should_rank_first(queue, balance, last_round):
+            return [], False
+        head = [each for each in queue.line(room + len(self._passed_over)) if each.key not in self._passed_over][:room]
+        if not head:
+            self.short_of_budget = self.short_of_budget if self._passed_over else None
+            return [], True
+        texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
+        calls: dict[str, Call] = {}
+        for conversation in head:
+            call = self._call(conversation, texts, chosen_jobs(conversation, self._margin))
+            if call.bid.usd > left and not (balance.reserved or calls):  # no call under way could free more
+                call = self._cheapest_form(call, texts, left, balance, last_round)
+            calls[conversation.key] = call
+            if (left := left - call.bid.usd) < 0:
+                break
+        token = secrets.token_hex(8)
+        grant = queue.lease(token, [call.bid for call in calls.values()])
+        for conversation, job in grant.copied:
+            self._on_copy(conversation.service, job)
+        for key in grant.leased:
+            calls[key].token = token
+        self.short_of_budget = None
+        goes_on = bool(grant.leased or grant.copied)
+        if grant.refused and not goes_on:
+            goes_on = self._refused(queue, calls[grant.refused], grant.balance, last_round)
+        return [calls[key] for key in grant.leased], not goes_on
+
+    def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
+        """Money must not go on the first of a backlog before the best of it is known. This also sets the margin."""
+        snapshot, rate = queue.snapshot(), self._panel.usd_a_token
+        tokens_by_worth = {float(worth): tokens for worth, tokens in snapshot.under("worth/").items()}
+        money = max(0.0, self._settings.budget * balance.production - balance.spent)
+        self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
+        if self._backlog_since is None:
+            return False
+        tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked_tokens"]
+        covers_all = money >= tokens * rate + snapshot.jobs(State.QUEUED) * self._panel.cheapest / MAX_REQUESTS
+        longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
+        return time.monotonic() < self._backlog_since + longest
+
+    def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> Call:
+        """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
+        by_id = {job.id: job for job in jobs}
+        plan = next(plans(conversation.lines, by_id, most=self._panel.most_steps))
+        unasked = Bid(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
+        call = Call(conversation, [by_id[step] for step in plan.steps], unasked)
+        try:
+            call.state = self._panel.state_of(evidence_of(conversation, texts, plan))
+            call.bid.usd = self._panel.most_cost(call.state, len(plan.steps))
+            # A result can be shared only within a service, and under the same models, questions and thresholds.
+            asked = msgspec.json.encode([conversation.service, self._panel.setup, call.state], order="sorted")
+            call.bid.digest = hashlib.sha256(asked).hexdigest()[:24]
+        except KeyError:
+            call.problem = "the stored transcript is damaged"
+        except JudgeError as error:
+            call.results = self._panel.undecided(error, len(plan.steps))
+        except Exception as error:
+            call.problem = f"preparing the call raised {type(error).__name__}"
+        return call
+
+    def _cheapest_form(self, call: Call, texts: Texts, left: float, balance: Balance, last_round: bool) -> Call:
+        """Give up the retries. Then, if waiting cannot help, go less far into the conversation."""
+        most = left if last_round else self._settings.budget * balance.production
+        while call.bid.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._panel.usd_a_token:
+            call = self._call(call.conversation, texts, call.jobs[: len(call.jobs) // 2])
+        call.bid.usd, call.retry = call.bid.usd / MAX_REQUESTS, False
+        return call
+
+    def _refused(self, queue: Queue, call: Call, balance: Balance, last_round: bool) -> bool:
+        """Note why the call does not fit. True when it has made way for others."""
+        self.short_of_budget = _why_short(call, balance, self._settings)
+        left = balance.remaining(self._settings.budget) + ROUNDING
+        if call.retry or not 0 < self._panel.cheapest / MAX_REQUESTS <= left:
+            return False
+        if call.bid.usd > self._settings.budget * balance.production:
+            queue.update([call.bid.key], lambda conversation: _step_aside(conversation, call.bid.usd))
+            return True
+        if last_round and len(self._passed_over) < MAX_PASSED_OVER:
+            self._passed_over.add(call.bid.key)
+            return True
+        return False
+
+
+def _states(conversation: Conversation) -> list[State | None]:
+    return [step.state for step in conversation.steps]
+
+
+def _step_aside(conversation: Conversation, price: float) -> None:
+    for job in conversation.jobs(State.QUEUED):
+        job.state = State.OVER_BUDGET
+    conversation.price, conversation.stretches = price, []
+
+
+def _why_short(call: Call, balance: Balance, settings: Settings) -> str:
+    hours = f"the last {settings.budget_window_hours:g} h"
+    if not balance.production_ever:
+        return (
+            "the budget is empty: no production cost has been recorded; "
+            "if the agent's model has no known price, add it to prices"
+        )
+    gone = (
+        f"the production cost of these jobs has left the budget's window, which is {hours}; "
+        "they wait for new traffic, or for a longer budget_window_hours"
+    )
+    if not balance.production:
+        return f"the budget is empty: {gone}"
+    is_old = call.jobs[0].created < time.time() - settings.budget_window_hours * 3600
+    return (
+        f"the budget is used up: the next call could cost ${call.bid.usd:,.6f}, and "
+        f"${balance.remaining(settings.budget):,.6f} is left of {settings.budget:.1%} of the "
+        f"${balance.production:,.6f} that production cost in {hours}" + f"; {gone}" * is_old
+    )
