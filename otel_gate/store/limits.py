@@ -14,6 +14,7 @@ from otel_gate.store.indexes import EXPIRY, SETTLED, SPARE, UNJUDGED_STATES
 from otel_gate.store.shelf import Shelf
 
 SWEEP = 200  # conversations
+CONVERSATION_BYTES_A_MEGABYTE = 900_000  # the rest is for the ledger and the resend window
 MAX_SERVICES = 100_000
 JUMP_SECONDS = 3600
 JUMP_CONFIRMED_SECONDS = 600
@@ -70,7 +71,7 @@ def expire(shelf: Shelf, now: float, seconds_by_service: Mapping[str, float]) ->
 def shed(shelf: Shelf, services: Collection[str], settings: Settings) -> Swept:
     """Make room within these services alone. Results and unjudged jobs can each count on half of it."""
     counts = summed(shelf.tx.counters([f"counts/{service}" for service in services]))
-    lost, most_bytes = Counter[str](), settings.queue_megabytes * 1e6
+    lost, most_bytes = Counter[str](), settings.queue_megabytes * CONVERSATION_BYTES_A_MEGABYTE
     excess_bytes = sum(size for name, size in counts.items() if name.startswith("bytes/")) - most_bytes
     excess_jobs = sum(counts[f"state/{state}"] for state in UNJUDGED_STATES) - settings.queue_limit
     excess_results = counts[f"state/{State.DONE}"] - settings.queue_limit

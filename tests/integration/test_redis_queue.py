@@ -2,17 +2,21 @@ import pytest
 
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
+from otel_gate.store.ledger import Balance
+from tests.integration.programs import free_port
 from tests.integration.redis_server import RedisServer
 from tests.store.contract import QueueContract
 from tests.store.helpers import (
     batch,
+    bids,
     charge,
+    ending,
+    home,
     job,
-    key,
-    offers,
     result,
     run,
     states,
+    step_id,
 )
 
 PASSWORD = "hunter2/@#"
@@ -44,15 +48,15 @@ def connect(url):
 def test_a_killed_server_comes_back_with_its_jobs_leases_and_ledger(server):
     with connect(server.url) as queue:
         queue.put(batch([job(1), job(2)], [charge(1, 8)]))
-        queue.lease("t", offers([1], 1), 1)
+        queue.lease("t", bids([1], 1))
         server.kill()
         with pytest.raises(QueueError, match="unreachable") as caught:
             queue.put(batch([job(3)]))
         assert "hunter2" not in str(caught.value)
         server.start()
         queue.put(batch([job(2), job(3)], [charge(1, 8)]))
-        assert queue.settle([Settlement(key(1), "t", 1, result())]) == [True]
-        assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0))
+        assert queue.settle([ending(1, "t", 1, result())]) == [True]
+        assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0, 8))
 
 
 def test_a_server_that_does_not_answer_is_unreachable(server):
@@ -78,7 +82,7 @@ def test_a_server_out_of_memory_refuses_a_batch_whole_and_can_be_purged(server):
         with pytest.raises(QueueError, match="maxmemory"):
             queue.put(batch([job(2)], [charge(1, 8)]))
         assert (states(queue), queue.balance(3600).production) == ({"queued": 1}, 0)
-        assert queue.remove([key(1)]) == 1
+        assert queue.purge({home(1): [step_id(1)]}) == 1
 
 
 def test_settings_that_can_lose_jobs_are_warned_of(server, caplog):
@@ -91,21 +95,28 @@ def test_settings_that_can_lose_jobs_are_warned_of(server, caplog):
     assert "set maxmemory-policy noeviction" in caplog.text
 
 
+def test_a_cluster_is_refused_by_name_at_the_start(tmp_path):
+    with RedisServer(tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server:
+        done = run("work", "--judge", "jev", "--judge-url", "http://127.0.0.1:1", "--queue", server.url)
+    assert (done.returncode, "is a Redis Cluster" in done.stderr) == (2, True)
+
+
 def test_a_newer_format_is_refused_and_left_as_it_is(server):
-    server.command("SET", "otel-gate:version", 2)
-    with pytest.raises(QueueError, match="format version 2"):
+    server.command("SET", "otel-gate:version", 3)
+    with pytest.raises(QueueError, match="format version 3"):
         connect(server.url)
-    assert (server.command("DBSIZE"), server.command("GET", "otel-gate:version")) == (1, b"2")
+    assert (server.command("DBSIZE"), server.command("GET", "otel-gate:version")) == (1, b"3")
 
 
 def test_purging_leaves_no_key_of_any_job_behind(server):
     with connect(server.url) as queue:
         queue.put(batch([job(1), job(2), job(3)], [charge(1, 8)]))
-        queue.lease("t", offers([1], 1) | offers([2], 9), 2, cheapest=1)
-        queue.settle([Settlement(key(1), "t", 1, result())])
+        queue.lease("t", bids([1], 1))
+        queue.settle([ending(1, "t", 1, result())])
     assert run("queue", "purge", "--all", "--queue", server.url).returncode == 0
     left = {name.decode().removeprefix("otel-gate:") for name in server.command("KEYS", "*")}
-    assert left == {"version", "totals", "marks", "charges", "counts"}
+    kinds = ("version", "counters:", "lock:", "index:notes/", "index:seen", "index:services", "record:clock")
+    assert [name for name in left if not name.startswith(kinds)] == []
 
 
 def test_the_password_is_never_printed(server):

@@ -202,7 +202,7 @@ class QueueContract:
         for number in range(40):
             queue.put(batch([job(number, number * 7 % 40 / 40, text=f"{number} " + "x" * 20_000)]))
         risks = [entry.risk for entry in entries(queue)]
-        assert 450_000 < size(queue) <= 500_000
+        assert 400_000 < size(queue) <= 500_000
         assert (min(risks), lost(queue)) == ((40 - len(risks)) / 40, {"shed": 40 - len(risks)})
 
     def test_results_cannot_crowd_out_new_jobs_and_their_going_is_no_loss(self, connect):
@@ -255,7 +255,7 @@ class QueueContract:
 
     def test_one_services_limits_delete_nothing_of_anothers(self, connect, clock):
         connect(retention_days=30).put(batch([job(number, 0.1, service="bank") for number in range(5)]))
-        tight = connect(queue_limit=1, queue_megabytes=0.004, retention_days=1)
+        tight = connect(queue_limit=1, queue_megabytes=0.005, retention_days=1)
         assert tight.put(batch([job(8, 0.9), job(9, 0.8)])) == {"shed": 1}
         assert clock.run_to(10, tight) == {"expired": 1}
         assert numbers(connect()) == list(range(5))
