@@ -7,13 +7,14 @@ from urllib.request import urlopen
 from tests.integration.programs import TOOLS, eventually, free_port, running
 
 MODEL = "smol"
+WEIGHTS = TOOLS / "models/smollm2-360m-instruct.gguf"
 
 
 @contextmanager
 def llama_server(folder, threads=2):
     """Yields the server's URL once the model is loaded."""
     port = free_port()
-    command = [TOOLS / "bin/llama-server", "-m", TOOLS / "models/smollm2-360m-instruct.gguf", "--alias", MODEL]
+    command = [TOOLS / "bin/llama-server", "-m", WEIGHTS, "--alias", MODEL]
     command += ["--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", threads, "-np", 1, "--no-webui"]
 
     def loaded():

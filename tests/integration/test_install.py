@@ -57,3 +57,14 @@ def test_the_processor_works_on_each_sdk(sdk, wheel, tmp_path):
     assert re.match({"lowest": r"1\.40\.", "newest": r"1\.(4[6-9]|[5-9]\d)"}.get(sdk, sdk), version)
     tests = ["processor/test_processor.py", "processor/test_sdk.py", "dialects/test_dialects.py", "check/test_check.py"]
     run(tools / "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests), cwd=PROJECT)
+
+
+def test_the_judges_work_on_the_lowest_versions_of_the_extras(wheel, tmp_path):
+    extras = [word for name in ("jev", "azure", "bedrock", "vertex", "redis") for word in ("--extra", name)]
+    lowest = ["--resolution", "lowest-direct", "--requirement", PROJECT / "pyproject.toml", *extras]
+    tools = environment(tmp_path, wheel, "pytest>=8", "pytest-timeout>=2", *lowest)
+    installed = run(UV, "pip", "freeze", "--python", tools / "python", cwd=tmp_path).split()
+    assert {"openai==2.54.0", "typesafe-sdk==0.7.5"} <= set(installed)  # CrewAI needs openai<3
+    tests = [f"tests/judge/test_{name}.py" for name in ("backends", "clouds", "failures", "naming")]
+    only_on_3 = "not global.openai"  # Bedrock's models other than Claude
+    run(tools / "pytest", "-q", "-p", "no:cacheprovider", "-k", only_on_3, *tests, cwd=PROJECT)

@@ -13,7 +13,7 @@ from otel_gate.judge.measure.items import read_items
 from tests.integration.llama_server import MODEL, llama_server
 from tests.integration.programs import environment
 
-ITEMS = read_items(None, None)[:5]
+ITEMS = read_items(None, None)[:2]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 
 from otel_gate.judge import Choice, DecisionOnly, FormatError, InvalidRequest, Refused, Unavailable, YesNo
 from tests.judge.conftest import HOSTED, SELF_HOSTED
-from tests.judge.examples import QUESTIONS, STATE
+from tests.judge.examples import QUESTIONS, STATE, about_steps
 from tests.judge.fakes import EXPLANATION, Body, Failure, Pick, Refusal, Text, prompt_of
 
 NATIVE = ["jev", "openai-decisions"]
@@ -121,12 +121,6 @@ def test_a_parameter_that_the_server_rejects_is_left_out_from_then_on(api, judge
     api.decide = lambda request: rejection if parameter in request.body else Pick()
     asked = judge(name)
     assert [asked.ask(STATE, QUESTIONS).retries for _ in range(2)] == [1, 0]
-
-
-def about_steps(count):
-    faults = {"none": None, "unsupported": "states what the history does not support", "failed": "an error"}
-    kinds = {"sound": lambda n: YesNo(f"Is step {n} sound?"), "fault": lambda n: Choice(f"Step {n}'s fault?", faults)}
-    return {f"{kind} {n}": make(n) for n in range(count) for kind, make in kinds.items()}
 
 
 @pytest.mark.parametrize("name", EMULATED)

@@ -64,6 +64,8 @@ class Compatible(OpenAIChat):
 
     schema_is_free = True
     may_cut = True
+    timeout = 600.0  # without a GPU, reading one conversation can take minutes
+    not_ready: tuple[int | None, ...] = (None, 502, 503)  # statuses that mean "ask later", not "will not tell"
     _described = False
 
     async def prepare(self) -> None:
@@ -72,7 +74,7 @@ class Compatible(OpenAIChat):
             try:
                 await self.describe()
             except JudgeError as error:
-                if isinstance(error, Unavailable) and error.status in (None, 502, 503):  # down, or still loading
+                if isinstance(error, Unavailable) and error.status in self.not_ready:
                     raise
             self._described = True
 
@@ -94,4 +96,3 @@ class OwnServer(Compatible):
     preferred: ClassVar[Preferred] = {**Compatible.preferred, "top_logprobs": [MAX_LABELS, None]}
     may_think = False
     may_cut = False
-    timeout = 600.0  # without a GPU, reading one conversation can take minutes

@@ -16,7 +16,8 @@ _TOO_LONG = re.compile(
 )
 _OUTPUT_LIMIT = re.compile(r"output limit was reached")
 _FILTERED = re.compile(r"content_filter|content.?policy|invalid_prompt", re.I)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|valid API key|API key (not valid|expired)|incorrect API key", re.I)
+# As Gemini and xAI say it with a 400, and a LiteLLM proxy that has no database of keys.
+_BAD_KEY = re.compile(r"API_KEY_INVALID|(valid|incorrect) API key|API key (not valid|expired)|no_db_connection", re.I)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance|usage limits|budget.{0,12}exceeded|exceeded.?budget", re.I)
 _WRONG_MODEL = re.compile(r"model_not_found|(invalid|unknown) model|unsupported_(parameter|value)|not support", re.I)
 # Anthropic, Google, Azure and OpenRouter charge nothing for a 5xx. But when a gateway stops waiting, the model goes on.
