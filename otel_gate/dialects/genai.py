@@ -20,6 +20,12 @@ from otel_gate.model.values import as_name, as_text, first, parse, parse_or_keep
 
 MODEL_KEYS = ModelKeys(("gen_ai.response.model", "gen_ai.request.model"), ("gen_ai.provider.name", "gen_ai.system"))
 _MODEL_OPERATIONS = frozenset({"chat", "generate_content", "text_completion", "completion"})
+_SIGNS_OF_A_CALL = (
+    *MODEL_KEYS.model,
+    "gen_ai.output.messages",
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.prompt_tokens",
+)
 _FINISH = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "anthropic.message.stop_reason")
 # Before there were messages, a call's content went under these two keys, on the span or on an event.
 _PROMPT, _COMPLETION = "gen_ai.prompt", "gen_ai.completion"
@@ -48,21 +54,22 @@ def read(span: Span) -> Step | None:
     # Early instrumentations name no operation, and many make up their own names.
     if "gen_ai.tool.name" in attributes and (not operation or "tool" in operation):
         return tool_step(span)
-    if not operation:
-        step = model_step(span)
-        return step if step.usage or step.finish or step.text is not None or step.error is not None else None
+    if attributes.keys().isdisjoint(_SIGNS_OF_A_CALL):
+        return Step(span, "wrapper", error_of(span)) if operation else None
     step = model_step(span)
-    if step.usage or step.text is not None or ("gen_ai.input.messages" in attributes and step.model):
-        return replace(step, may_be_total=True, output_missing=False)
-    return Step(span, "wrapper", step.error)
+    if step.usage or step.text is not None or (step.model and "gen_ai.input.messages" in attributes):
+        return replace(step, may_be_total=True, output_missing=False) if operation else step
+    if operation:
+        return Step(span, "wrapper", step.error)
+    return step if step.finish or step.error is not None else None
 
 
-def model_step(span: Span) -> Step:
+def model_step(span: Span, keys: ModelKeys = MODEL_KEYS) -> Step:
     attributes = span.attributes
     step = metered(
         replace(span, dropped=span.dropped + 1) if _TRUNCATED in attributes else span,
         "model",
-        MODEL_KEYS,
+        keys,
         response_id=as_name(attributes.get("gen_ai.response.id")),
         finish=finish_of(first(attributes, _FINISH)),
         read_history=_history,
@@ -168,7 +175,7 @@ def _history(span: Span) -> list[Turn] | None:
 
 def _body(fields: Mapping[str, Any]) -> Mapping[str, Any]:
     """Microsoft's libraries write an event's fields as one JSON object."""
-    body = parse_quickly(fields.get("gen_ai.event.content"))
+    body = "gen_ai.event.content" in fields and parse_quickly(fields["gen_ai.event.content"])
     return body if isinstance(body, dict) else fields
 
 

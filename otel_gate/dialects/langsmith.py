@@ -38,10 +38,8 @@ def read(span: Span) -> Step:
 
 
 def _model_step(span: Span) -> Step:
-    step, named = genai.model_step(span), metered(span, "model", _MODEL_KEYS)
-    model = named.model or step.model
-    usage = _usage(span, model) or step.usage
-    step = replace(step, model=model, provider=named.provider, usage=usage, read_usage=_usage_in_output)
+    step = genai.model_step(span, _MODEL_KEYS)
+    step = replace(step, usage=_usage(span, step.model) or step.usage, read_usage=_usage_in_output)
     return payloads.with_request(step, span.attributes.get("gen_ai.prompt"))
 
 

@@ -66,8 +66,9 @@ def _raised_without_output(span: Span) -> bool:
 def _model_step(span: Span) -> Step:
     attributes = span.attributes
     finish = finish_of(attributes.get("llm.finish_reason"))
-    readers = {"read_history": _history, "read_tools": _tools, "read_usage": _usage}
-    step = metered(span, "model", _MODEL_KEYS, finish=finish, **readers)
+    step = metered(
+        span, "model", _MODEL_KEYS, finish=finish, read_history=_history, read_tools=_tools, read_usage=_usage
+    )
     if step.usage is None:
         step = replace(step, usage=_usage(span))
     # The flattened messages are the first to go at the attribute limit, and an empty one leaves no trace in them.

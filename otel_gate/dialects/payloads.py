@@ -77,10 +77,10 @@ def tools_in(request: Any) -> Toolbox | None:
 
 def with_request(step: Step, request: Any) -> Step:
     """Note whether an answer had to be JSON."""
-    if step.text and not step.calls:
+    if step.text and not step.calls and request:
         options = _options(request)
-        asked = bytes(options.response_format or options.text or options.output).decode()
-        if _JSON_FORMAT(asked) or _JSON_MIME_TYPE(bytes(options.config).decode()):
+        asked, config = options.response_format or options.text or options.output, options.config
+        if (asked and _JSON_FORMAT(str(asked, "utf-8"))) or (config and _JSON_MIME_TYPE(str(config, "utf-8"))):
             return replace(step, wants_json=True)
     return step
 
@@ -192,4 +192,7 @@ def _said(text: Any) -> dict[str, Any]:
 
 def _any(fields: Any, keys: tuple[str, ...]) -> Any:
     """The first of these fields that has a value. Dumps of Python objects have a null for each of the others."""
-    return next(filter(None, map(fields.get, keys)), None) if isinstance(fields, dict) else None
+    for key in keys if isinstance(fields, dict) else ():
+        if value := fields.get(key):
+            return value
+    return None

@@ -44,11 +44,11 @@ def error_of(span: Span) -> str | None:
     named = span.attributes.get("error.type")
     if not (span.failed or named or span.events):
         return None
-    raised = [event.attributes for event in span.events if event.name == "exception"]
+    raised = event_of(span, "exception")
     # A `finally` block may have set the status back to OK.
-    if not (span.failed or named or (raised and truth_of(raised[-1].get("exception.escaped")))):
-        return None
-    return as_name(named or (raised and raised[0].get("exception.type")))
+    if span.failed or named or (raised and truth_of(raised.get("exception.escaped"))):
+        return as_name(named or raised.get("exception.type"))
+    return None
 
 
 def event_of(span: Span, name: str) -> Mapping[str, Any]:
@@ -76,7 +76,8 @@ def _cost_of(attributes: Mapping[str, Any]) -> float | None:
 
 
 def _host_of(attributes: Mapping[str, Any]) -> str:
-    host = as_name(attributes.get("server.address") or attributes.get("gen_ai.openai.api_base"))
+    if not isinstance(host := attributes.get("server.address") or attributes.get("gen_ai.openai.api_base"), str):
+        return ""
     return f"{host}:{attributes['server.port']}" if "server.port" in attributes and ":" not in host else host
 
 

@@ -23,7 +23,8 @@ def usage_of(
     """From a span's attributes, and perhaps a usage object with `more` counts."""
     counts = counts_in(more) if more else {}
     for key in attributes.keys() & _attribute_names:
-        _add(counts, ATTRIBUTES[key], attributes[key])
+        if value := attributes[key]:
+            _add(counts, ATTRIBUTES[key], value)
     return from_counts(counts, model, cache_apart=cache_apart)
 
 
@@ -68,7 +69,8 @@ def from_counts(counts: dict[str, Any], model: str = "", *, cache_apart: bool = 
         given, written = given + missing - thinking, written + thinking  # the rest is what Gemini's own tools read
     elif thinking > written:
         written += thinking
-    return Usage(given, written, read, stored, tuple(sorted(counts.items())), tier) if given or written else None
+    items = tuple(sorted(counts.items())) if counts else ()
+    return Usage(given, written, read, stored, items, tier) if given or written else None
 
 
 def with_searches(usage: Usage | None, parts: list[Any]) -> Usage | None:
@@ -88,8 +90,9 @@ def with_searches(usage: Usage | None, parts: list[Any]) -> Usage | None:
 
 def _add(counts: dict[str, Any], name: str, value: Any) -> None:
     """Where two names give the same count, the larger wins."""
-    if name == "tier":
-        if value not in _STANDARD_TIERS:
+    if type(value) is not int:
+        if name == "tier" and value not in _STANDARD_TIERS:
             counts[name] = as_name(value)
-    elif counts.get(name, 0) < (count := value if type(value) is int else int(as_amount(value) or 0)) < _MAX_TOKENS:
-        counts[name] = count
+        value = int(as_amount(value) or 0)
+    if name != "tier" and counts.get(name, 0) < value < _MAX_TOKENS:
+        counts[name] = value

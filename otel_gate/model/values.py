@@ -80,7 +80,7 @@ def parse_python(value: Any) -> Any:
 
 def is_hidden(text: str) -> bool:
     """Whether this is only the mark that a logger leaves in place of content, such as `[REDACTED]`."""
-    return len(text) < 100 and _PLACEHOLDER(text) is not None
+    return len(text) < 100 and text[:1] in "_*<[rR" and _PLACEHOLDER(text) is not None
 
 
 def as_text(value: Any) -> str:
