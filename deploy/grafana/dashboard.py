@@ -17,9 +17,10 @@ ALL_SERVICES = "Services share a queue, so the service filter does not apply."
 
 def cost() -> list[Any]:
     share = cost_share("projected")
-    saved = f"{judge_cost('ungated')} - {judge_cost('projected')}"
+    whole, alone = cost_share("per_conversation"), cost_share("ungated")
     trend = {
         "Gated": cost_share("projected", "1h"),
+        "Whole conversations": cost_share("per_conversation", "1h"),
         "Ungated": cost_share("ungated", "1h"),
         "Budget": budget("1h"),
     }
@@ -27,10 +28,8 @@ def cost() -> list[Any]:
         number("Cost share", "Judging every UNCERTAIN step, over production cost.", share, "percentunit", width=5),
         number("Budget", "The lowest budget among these services' gates.", budget(), "percentunit", width=4),
         number("Budget used", "Cost share over budget.", f"{share} / {budget()}", "percentunit", width=5, red_from=1),
-        number(
-            "Ungated share", "Judging every step, over production cost.", cost_share("ungated"), "percentunit", width=5
-        ),
-        number("Money saved", "What judging the OK and BAD steps would have cost.", saved, "currencyUSD", width=5),
+        number("Whole conversations", "The share of judging each one once, whole.", whole, "percentunit", width=5),
+        number("Ungated share", "The share of judging every step alone.", alone, "percentunit", width=5),
         colored(
             lines("Cost share over time", "Each point covers the hour before it.", trend, "percentunit", width=14),
             "Budget",
@@ -63,7 +62,7 @@ def verdicts() -> list[Any]:
 def queue() -> list[Any]:
     # Replicas that share a queue each report all of it, so a sum would multiply it.
     depth, age = {"Deepest queue": "max(gate_queue_depth)"}, {"Oldest job": "max(gate_queue_age_seconds)"}
-    lost = ranked("gate.jobs.lost", 'reason!="twin"', by="reason")  # a twin's call is judged through its other span
+    lost = ranked("gate.jobs.lost", by="reason")
     unpriced = ranked("gate.unpriced.calls", by="side, model")
     return [
         lines("Waiting jobs", f"Jobs in the deepest queue. {ALL_SERVICES}", depth, "short", width=6),
@@ -87,7 +86,7 @@ def judge() -> list[Any]:
             "fail",
             "needs-review",
         ),
-        lines("Judge latency", "Time that the judge took over a job.", quantiles, "s", width=8),
+        lines("Judge latency", "Time that the judge took over a call.", quantiles, "s", width=8),
         rule_table(
             "Audit: where the judge disagrees with a rule",
             "A sample of OK and BAD steps, judged when audit_rate is set. The bounds are a 95% Wilson interval.",

@@ -93,7 +93,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'gate_jobs_lost_total{gate_process="a",reason="shed"}', values: _ _ 4+0x70}
-      - {series: 'gate_jobs_lost_total{gate_process="a",reason="twin"}', values: 1+1x70}
+      - {series: 'gate_jobs_lost_total{gate_process="a",reason="no_content"}', values: 1+1x70}
       - {series: 'gate_unpriced_calls_total{gate_process="a",service="shop",model="m",side="production"}', values: _ _ 2+0x70}
     alert_rule_test:
       - alertname: GateJobsLost

@@ -92,9 +92,9 @@ groups:
         annotations:
           summary: A queue has not shrunk in half an hour, and its oldest job has waited {{ $value | humanizeDuration }}.
           description: No worker is running, the judge is failing or the budget is spent. Run otel-gate queue stats.
-      # A twin is a second span for the same call, which is judged through the first.
+      # Recording no content can be a choice, and the dashboard shows those steps.
       - alert: GateJobsLost
-        expr: reason:gate_jobs_lost:increase1h{reason!="twin"} > 0
+        expr: reason:gate_jobs_lost:increase1h{reason!="no_content"} > 0
         labels:
           severity: warning
         annotations:

@@ -15,7 +15,7 @@ from otel_gate.settings import Settings
 # The default rubric's tokens for a call, and for each marked step. A chat model is given the options only once,
 # but it has to be told the format, and it writes its answers. A test compares these with real requests.
 _DECIDING = Usage(CALL_TOKENS), Usage(STEP_TOKENS)
-_CHATTING = Usage(290, 8), Usage(15, 6)
+_CHATTING = Usage(200, 8), Usage(15, 6)
 
 
 class Projection:

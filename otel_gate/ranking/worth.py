@@ -10,7 +10,7 @@ from otel_gate.evidence.plan import tokens_up_to
 from otel_gate.model.conversation import Conversation, State, StoredStep, Stretch
 
 # The default rubric, in tokens, as the dearer kinds of judge are sent it.
-CALL_TOKENS = 200
+CALL_TOKENS = 170
 STEP_TOKENS = 55
 
 

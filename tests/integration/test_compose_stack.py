@@ -69,7 +69,7 @@ def test_the_stack_shows_live_data_with_no_key_and_no_judge(services, tmp_path):
 
         def shows_live_data():
             assert 0 < dashboard.number("Cost share") < dashboard.number("Ungated share")
-            assert dashboard.number("Money saved") > 0
+            assert 0 < dashboard.number("Whole conversations") < dashboard.number("Ungated share")
             assert set(dashboard.series("Verdict mix")) == {"OK", "BAD", "UNCERTAIN"}
             assert dashboard.series("Waiting jobs")["Deepest queue"] > 0
             assert [target["health"] for target in server.api("targets")["activeTargets"]] == ["up", "up"]

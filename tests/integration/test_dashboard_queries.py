@@ -159,7 +159,7 @@ def test_the_first_row_equals_the_traffics_arithmetic_across_replicas_and_a_rest
         "Budget": budget,
         "Budget used": share / budget,
         "Ungated share": ungated / production_cost(loads),
-        "Money saved": ungated - gated,
+        "Whole conversations": runs(loads) * JUDGE_PRICE / production_cost(loads),
     }
     assert {title: dashboard.number(title) for title in expected} == approx(expected)
     assert dashboard.series("Cost share over time")["Gated"] == approx(share)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from otel_gate.settings import Settings
@@ -18,6 +20,7 @@ from tests.store.helpers import (
     states,
     step_id,
 )
+from tests.store.migration import FORMAT_1, MigrationContract
 
 PASSWORD = "hunter2/@#"
 
@@ -133,3 +136,12 @@ def test_a_certificate_from_an_unknown_authority_or_for_another_host_is_refused(
         for url in (server.url.partition("?")[0], server.url.replace("127.0.0.1", "localhost")):
             with pytest.raises(QueueError, match="certificate verify failed"):
                 connect(url)
+
+
+class TestMigration(MigrationContract):
+    @pytest.fixture
+    def location(self, server):
+        for line in (FORMAT_1 / "redis.jsonl").read_text().splitlines():
+            server.command(*json.loads(line))
+        yield server.url
+        assert server.command("KEYS", "otel-gate:job:*") == []

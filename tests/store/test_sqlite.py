@@ -12,6 +12,7 @@ from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue, sqlite_file
 from tests.store.contract import QueueContract
 from tests.store.helpers import batch, home, job, numbers, states
+from tests.store.migration import FORMAT_1, MigrationContract
 
 PRELUDE = """
 import os, sys
@@ -277,3 +278,10 @@ assert os.waitpid(pid, 0)[1] == 0
     output_of(start(script, path, first=first))
     with connect(path) as queue:
         assert states(queue) == {"queued": 3}
+
+
+class TestMigration(MigrationContract):
+    @pytest.fixture
+    def location(self, path):
+        execute(path, (FORMAT_1 / "queue.sql").read_text() + "PRAGMA journal_mode = WAL")
+        return str(path)

@@ -41,8 +41,8 @@ def settings(api, queue):
 def work(settings, ledger):
     """Runs a worker once."""
 
-    def work(**options):
-        worker = Worker(settings(**options), Telemetry(ledger, MeterProvider().get_meter("test")))
+    def work(services=None, **options):
+        worker = Worker(settings(**options), Telemetry(ledger, MeterProvider().get_meter("test")), services)
         worker.run(once=True)
         return worker
 
