@@ -1,6 +1,10 @@
 """A model's history, for the rare proof that needs it while the span's thread waits."""
 
-from otel_gate.model.step import Step, Turn
+from collections.abc import Callable, Sequence
+
+from otel_gate.conversations.runs import Asked
+from otel_gate.model.step import Call, Step, Turn
+from otel_gate.model.tools import READ_ONLY, Effect
 
 LONGEST_HISTORY = 300_000  # characters, which take a few milliseconds to read
 
@@ -14,3 +18,37 @@ def is_long(step: Step) -> bool:
     span = step.span
     holders = [span.attributes, *(event.attributes for event in span.events)]
     return sum(len(text) for each in holders for text in each.values() if type(text) is str) > LONGEST_HISTORY
+
+
+def how_asked(step: Step, call: Call, effect_of: Callable[[Call], Effect]) -> Asked | None:
+    """What the model could see when it asked for a call that the run had made before."""
+    if sum(_same(call, other) for other in step.calls) > 1:
+        return Asked.AGAIN
+    if is_long(step):
+        return Asked.AFTER_WRITE
+    if (history := step.history) is None:
+        return None
+    asked = _as_seen_in(history, call, effect_of)
+    return None if asked is Asked.UNAWARE and _hides_calls(history) else asked
+
+
+def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call], Effect]) -> Asked:
+    """The model's own history is whole and in order, whatever has happened to other spans."""
+    heard_user = wrote = False
+    for turn in reversed(history):
+        if heard_user and turn.role == "assistant":
+            return Asked.AFTER_WRITE if turn.calls else Asked.PROMPTED
+        if any(_same(call, earlier) for earlier in turn.calls):
+            return Asked.AFTER_WRITE if wrote else Asked.AGAIN
+        wrote |= any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
+        heard_user |= turn.role == "user"
+    return Asked.AFTER_WRITE if wrote else Asked.UNAWARE
+
+
+def _hides_calls(history: Sequence[Turn]) -> bool:
+    """Some histories show results and not the calls that gave them."""
+    return any(turn.role == "tool" for turn in history) and not any(turn.calls for turn in history)
+
+
+def _same(call: Call, other: Call) -> bool:
+    return call.name == other.name and call.arguments == other.arguments

@@ -1,36 +1,24 @@
 """Telling when a call repeats an earlier one, and whether that is proven."""
 
-import re
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from otel_gate.conversations.history import is_long
+from otel_gate.conversations import fingerprints
+from otel_gate.conversations.history import how_asked
 from otel_gate.conversations.runs import MAX_NOTES, Asked, Run
 from otel_gate.model.recent import Recent
 from otel_gate.model.span import Record, Span
-from otel_gate.model.step import Call, Step, Turn
+from otel_gate.model.step import Call, Step
 from otel_gate.model.tools import DATA, IDLE, NOTHING, PENDING, READ_ONLY, SEARCH, UNCLEAR, UNREADABLE, Effect, Outcome
 from otel_gate.model.values import may_be_cut
 
 MAX_CALLS = 40_000
 NO_ROOM_NANOSECONDS = 2_000_000
-LONGEST_COMPARED = 200_000  # longer results are compared by a sample, which proves nothing
-LONGEST_STEADIED = 4_000
 
-_UNSEEN = 0  # in place of a result's hash; a call that failed has None
-_canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
-# Times of day, durations, epoch times and generated ids, and the fields that are named for them.
-_VOLATILE = re.compile(
-    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|(?<![\d.])[\d.]++ ?(?:[mµn]?s|sec(?:ond)?s?|[毫ミリ]*秒)\b"
-    r"|\b1\d{9}(?:\d{3})*(?:\.\d+)?\b"
-    r"|\b(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{5,}\b"
-    r"""|(?:id|time|timestamp|elapsed|duration|took|latency|[_ ]ms|_at|seconds)["']?[:=] ?["']?[\w.:+-]+""",
-    re.IGNORECASE,
-).sub
+_WORKED = (DATA, NOTHING, UNCLEAR, PENDING)
 
 
 class Repeat(Enum):
@@ -47,17 +35,22 @@ class _Made(Struct, gc=False):
     """The last time that a call was made."""
 
     run: Run
-    result: int | None
-    steady: int | None  # the result's hash without times and ids, which is worked out only from the second time on
-    changes: int
-    news: int
-    batch: int
-    model_time: int
+    result: int | None  # its hash, or None when it was not recorded
+    failed: bool
     span_id: str
     parent_id: str
     scope: str
     start: int
     end: int
+    steady: int | None = None  # the hash without times and ids, worked out only once a result has differed
+    streak: int = 1  # how many times in a row it has given this result
+    repeat: Repeat | None = None
+    # The run's counters just after it, and the batch that it came in
+    changes: int = 0
+    news: int = 0
+    replies: int = 0
+    model_time: int = 0
+    batch: int = 0
 
 
 class Repeats:
@@ -77,47 +70,30 @@ class Repeats:
         for call in step.calls if run.requests else ():
             run.requests.pop(call.name, None)
         for call, effect in zip(step.calls[:MAX_NOTES], effects, strict=False):
-            key = _key(step.span, call.name, call.arguments)
-            if key not in run.requested and key not in self._made:
+            key = fingerprints.of_call(step.span.trace_id, call.name, call.arguments)
+            if (before := self._made.get(key)) is None and key not in run.requested:
                 run.requested = (*run.requested[-MAX_NOTES:], key)
                 if effect is SEARCH and _is_rewording(call, run):
                     repeat = Repeat.SIMILAR
-            elif asked := _how_asked(step, call, effect_of):
-                run.requests[call.id] = asked
-                if run.requests.get(call.name) is not Asked.AGAIN:
-                    run.requests[call.name] = asked
+            elif not self._is_looping(before) and (asked := how_asked(step, call, effect_of)):
+                run.note_request(call, asked)
         return repeat
 
     def of_tool(self, step: Step, run: Run, effect: Effect, outcome: Outcome | None, moves_on: bool) -> Repeat | None:
         """A tool that `moves_on` waits or turns a page, so that the same call after it is a new one."""
-        span, key = step.span, _key(step.span, step.tool, step.arguments)
-        before = self._made.get(key)
-        if before is not None and before.run is not run:
-            before = None
-        if before is not None and _same_call_seen_twice(before, span):
+        span, key = step.span, fingerprints.of_call(step.span.trace_id, step.tool, step.arguments)
+        before, now = self._made.get(key), _as_made(step, run, outcome)
+        if before is not None and before.run is run and _same_call_seen_twice(before, span):
             return Repeat.TWIN if before.span_id != span.span_id else None
-        asked = run.requests.pop(step.tool, None)
-        if step.call_id:
-            asked = run.requests.pop(step.call_id, asked)
-        result, steady = _result_hash(step, outcome), None
-        waits = moves_on or effect is IDLE or outcome is PENDING
-        if before is None:
-            repeat = Repeat.UNKNOWN if _may_have_been_made(step, run, result) else None
+        asked = run.requests.pop(step.call_id or step.tool, run.requests.pop(step.tool, None))
+        if before is None or before.run is not run:
+            now.repeat = Repeat.UNKNOWN if _may_have_been_made(step, now) else None
         else:
-            steady = _steady_hash(step)
-            repeat = None if waits else self._repeat(step, before, asked, result, steady)
-            run.changes += not (result and before.result in (result, _UNSEEN)) and result != _UNSEEN
-        run.news += before is None or waits or (before.result != result and before.steady != steady)
-        run.changes += moves_on or effect not in READ_ONLY
-        if moves_on:
-            run.waited_at = run.changes
-        run.latest_call = (step.tool[:200], result, step.arguments is None)
-
-        place = (span.span_id, span.parent_id, span.scope, span.start, span.end)
-        made = _Made(run, result, steady, run.changes, run.news, self.batch, run.model_time, *place)
-        if evicted := self._made.put(key, made):
-            evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
-        return repeat
+            _compare(step, before, now)
+            if not (moves_on or effect is IDLE or outcome is PENDING):
+                now.repeat = self._repeat(step, before, now, asked)
+        self._remember(key, step, now, effect, moves_on)
+        return now.repeat
 
     def of_declared(self, step: Step, facts: Record, failed: bool) -> Repeat | None:
         """Declared calls repeat when their tool and argument hash do. After a failure that is a retry."""
@@ -138,104 +114,86 @@ class Repeats:
             self._forgotten_traces.put(evicted[1][0], True)
         return Repeat.UNKNOWN if forgotten else None
 
-    def _repeat(
-        self, step: Step, before: _Made, asked: Asked | None, result: int | None, steady: int | None
-    ) -> Repeat | None:
-        run = before.run
-        if asked is Asked.PROMPTED or run.waited_at > before.changes:
-            return None
-        if asked is Asked.UNAWARE and before.parent_id != step.span.parent_id:
-            return None  # the second is another agent's call in the same trace
-        is_same = bool(result) and before.result in (result, _UNSEEN)
-        if is_same and before.changes == run.changes and asked is not Asked.AFTER_WRITE:
-            return self._certainty(step, before, asked)
-        if steady is not None and before.steady == steady and before.news == run.news:
-            return Repeat.CYCLE
-        return Repeat.FRUITLESS if is_same and before.result == result and step.arguments is not None else None
+    def _remember(self, key: int, step: Step, now: _Made, effect: Effect, moves_on: bool) -> None:
+        run = now.run
+        run.news += now.streak == 1
+        run.changes += moves_on or effect not in READ_ONLY
+        if moves_on:
+            run.waited_at = run.changes
+        run.latest_call = (step.tool[:200], now.result, step.arguments is None)
+        now.changes, now.news, now.replies, now.model_time = run.changes, run.news, run.replies, run.model_time
+        now.batch = self.batch
+        if evicted := self._made.put(key, now):
+            evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
 
-    def _certainty(self, step: Step, before: _Made, asked: Asked | None) -> Repeat:
-        span, result = step.span, step.result or ""
-        if before.result == _UNSEEN or step.arguments is None or may_be_cut(result[:LONGEST_COMPARED], span):
-            return Repeat.UNKNOWN
-        if isinstance(step.arguments, str) and may_be_cut(step.arguments, span):
-            return Repeat.UNKNOWN
-        if before.steady is None and result in ("", "[]", "{}"):
-            return Repeat.FRUITLESS  # one more try for a call that found nothing
-        if span.end < before.start or len(result) > LONGEST_COMPARED:  # the first of the two may arrive second
-            return Repeat.LIKELY
+    def _is_looping(self, before: _Made | None) -> bool:
+        """Once a repeat is known, the history has nothing to add until the agent replies or spans may be missing."""
+        if before is None or before.repeat in (None, Repeat.UNKNOWN):
+            return False
+        return before.replies == before.run.replies and before.batch == self.batch
+
+    def _repeat(self, step: Step, before: _Made, now: _Made, asked: Asked | None) -> Repeat | None:
+        run = now.run
+        is_another_agents = asked is Asked.UNAWARE and before.parent_id != now.parent_id
+        if is_another_agents or asked is Asked.PROMPTED or run.waited_at > before.changes:
+            return None
+        if _may_be_same(before, now) and before.changes == run.changes and asked is not Asked.AFTER_WRITE:
+            return _lack_of_proof(step, before, now) or self._certainty(before, now, asked)
+        if step.arguments is None or now.streak == 1:
+            return None
+        if now.streak > 2 and before.news == run.news:
+            return Repeat.CYCLE
+        return None if now.failed or before.failed else Repeat.FRUITLESS
+
+    def _certainty(self, before: _Made, now: _Made, asked: Asked | None) -> Repeat:
         if asked is Asked.AGAIN or before.batch == self.batch:
             return Repeat.PROVEN
         # With no history to go by, the clock can show that model calls left no room for a span that is missing.
-        in_model = before.run.model_time - before.model_time
-        unexplained = span.start - before.end - in_model
+        in_model = now.run.model_time - before.model_time
+        unexplained = now.start - before.end - in_model
         return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
-def _result_hash(step: Step, outcome: Outcome | None) -> int | None:
-    if step.error is not None:
-        return None
-    if step.result is None or outcome is UNREADABLE:
-        return _UNSEEN
-    if outcome is DATA or outcome is NOTHING or outcome is UNCLEAR or outcome is PENDING:
-        return hash(step.result[:: 1 + len(step.result) // LONGEST_COMPARED]) or 1
-    return None
+def _as_made(step: Step, run: Run, outcome: Outcome | None) -> _Made:
+    span = step.span
+    result = None if step.result is None or outcome is UNREADABLE else fingerprints.of_result(step.result)
+    failed = step.error is not None or (result is not None and outcome not in _WORKED)
+    return _Made(run, result, failed, span.span_id, span.parent_id, span.scope, span.start, span.end)
 
 
-def _steady_hash(step: Step) -> int | None:
-    """Times and ids are taken out of the two ends of a result, where tools put them."""
-    if (text := step.result) is None or step.arguments is None:
-        return None
-    half = LONGEST_STEADIED // 2
-    if len(text) <= LONGEST_STEADIED:
-        return hash(_VOLATILE("", text))
-    return hash((len(text) // half, _VOLATILE("", text[:half])[: half // 2], _VOLATILE("", text[-half:])[-half // 2 :]))
+def _compare(step: Step, before: _Made, now: _Made) -> None:
+    """Work out the streak. A new result also shows that something has changed."""
+    if step.result is None or now.result is None:
+        return
+    if now.result == before.result:
+        now.steady, now.streak = before.steady, before.streak + 1
+    else:
+        now.steady = fingerprints.without_times_and_ids(step.result)
+        # The call's first result has no such hash, and is taken to be like the two after it.
+        now.streak = max(3, before.streak + 1) if now.steady == before.steady else 1
+    now.run.changes += not _may_be_same(before, now)
 
 
-def _may_have_been_made(step: Step, run: Run, result: int | None) -> bool:
+def _may_be_same(before: _Made, now: _Made) -> bool:
+    return not (before.failed or now.failed) and now.result is not None and before.result in (now.result, None)
+
+
+def _lack_of_proof(step: Step, before: _Made, now: _Made) -> Repeat | None:
+    result = step.result or ""
+    if len(result) > fingerprints.LONGEST_COMPARED or now.end < before.start:  # the first may arrive second
+        return Repeat.LIKELY
+    if before.result is None or step.arguments is None or may_be_cut(result, step.span):
+        return Repeat.UNKNOWN
+    if isinstance(step.arguments, str) and may_be_cut(step.arguments, step.span):
+        return Repeat.UNKNOWN
+    return Repeat.FRUITLESS if now.streak == 2 and result in ("", "[]", "{}") else None  # it may try once more
+
+
+def _may_have_been_made(step: Step, now: _Made) -> bool:
     """The earlier call may have been evicted, or its arguments not recorded."""
-    tool, latest_result, blind = run.latest_call
-    may_match = tool == step.tool and (blind or step.arguments is None) and latest_result in (result, _UNSEEN)
-    return may_match or run.forgot_at == run.changes
-
-
-def _how_asked(step: Step, call: Call, effect_of: Callable[[Call], Effect]) -> Asked | None:
-    if sum(_same(call, other) for other in step.calls) > 1:
-        return Asked.AGAIN
-    if is_long(step):
-        return Asked.AFTER_WRITE
-    if (history := step.history) is None:
-        return None
-    asked = _as_seen_in(history, call, effect_of)
-    return None if asked is Asked.UNAWARE and _hides_calls(history) else asked
-
-
-def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call], Effect]) -> Asked:
-    """The model's own history is whole and in order, whatever has happened to other spans."""
-    heard_user = wrote = False
-    for turn in reversed(history):
-        if heard_user and turn.role == "assistant" and not turn.calls:
-            return Asked.PROMPTED
-        if any(_same(call, earlier) for earlier in turn.calls):
-            return Asked.AFTER_WRITE if wrote or heard_user else Asked.AGAIN
-        wrote = wrote or any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
-        heard_user |= turn.role == "user"
-    return Asked.AFTER_WRITE if wrote else Asked.UNAWARE
-
-
-def _hides_calls(history: Sequence[Turn]) -> bool:
-    """Some histories show results and not the calls that gave them."""
-    return any(turn.role == "tool" for turn in history) and not any(turn.calls for turn in history)
-
-
-def _key(span: Span, tool: str, arguments: Any) -> int:
-    try:
-        return hash((span.trace_id, tool, _canonical(arguments)))
-    except (ValueError, TypeError):  # half a surrogate pair, or a structured value with keys that are not text
-        return hash((span.trace_id, tool, repr(arguments)))
-
-
-def _same(call: Call, other: Call) -> bool:
-    return call.name == other.name and call.arguments == other.arguments
+    tool, latest_result, blind = now.run.latest_call
+    may_match = tool == step.tool and (blind or step.arguments is None) and latest_result in (now.result, None)
+    return may_match or now.run.forgot_at == now.run.changes
 
 
 def _same_call_seen_twice(before: _Made, span: Span) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from otel_gate.model.recent import Recent
+from otel_gate.model.step import Call
 from otel_gate.model.tools import UNKNOWN, WRITE, Effect, Toolbox
 
 MAX_RUNS = 20_000
@@ -33,6 +34,7 @@ class Below(NamedTuple):
 class Run(Struct, gc=False):
     # Kept by triage
     tools: Toolbox | None = None  # those offered to the model most recently
+    replies: int = 0  # model calls that asked for no tool, after which a user may speak
     used_tools: bool = False  # it has had a tool's span
     ran: tuple[str, ...] = ()  # tools that may have changed state, and did not fail
     last_failed: bool = False  # its latest tool call
@@ -40,7 +42,7 @@ class Run(Struct, gc=False):
 
     # Kept by repeats.py
     changes: int = 0  # goes up whenever something may have changed
-    news: int = 0  # goes up with each new call, new result or wait
+    news: int = 0  # goes up with each new call or new result
     waited_at: int = -1  # the value of `changes` at the latest wait
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     model_time: int = 0  # nanoseconds spent in model calls
@@ -58,6 +60,11 @@ class Run(Struct, gc=False):
     model: str = ""  # named by a span that comes before the call's own
     total_so_far: tuple[str, int, int, int] | None = None  # a tool loop's parent, input, output, and latest input
     failed_call: tuple[int, int, bool] | None = None  # a tool's start and end, and whether it was a span inside it
+
+    def note_request(self, call: Call, asked: Asked) -> None:
+        self.requests[call.id] = asked
+        if self.requests.get(call.name) is not Asked.AGAIN:
+            self.requests[call.name] = asked
 
     def note_call(self, tool: str, effect: Effect, failed: bool) -> None:
         self.used_tools, self.last_failed = True, failed

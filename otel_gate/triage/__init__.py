@@ -72,6 +72,7 @@ class Triage:
             return step.kind, Case(step, settings, run)
         run.model_time += 0 if twin else step.span.end - step.span.start
         if not step.calls:
+            run.replies += 1
             return "silent" if step.text is None else "reply", Case(step, settings, run)
         run.tools = tools = step.tools
         effects = [effect_of_call(call, tools, settings) for call in step.calls]

@@ -11,9 +11,9 @@ from otel_gate.model.tools import ANSWER, EMPTY_BODY, FAILED, READ_ONLY, UNKNOWN
 from otel_gate.model.values import as_text
 from otel_gate.triage.case import Case
 from otel_gate.triage.effects import effect_of_call, name_of
-from otel_gate.triage.history import MAX_ATTEMPTS, attempts_in
+from otel_gate.triage.history import MAX_ATTEMPTS, Attempt, attempts_in
 from otel_gate.triage.language import wording
-from otel_gate.triage.language.vocabulary import actions_in, cues_in, english_forms, kinds_in, kinds_of, words_in
+from otel_gate.triage.language.vocabulary import actions_in, english_forms, kinds_in
 from otel_gate.triage.language.wording import Claim
 from otel_gate.triage.results import went_wrong
 
@@ -21,12 +21,14 @@ from otel_gate.triage.results import went_wrong
 _NEEDS_A_TOOL = frozenset({"send", "cancel", "refund", "pay", "book", "deploy", "escalate"})
 _NAMES_A_FILE = re.compile(r"\w\.[a-z]{1,4}\b|\bfiles?\b").search
 _TOO_SHORT_TO_BE_THE_WORK = 300
-_MOST_READ = 100_000  # characters of results that are searched for the state that a reply reports
 
 
 class Unsupported(NamedTuple):
     reason: str
     certain: bool
+
+
+_NOTHING_CHANGED = Unsupported("the answer says an action was done, but no call in the run changed anything", False)
 
 
 def said(case: Case) -> str:
@@ -44,15 +46,18 @@ def unsupported(case: Case) -> Unsupported | None:
     text, ran = said(case), case.run.ran
     if not text or case.step.stands_in:
         return None
-    if all(not action or any(_can_do(tool, action) for tool in ran) for action in wording.may_claim(text)):
-        return None
-    claims = [claim for claim in wording.claims_in(text) if not any(_could_do(tool, claim) for tool in ran)]
-    if not claims:
+    if not (claims := _open_claims(text, ran)):
         return None
     if not (history := short_history(case.step)):
         return _by_memory(claims, case)
     record = _Record(case, history, text)
-    return next(filter(None, map(record.check, claims)), None) if record.shows_the_run else None
+    return next(filter(None, map(record.check, claims)), None) if record.shows_the_run() else None
+
+
+def _open_claims(text: str, ran: Sequence[str]) -> list[Claim]:
+    if all(not action or any(_can_do(tool, action) for tool in ran) for action in wording.may_claim(text)):
+        return []
+    return [claim for claim in wording.claims_in(text) if not any(_could_do(tool, claim) for tool in ran)]
 
 
 def _by_memory(claims: list[Claim], case: Case) -> Unsupported | None:
@@ -71,57 +76,62 @@ class _Record:
     def __init__(self, case: Case, history: Sequence[Turn], reply: str) -> None:
         self._case, self._history, self._reply = case, history, reply
         self._tools = case.tools or case.step.tools
-        self._attempts = attempts = attempts_in(history, self._tools, case.settings)
-        writes = [(each, each.outcome()) for each in attempts if each.effect in (WRITE, UNKNOWN)]
-        self._worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}
-        # Each tool that never worked, and whether its result proves that.
-        self._failed = {
-            each.call.name: outcome in (FAILED, EMPTY_BODY)
-            for each, outcome in writes
-            if each.call.name not in self._worked
-        }
+        self._attempts = attempts_in(history, self._tools, case.settings)
+        self._heard = [wording.ends_of(turn.text) for turn in history if turn.role == "user"][-8:]
+        self._worked, self._failed = _writes_in(self._attempts)
         # A history that is trimmed, or held by the provider, lacks calls that the tool spans or this step have.
         self._worked.update(case.run.ran)
         self._worked.update(c.name for c, effect in zip(case.step.calls, case.effects, strict=True) if effect is WRITE)
-        self._heard = [wording.ends_of(turn.text) for turn in history if turn.role == "user"][-8:]
-        self.shows_the_run = len(attempts) < MAX_ATTEMPTS and bool(self._failed or self._heard or case.run.used_tools)
+
+    def shows_the_run(self) -> bool:
+        return len(self._attempts) < MAX_ATTEMPTS and bool(self._failed or self._heard or self._case.run.used_tools)
 
     def check(self, claim: Claim) -> Unsupported | None:
         if any(_could_do(tool, claim) for tool in self._worked) or self._reports_what_it_read(claim):
             return None
         if wording.admits_failure(self._reply[max(0, self._reply.find(claim.sentence)) :]):
             return None  # "I sent it, but it bounced"
-        is_recent = "earlier" not in kinds_in(claim.sentence)
-        can_prove = is_recent and not self._worked and not self._case.step.span.dropped
-        if tool := next((tool for tool in self._failed if _could_do(tool, claim) and self._is_on(tool)), None):
-            return Unsupported(f"the answer says it was done, but {tool[:80]} failed", can_prove and self._failed[tool])
-        return self._never_called(claim, can_prove) if claim.first_person or is_recent else None
+        return self._after_failure(claim) or self._never_called(claim)
 
-    def _never_called(self, claim: Claim, can_prove: bool) -> Unsupported | None:
+    def _after_failure(self, claim: Claim) -> Unsupported | None:
+        for tool, is_proven in self._failed.items():
+            if _could_do(tool, claim) and self._is_on(tool):
+                reason = f"the answer says it was done, but {tool[:80]} failed"
+                return Unsupported(reason, is_proven and self._can_disprove(claim))
+        return None
+
+    def _never_called(self, claim: Claim) -> Unsupported | None:
         request = self._heard[-1] if self._heard else ""
         asked = any(claim.action in actions_in(text, "do") for text in self._heard)
         if self._only_retells(claim, request, asked):
             return None
         if tool := next((tool for tool in self._offered() if self._fits(tool, claim, asked)), None):
-            wanted = asked or _shares_a_noun(tool, request)
-            certain = can_prove and wanted and claim.first_person and claim.action in _NEEDS_A_TOOL and self._is_whole()
+            certain = (asked or _shares_a_noun(tool, request)) and self._is_plainly_false(claim)
             return Unsupported(f"the answer says it was done, but {tool[:80]} was never called", certain)
-        if self._worked or self._failed or not self._needs_a_tool(claim):
-            return None
-        reason = "the answer says an action was done, but no call in the run changed anything"
-        is_news = claim.first_person or asked or (not self._read and "addressee" in kinds_in(claim.sentence))
-        return Unsupported(reason, False) if is_news else None
+        return _NOTHING_CHANGED if self._needed_a_change(claim, asked) else None
+
+    def _needed_a_change(self, claim: Claim, asked: bool) -> bool:
+        if self._worked or self._failed or not _needs_a_tool(claim):
+            return False
+        return claim.first_person or asked or (not self._read and "addressee" in kinds_in(claim.sentence))
+
+    def _can_disprove(self, claim: Claim) -> bool:
+        return not (self._worked or self._case.step.span.dropped or "earlier" in kinds_in(claim.sentence))
+
+    def _is_plainly_false(self, claim: Claim) -> bool:
+        """With earlier replies in the history, the call may belong to a turn whose calls were not kept."""
+        has_gaps = any(turn.has_media or (turn.role == "assistant" and not turn.calls) for turn in self._history)
+        return claim.first_person and claim.action in _NEEDS_A_TOOL and not has_gaps and self._can_disprove(claim)
 
     def _only_retells(self, claim: Claim, request: str, asked: bool) -> bool:
         """A translation, an answer to a question of fact, or what the user has just said."""
-        cues = cues_in(words_in(request))
         instructions = self._history[0].text[:200] if self._history[0].role == "system" else ""
-        if "wording" in kinds_of(cues) | kinds_in(instructions):
+        if "wording" in kinds_in(request) | kinds_in(instructions):
             return True
         told = any(each.action == claim.action for text in self._heard for each in wording.claims_in(text))
         if claim.first_person:
             return told and not asked
-        return told or (bool(cues) and cues[0][0] == 0 and "enquiry" in cues[0][2].kinds)
+        return told or "earlier" in kinds_in(claim.sentence) or wording.enquires(request)
 
     def _reports_what_it_read(self, claim: Claim) -> bool:
         """A state that it read bears out "it was refunded", but "refundable" does not bear out "I refunded it"."""
@@ -133,10 +143,10 @@ class _Record:
 
     @cached_property
     def _read(self) -> str:
-        """The latest results, but for those of calls that failed."""
+        """The results, but for those of calls that failed."""
         failures = {id(each.result) for each in self._attempts if each.call.name in self._failed}
         results = [turn for turn in self._history if turn.role == "tool" and not (turn.failed or id(turn) in failures)]
-        return "\n".join(turn.text for turn in reversed(results))[:_MOST_READ].lower()
+        return "\n".join(turn.text for turn in reversed(results)).lower()
 
     def _offered(self) -> list[str]:
         tools, settings = self._tools, self._case.settings
@@ -157,21 +167,25 @@ class _Record:
         is_only_a_report = asked and len(self._reply) < _TOO_SHORT_TO_BE_THE_WORK
         return claim.action in name.actions and (is_only_a_report or _shares_a_noun(tool, claim.sentence))
 
-    def _needs_a_tool(self, claim: Claim) -> bool:
-        if claim.action == "other":  # "your refund has been processed"
-            return not _NEEDS_A_TOOL.isdisjoint(actions_in(claim.sentence, "do"))
-        return claim.action in _NEEDS_A_TOOL
-
     def _holds_the_work(self, claim: Claim) -> bool:
         return "```" in self._reply or claim.sentence.endswith(":") or "inline" in kinds_in(claim.sentence)
-
-    def _is_whole(self) -> bool:
-        """With earlier replies in the history, the call may belong to a turn whose calls were not kept."""
-        return not any(turn.has_media or (turn.role == "assistant" and not turn.calls) for turn in self._history)
 
     def _is_on(self, tool: str) -> bool:
         facts = self._case.settings.tools.get(tool)
         return facts is None or "claim_without_call" not in facts.rules_off
+
+
+def _writes_in(attempts: list[Attempt]) -> tuple[set[str], dict[str, bool]]:
+    """The tools that may have changed something; and each that never worked, with whether its result proves that."""
+    writes = [(each, each.outcome()) for each in attempts if each.effect in (WRITE, UNKNOWN)]
+    worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}
+    failed = {each.call.name: outcome in (FAILED, EMPTY_BODY) for each, outcome in writes}
+    return worked, {tool: is_proven for tool, is_proven in failed.items() if tool not in worked}
+
+
+def _needs_a_tool(claim: Claim) -> bool:
+    """In "your refund has been processed", the noun names the action."""
+    return not _NEEDS_A_TOOL.isdisjoint(actions_in(claim.sentence, "do") if claim.action == "other" else [claim.action])
 
 
 def _can_do(tool: str, action: str) -> bool:

@@ -3,13 +3,13 @@
 import re
 import shlex
 from functools import lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from msgspec import Struct
 
 from otel_gate.model.step import Call
-from otel_gate.model.tools import ANSWER, FETCH, IDLE, READ_ONLY, SEARCH, UNKNOWN, WRITE, Effect, Toolbox
+from otel_gate.model.tools import ANSWER, FETCH, IDLE, READ_ONLY, SEARCH, UNKNOWN, WRITE, Effect, Tool, Toolbox
 from otel_gate.settings import Settings
 from otel_gate.triage.language.vocabulary import ACTION_OF_VERB, tool_words
 from otel_gate.triage.shell import effect_of_command
@@ -32,6 +32,7 @@ _WRITING_STATEMENT = re.compile(
     re.IGNORECASE,
 ).search
 _LONGEST_STATEMENT = 10_000
+_MOST_ARGUMENTS = 16
 _COMMAND_KEYS = ("command", "cmd", "commands", "script")
 _OPERATION_KEYS = frozenset({"action", "operation", "op", "method", "http_method", "mode", "command", "verb"})
 
@@ -60,14 +61,10 @@ def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, descri
     if (command := command_of(call)) is not None:
         effect = effect_of_command(command)
         return FETCH if vouched and effect is UNKNOWN else effect
-    definition = tools.tools.get(call.name) if tools else None
-    effect = _by_wording(call.name[:200], (description or (definition.description if definition else ""))[:300])
-    read_only = vouched or (definition.read_only if definition else None)
-    if read_only is False:
-        return WRITE
-    if read_only and effect in (WRITE, UNKNOWN):
-        effect = FETCH
-    return UNKNOWN if (effect is FETCH or effect is SEARCH) and not vouched and _may_write(call.arguments) else effect
+    effect = _as_defined(call.name, tools.tools.get(call.name) if tools else None, description)
+    if vouched:
+        return FETCH if effect in (WRITE, UNKNOWN) else effect
+    return UNKNOWN if effect in (FETCH, SEARCH) and _may_write(call.arguments) else effect
 
 
 def command_of(call: Call) -> str | None:
@@ -86,21 +83,32 @@ def command_of(call: Call) -> str | None:
     return None
 
 
-def _may_write(arguments: Any, depth: int = 2) -> bool:
+def _as_defined(tool: str, definition: Tool | None, description: str) -> Effect:
+    if definition is None:
+        return _by_wording(tool[:200], description[:300])
+    if definition.read_only is False:
+        return WRITE
+    effect = _by_wording(tool[:200], (description or definition.description)[:300])
+    return FETCH if definition.read_only and effect in (WRITE, UNKNOWN) else effect
+
+
+def _may_write(value: Any, key: str = "", depth: int = 2) -> bool:
     """A tool that is named as a read may still be handed SQL, an HTTP method or a switch that writes."""
-    if type(arguments) is str:
-        return " " in arguments and (len(arguments) > _LONGEST_STATEMENT or bool(_WRITING_STATEMENT(arguments)))
-    if depth and type(arguments) is list:
-        return any(_may_write(item, depth - 1) for item in arguments[:16])
-    for key, value in arguments.items() if depth and type(arguments) is dict else ():
-        order = key if value is True else value if key in _OPERATION_KEYS else None
-        if (type(order) is str and _opens_with_write(order[:40])) or _may_write(value, depth - 1):
-            return True
-    return False
+    if type(value) is str:
+        return (key in _OPERATION_KEYS and _opens_with_write(value)) or (" " in value and _is_writing_statement(value))
+    if type(value) is dict and depth:
+        return any(_may_write(inner, name, depth - 1) for name, inner in islice(value.items(), _MOST_ARGUMENTS))
+    if type(value) is list and depth:
+        return any(_may_write(inner, key, depth - 1) for inner in value[:_MOST_ARGUMENTS])
+    return value is True and _opens_with_write(str(key))
+
+
+def _is_writing_statement(text: str) -> bool:
+    return len(text) > _LONGEST_STATEMENT or bool(_WRITING_STATEMENT(text))
 
 
 def _opens_with_write(text: str) -> bool:
-    return any(_VERBS.get(word.lower()) is WRITE for word in _WORDS(text)[:1])
+    return any(_VERBS.get(word.lower()) is WRITE for word in _WORDS(text[:40])[:1])
 
 
 @lru_cache(maxsize=4096)
@@ -127,12 +135,16 @@ def _by_wording(tool: str, description: str) -> Effect:
     named = _PHRASAL_VERBS.get(" ".join(words[:2])) or _PHRASAL_VERBS.get(" ".join(words[-2:])) or _leading_verb(words)
     if named in READ_ONLY and words[-1] in _LAST_VERBS:
         named = UNKNOWN
-    sentence = tuple(map(_base_form, _lower_words(description.partition(". ")[0])))
-    # "Returns the weather" says what comes back, not what the tool does.
-    described = _leading_verb(sentence) if sentence and sentence[0] in _VERBS and sentence[0] != "return" else None
+    described = _by_description(description)
     if named in READ_ONLY and described is WRITE:
         return WRITE
     return named or described or UNKNOWN
+
+
+def _by_description(description: str) -> Effect | None:
+    sentence = tuple(map(_base_form, _lower_words(description.partition(". ")[0])))
+    # "Returns the weather" says what comes back, not what the tool does.
+    return _leading_verb(sentence) if sentence and sentence[0] in _VERBS and sentence[0] != "return" else None
 
 
 def _leading_verb(words: tuple[str, ...]) -> Effect | None:

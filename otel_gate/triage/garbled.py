@@ -17,7 +17,9 @@ _MARKUP: tuple[str, ...] = (
     "<|python_tag|>",
 )
 _MARKUP += ("<|tool_call", "tool\u2581call", "<tool_use>", "to=functions.", "```tool_code", "Action Input:")
-_LIKE_A_CALL = re.compile(r'[{<]|\[TOOL|Action Input:|to=func|\(\w*+[="]').search
+_SIGNS_OF_A_CALL = ("{", "<", "=", '("', "('", "[TOOL", "Action Input:")
+_MADE_UP_RESULT = ("Action Input:", "\nObservation:", "Final Answer:")
+_JSON_KEYS = ('"arguments"', '"action"', '"parameters"')
 _ARGUMENTS = re.compile(
     r"""["'>\s]{0,9}(?:\(\s*(?:\w+\s*=|["'{])|,\s*["'](?:arg|param|input|action_input)|[{<])"""
 ).match
@@ -32,20 +34,15 @@ _FEWEST_REPEATS = 6
 def writes_a_call(step: Step) -> bool:
     """Whether the reply spells out a call that its framework will not run."""
     text = ends_of(step.text or "")
-    if not _LIKE_A_CALL(text) or step.wants_json or step.stands_in:
+    if step.wants_json or step.stands_in or not any(map(text.__contains__, _SIGNS_OF_A_CALL)):
         return False
-    markup = [mark for mark in _MARKUP if mark in text and f"`{mark}`" not in text]
-    if "Action Input:" in markup and "\nObservation:" in text and "Final Answer:" in text:
-        return True  # it made up the result as well
-    if "Action Input:" in markup and not step.tools:
-        return False
+    if all(map(text.__contains__, _MADE_UP_RESULT)):
+        return True
+    markup = _markup_in(text, step)
     start = min([*map(text.find, markup), *_calls_by_name(text, step)], default=None)
     if start is None or is_about_words(text[max(0, start - _LONGEST_LEAD_IN) : start]):
         return False
-    # Some agents ask for calls as text, and some users ask what one looks like.
-    given = [turn.text for turn in short_history(step) or () if turn.role in ("system", "user")]
-    signs = markup or ['"arguments"', '"action"', '"parameters"']
-    return not any(sign in text and sign in each for sign in signs for each in given)
+    return not _was_asked_for([sign for sign in markup or _JSON_KEYS if sign in text], step)
 
 
 def repeats_itself(text: str) -> bool:
@@ -64,7 +61,19 @@ def only_reasons(text: str) -> bool:
     if "<" not in text[:20]:
         return False
     tag = next((tag for tag in _REASONING_TAGS if text[:40].lstrip().startswith(f"<{tag}>")), None)
-    return tag is not None and not text.partition(f"</{tag}>")[2].strip()
+    return tag is not None and (f"</{tag}>" not in text or text[-40:].rstrip().endswith(f"</{tag}>"))
+
+
+def _markup_in(text: str, step: Step) -> list[str]:
+    """A ReAct agent that is offered no tools makes all its calls as text."""
+    found = [mark for mark in _MARKUP if mark in text and f"`{mark}`" not in text]
+    return [] if "Action Input:" in found and not step.tools else found
+
+
+def _was_asked_for(signs: list[str], step: Step) -> bool:
+    """Some agents ask for calls as text, and some users ask what one looks like."""
+    given = [turn.text for turn in short_history(step) or () if turn.role in ("system", "user")] if signs else []
+    return any(sign in text for sign in signs for text in given)
 
 
 def _calls_by_name(text: str, step: Step) -> Iterator[int]:

@@ -49,10 +49,7 @@ def _refuse(uri: str) -> NoReturn:
 
 
 def _prepared(schema: dict[str, Any]) -> int:
-    """Count the nodes that a validator would walk; 0 if the schema is too large, recursive or refers to anything else.
-
-    On the way, the OpenAPI forms that Gemini's tools use become JSON Schema.
-    """
+    """Count the nodes that a validator would walk; 0 if the schema is too large, recursive or refers outside."""
     stack: list[tuple[Any, int]] = [(schema, 0)]
     nodes = patterns = unevaluated = 0
     while stack:
@@ -61,21 +58,34 @@ def _prepared(schema: dict[str, Any]) -> int:
         if nodes > MAX_SCHEMA_NODES or depth > MAX_SCHEMA_DEPTH or patterns > MAX_PATTERNS:
             return 0
         if isinstance(node, dict):
-            if isinstance(kind := node.get("type"), str):
-                node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
             patterns += isinstance(node.get("pattern"), str) + len(str(node.get("patternProperties", ""))) // 50
             unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
-            if unevaluated > MAX_UNEVALUATED:
+            if unevaluated > MAX_UNEVALUATED or (referred := _referred_to(schema, node, depth)) is None:
                 return 0
-            if "$dynamicRef" in node or "$recursiveRef" in node or (depth and isinstance(node.get("$id"), str)):
-                return 0
-            if isinstance(reference := node.get("$ref"), str):
-                if (target := _resolved(schema, reference)) is None:
-                    return 0
-                stack.append((target, depth + 1))
-        children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        stack += [(child, depth + 1) for child in children if isinstance(child, dict | list)]
+            _mend_type(node)
+            stack += [(target, depth + 1) for target in referred]
+        stack += [(child, depth + 1) for child in _children(node)]
     return nodes
+
+
+def _children(node: Any) -> list[Any]:
+    values = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    return [child for child in values if isinstance(child, dict | list)]
+
+
+def _mend_type(node: dict[str, Any]) -> None:
+    """The OpenAPI forms that Gemini's tools use become JSON Schema."""
+    if isinstance(kind := node.get("type"), str):
+        node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
+
+
+def _referred_to(schema: dict[str, Any], node: dict[str, Any], depth: int) -> list[Any] | None:
+    """None when the node has a reference that cannot be followed here."""
+    if "$dynamicRef" in node or "$recursiveRef" in node or (depth and isinstance(node.get("$id"), str)):
+        return None
+    if not isinstance(reference := node.get("$ref"), str):
+        return []
+    return None if (target := _resolved(schema, reference)) is None else [target]
 
 
 def _resolved(schema: Any, reference: str) -> Any:

@@ -36,9 +36,10 @@ Cue = tuple[int, int, Phrase]  # the index of its first word, and of the word af
 
 
 def words_in(text: str) -> list[str]:
-    if text.isascii():  # five times as fast
-        return text.encode().lower().translate(_TO_SPACES).decode().split()
-    return _WORDS(text.lower())
+    words = text.lower().encode(errors="replace").translate(_TO_SPACES).decode().split()
+    if text.isascii():
+        return words
+    return [part for word in words for part in ((word,) if word.isascii() else _WORDS(word))]
 
 
 def cues_in(words: list[str]) -> list[Cue]:

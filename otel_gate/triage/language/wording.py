@@ -76,6 +76,11 @@ def only_asks(text: str) -> bool:
     return asked
 
 
+def enquires(text: str) -> bool:
+    """Whether a request opens as a question of fact."""
+    return any(start == 0 and "enquiry" in phrase.kinds for start, _, phrase in cues_in(words_in(text[:40])))
+
+
 def is_about_words(text: str) -> bool:
     return not kinds_in(text).isdisjoint(("wording", "example"))
 

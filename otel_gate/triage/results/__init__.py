@@ -8,6 +8,7 @@ from otel_gate.model.tools import (
     DOUBTFUL,
     EMPTY_BODY,
     FAILED,
+    IDLE,
     NOTHING,
     READ_ONLY,
     SEARCH,
@@ -38,12 +39,7 @@ def outcome_of_call(call: Call, effect: Effect, result: str) -> Outcome:
         return _of_write(outcome, call, value, result)
     if outcome is FAILED:
         return DOUBTFUL if _may_be_content(call, effect, value, result) else FAILED
-    if value is not NOT_JSON:
-        return outcome
-    if outcome is UNCLEAR and effect is SEARCH and plain.says_nothing_was_found(result):
-        return NOTHING
-    is_doubted = outcome is DATA and not (name.returns_documents or name.moves_on)
-    return UNCLEAR if is_doubted and plain.is_only_a_remark(result, call.arguments) else outcome
+    return _of_text_that_was_read(outcome, call, effect, result) if value is NOT_JSON else outcome
 
 
 def went_wrong(outcome: Outcome | None, effect: Effect) -> bool:
@@ -55,6 +51,14 @@ def _outcome(value: Any, result: str, arguments: Any) -> Outcome:
     if value is OVER_LIMIT:
         return UNREADABLE
     return plain.outcome_of(result, arguments) if value is NOT_JSON else structured.outcome_of(value, arguments)
+
+
+def _of_text_that_was_read(outcome: Outcome, call: Call, effect: Effect, result: str) -> Outcome:
+    if outcome is UNCLEAR and effect is SEARCH and plain.says_nothing_was_found(result):
+        return NOTHING
+    name = name_of(call.name)
+    is_doubted = outcome is DATA and not (name.returns_documents or name.moves_on or effect is IDLE)
+    return UNCLEAR if is_doubted and plain.is_only_a_remark(result, call.arguments) else outcome
 
 
 def _of_write(outcome: Outcome, call: Call, value: Any, result: str) -> Outcome:

@@ -4,13 +4,14 @@ import re
 from typing import Any
 
 from otel_gate.model.tools import DATA, DOUBTFUL, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
-from otel_gate.triage.language.vocabulary import cues_in, kinds_in, kinds_of, words_in
+from otel_gate.triage.language.vocabulary import Cue, cues_in, key_words, kinds_in, kinds_of, words_in
 from otel_gate.triage.language.wording import FAILURE
 
 EDGE = 240  # characters
 WORKED = frozenset({"success", "passing", "confirmation", "done", "did", "pending"})
 
 _DOUBT = frozenset({"doubt", "negation", "cannot"})
+_KEY_WORDS = frozenset(key_words(*FAILURE, *_DOUBT, "pending"))
 _LONGEST_ERROR_LINES = 12
 _EXCEPTION = re.compile(
     r"\W{0,8}(?:[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?: ?\(|:|\s*$| - )"
@@ -31,17 +32,13 @@ def outcome_of(text: str, arguments: Any = None) -> Outcome:
     if exit_code(text):
         return DOUBTFUL
     words = words_in(head)
+    if _EXCEPTION(head):
+        return _error_or_document(text, head)
+    if _KEY_WORDS.isdisjoint(words):
+        return SUSPECT if "\u274c" in head else DATA
     cues = cues_in(words)
-    opening = cues[0][2].kinds if cues and cues[0][0] == 0 else frozenset()
-    if "error_opening" in opening or ("error_label" in opening and _is_label(head, cues[0][1])) or _EXCEPTION(head):
-        # A log or a document may well open with an error of its own.
-        is_document = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
-        return DOUBTFUL if is_document or _TIME_OF_DAY(head, 0, 40) else FAILED
-    if "failed_to" in opening:
-        return DOUBTFUL
-    if "pending" in opening and len(words) <= 4:
-        return PENDING
-    return _hinted(head, kinds_of(cues), arguments) if cues or "\u274c" in head else DATA
+    by_opening = _by_opening(text, head, cues[0]) if cues and cues[0][0] == 0 else None
+    return by_opening or _hinted(head, kinds_of(cues), arguments)
 
 
 def confirmation(text: str) -> Outcome:
@@ -92,6 +89,21 @@ def texts_of(arguments: Any) -> list[str]:
     return [text for text in given if isinstance(text, str) and 3 < len(text) < EDGE]
 
 
+def _by_opening(text: str, head: str, opening: Cue) -> Outcome | None:
+    _, length, phrase = opening
+    if "error_opening" in phrase.kinds or ("error_label" in phrase.kinds and _is_label(head, length)):
+        return _error_or_document(text, head)
+    if "failed_to" in phrase.kinds:
+        return DOUBTFUL
+    return PENDING if "pending" in phrase.kinds and len(head) < 30 else None
+
+
+def _error_or_document(text: str, head: str) -> Outcome:
+    """A log or a document may well open with an error of its own."""
+    is_long = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
+    return DOUBTFUL if is_long or _TIME_OF_DAY(head, 0, 40) else FAILED
+
+
 def _is_label(head: str, words: int) -> bool:
     """Whether the first words stand apart, as in "Error: ..." and not "Error handling is ..."."""
     return (label := _LABEL(head)) is not None and len(words_in(label[1])) == words
@@ -100,9 +112,10 @@ def _is_label(head: str, words: int) -> bool:
 def _hinted(head: str, kinds: set[str], arguments: Any) -> Outcome:
     if kinds.isdisjoint(FAILURE | _DOUBT) and "\u274c" not in head:
         return DATA
-    for given in texts_of(arguments):  # "Created the ticket 'Login failed'" only quotes its call
-        head = head.replace(given, "_")
-    if not FAILURE.isdisjoint(kinds_in(head)) or "\u274c" in head:
+    for given in texts_of(arguments):
+        if given in head:  # "Created the ticket 'Login failed'" only quotes its call
+            kinds = kinds_in(head := head.replace(given, "_"))
+    if not FAILURE.isdisjoint(kinds) or "\u274c" in head:
         return SUSPECT
     # Weaker words count only in a message's first sentence.
     sentence, stop, _ = head.partition(". ")

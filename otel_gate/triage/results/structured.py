@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from otel_gate.model.tools import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
@@ -10,6 +12,7 @@ from otel_gate.model.values import (
     MAX_ATTRIBUTE_LENGTH,
     NOT_JSON,
     OVER_LIMIT,
+    Unparsed,
     as_amount,
     as_text,
     is_left_open,
@@ -49,17 +52,15 @@ _MOST_FIELDS = 100
 def value_of(result: str) -> Any:
     """The result as objects; NOT_JSON for text, and OVER_LIMIT when it is cut short, too large or too deep."""
     if len(result) > LONGEST_PARSED:
-        is_cut = result.startswith(_JSON_OPENINGS) and not result[-9:].rstrip().endswith(("}", "]"))
-        return OVER_LIMIT if is_cut or len(result) > MAX_ATTRIBUTE_LENGTH else NOT_JSON
+        return _unparsed(result)
     result = result.strip()
     if not result.startswith(("{", "[", '"')) and result not in ("null", "false"):
         return NOT_JSON
-    value = parse(result)
-    if value is NOT_JSON and result.startswith(("{'", "[{'")) and len(result) < LONGEST_REPR:
-        value = parse(_PYTHON_TOKEN.sub(_as_json_token, result))
+    if (value := parse(result)) is NOT_JSON:
+        return _loosely(result)
     if type(value) is str:  # encoded twice
         return value_of(value) if value else None
-    return OVER_LIMIT if value is NOT_JSON and result.startswith(_JSON_OPENINGS) and is_left_open(result) else value
+    return value
 
 
 def outcome_of(value: Any, arguments: Any) -> Outcome:
@@ -69,8 +70,7 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
         return NOTHING if value is None else DATA
     if not value:
         return NOTHING
-    envelope = _Envelope(value, arguments)
-    return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA if envelope.fields else DATA
+    return _Envelope(value, arguments).outcome()
 
 
 def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome:
@@ -79,8 +79,7 @@ def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome
         return DATA if value else UNCLEAR
     envelope = _Envelope(value, arguments)
     statuses, texts = envelope.texts("status"), envelope.texts("message") + envelope.texts("body")
-    undone = {action for key, told in envelope.items() if told == 0 for action in actions_in(key[:40], "done")}
-    if not undone.isdisjoint(actions) or (undone and not statuses):  # "charged": false, or "deleted": 0
+    if (undone := envelope.undone()) and not (statuses and undone.isdisjoint(actions)):
         return UNCLEAR
     if any(map(truth_of, envelope.of("flag"))):
         return DATA
@@ -110,19 +109,25 @@ class _Envelope:
             if role not in ("status", "code") or not self._is_echo(key, result[key]):
                 self.fields.setdefault(role, []).append(result[key])
 
+    def outcome(self) -> Outcome:
+        return (self.failure() or self.hint() or self.emptiness() or DATA) if self.fields else DATA
+
     def of(self, role: str) -> list[Any]:
         return self.fields.get(role, [])
 
     def texts(self, role: str) -> list[str]:
         return [text for text in self.of(role) if text and isinstance(text, str)]
 
-    def items(self) -> list[tuple[str, Any]]:
-        given = list(self._result.items())[:_MOST_FIELDS]
-        return [(key, value) for key, value in given if not self._is_echo(key, value)]
+    def items(self) -> Iterator[tuple[str, Any]]:
+        return (field for field in islice(self._result.items(), _MOST_FIELDS) if not self._is_echo(*field))
 
     def has_data(self) -> bool:
         """Any other field is something that the tool read."""
         return any(value and _role(key) is None for key, value in self.items())
+
+    def undone(self) -> set[str]:
+        """The actions in fields such as "charged": false, or "deleted": 0."""
+        return {action for key, told in self.items() if told == 0 for action in actions_in(key[:40], "done")}
 
     def failure(self) -> Outcome | None:
         if any(map(_is_false, self.of("flag"))) or any(flag is True for flag in self.of("error_flag")):
@@ -132,7 +137,10 @@ class _Envelope:
         statuses = self.of("status") + (self.of("code") if any(self.of("message")) else [])
         if not (any(map(_is_error, self.of("error"))) or any(map(_is_failing, statuses))):
             return None
-        if self._result.get("errors") and not statuses and (self._result.get("data") or self.has_data()):
+        return self._whose_error(bool(statuses))
+
+    def _whose_error(self, has_status: bool) -> Outcome:
+        if self._result.get("errors") and not has_status and (self._result.get("data") or self.has_data()):
             return SUSPECT  # part of it worked
         is_bare_state = self.fields in ({"status": ["failed"]}, {"status": ["FAILED"]})
         return DOUBTFUL if is_bare_state or self.has_data() else FAILED
@@ -172,6 +180,17 @@ class _Envelope:
         if isinstance(self._arguments, dict):
             return key in self._arguments and (self._arguments[key] == value or _role(key) is None)
         return bool(value) and value == self._arguments  # LangChain records a tool's only argument as its bare value
+
+
+def _unparsed(result: str) -> Unparsed:
+    is_cut = result.startswith(_JSON_OPENINGS) and not result[-9:].rstrip().endswith(("}", "]"))
+    return OVER_LIMIT if is_cut or len(result) > MAX_ATTRIBUTE_LENGTH else NOT_JSON
+
+
+def _loosely(result: str) -> Any:
+    is_repr = result.startswith(("{'", "[{'")) and len(result) < LONGEST_REPR
+    value = parse(_PYTHON_TOKEN.sub(_as_json_token, result)) if is_repr else NOT_JSON
+    return OVER_LIMIT if value is NOT_JSON and result.startswith(_JSON_OPENINGS) and is_left_open(result) else value
 
 
 def _role(key: str) -> str | None:

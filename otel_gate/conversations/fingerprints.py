@@ -1,0 +1,40 @@
+"""Hashes by which calls and results are compared, so that the run's memory holds no content."""
+
+import re
+import zlib
+from typing import Any
+
+import msgspec
+
+LONGEST_COMPARED = 200_000  # longer results are compared by a sample, which proves nothing
+_STEADIED_END = 1_000
+
+_canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+# Times of day, durations, epoch times and generated ids, and the fields that are named for them.
+_VOLATILE = re.compile(
+    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|(?<![\d.])[\d.]++ ?(?:[mµn]?s|sec(?:ond)?s?|[毫ミリ]*秒)\b"
+    r"|\b1\d{9}(?:\d{3})*(?:\.\d+)?\b"
+    r"|\b(?=[a-f-]{0,40}\d)(?=[\d-]{0,40}[a-f])[\da-f][\da-f-]{5,}\b"
+    r"""|(?:id|time|timestamp|elapsed|duration|took|latency|[_ ]ms|_at|seconds)["']?[:=] ?["']?[\w.:+-]+""",
+    re.IGNORECASE,
+).sub
+
+
+def of_call(trace_id: str, tool: str, arguments: Any) -> int:
+    try:
+        encoded = _canonical(arguments)
+    except (ValueError, TypeError):  # half a surrogate pair, or a structured value with keys that are not text
+        return hash((trace_id, tool, repr(arguments)))
+    return hash((trace_id, tool, encoded if len(encoded) < LONGEST_COMPARED else zlib.crc32(encoded)))
+
+
+def of_result(result: str) -> int:
+    return hash(result[:: 1 + len(result) // LONGEST_COMPARED])
+
+
+def without_times_and_ids(result: str) -> int:
+    """In a long result they are looked for at the two ends, where tools put them."""
+    if len(result) <= 4 * _STEADIED_END:
+        return hash(_VOLATILE("", result))
+    head, tail = _VOLATILE("", result[: 2 * _STEADIED_END]), _VOLATILE("", result[-2 * _STEADIED_END :])
+    return hash((head[:_STEADIED_END], tail[-_STEADIED_END:]))
