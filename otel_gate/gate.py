@@ -13,7 +13,7 @@ from otel_gate.dialects.declared import record_step
 from otel_gate.evidence.masking import masker
 from otel_gate.evidence.recorder import Recorder
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.batch import Batch, Tally
+from otel_gate.model.batch import TALLY_BYTES, Batch, Tally
 from otel_gate.model.conversation import digest_of
 from otel_gate.model.decision import Triaged
 from otel_gate.model.span import JUDGE_TRACE_PREFIX, Record, Span
@@ -24,8 +24,6 @@ from otel_gate.ranking.projection import Projection
 from otel_gate.settings import Settings
 from otel_gate.triage import Triage
 from otel_gate.triage.rules.own import rule_error
-
-_TALLY_BYTES = 200
 
 
 class Gate:
@@ -105,8 +103,19 @@ class Gate:
             self._meter.flush()
         if self._settings.queue is not None:
             batch.news = news
-            batch.size += _TALLY_BYTES * (len(batch.tallies) + len(news))
+            batch.size += TALLY_BYTES * (len(batch.tallies) + len(news))
         return batch
+
+    def meter_only(self, triaged: Triaged, reason: str) -> None:
+        """Count a step that there is no room or time to record. Like `lose`, it takes no lock."""
+        self._meter.count(triaged)
+        if not triaged.twin:
+            self._meter.leave_unprojected(triaged)
+            self.lose(reason, triaged.decision.verdict == "UNCERTAIN")
+
+    def lose(self, reason: str, jobs: int) -> None:
+        if jobs:
+            self._meter.lose(reason, jobs)
 
     def project(self) -> None:
         """Bring the judge's projected cost up to date. It waits for a reader, as a conversation may grow meanwhile."""

@@ -12,14 +12,13 @@ from otel_gate.conversations.open import Agent, OpenConversation, OpenConversati
 from otel_gate.conversations.traces import Traces
 from otel_gate.dialects.conversation import agent_name
 from otel_gate.evidence.messages import Messages, changes_between, size_of
-from otel_gate.model.batch import Batch, Message, Name, Sighting, TraceNews
+from otel_gate.model.batch import SIGHTING_BYTES, Batch, Message, Name, Sighting, TraceNews
 from otel_gate.model.conversation import State, StoredStep, digest_of
 from otel_gate.model.decision import Triaged
 from otel_gate.model.step import Step
 from otel_gate.settings import Settings
 
 MAX_HELD_BYTES = 2_000_000  # for one conversation
-_SIGHTING_BYTES = 700
 
 
 class Recorder:
@@ -62,7 +61,7 @@ class Recorder:
         if self._keeps_texts:
             self._keep_texts(opened, sighting)
         if self._stores:
-            size = self._messages.bytes_made - made + _SIGHTING_BYTES + 8 * len(seen)
+            size = self._messages.bytes_made - made + SIGHTING_BYTES + 8 * len(seen)
             self._pass_on(opened, [sighting], size, sighting.is_kept, batch)
         self._open.changed(name)
         return sighting

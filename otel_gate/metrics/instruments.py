@@ -46,11 +46,11 @@ def publish(
         return Observation(amount, labels | {"gate.process": ledger.process})
 
     def counter(name: str, _: CallbackOptions) -> Iterable[Observation]:
-        refresh()
+        if name == "gate.steps":  # the first that a collection reads
+            refresh()
         return [observed(amount, **labels) for labels, amount in ledger.series(name)]
 
     def cost_share(_: CallbackOptions) -> Iterable[Observation]:
-        refresh()
         shares = {basis: ledger.cost_share(basis) for basis in BASES}
         return [Observation(share, {"basis": basis}) for basis, share in shares.items() if share is not None]
 

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from otel_gate.model.conversation import Line, StoredStep, digest_of
 
+SIGHTING_BYTES = 700  # beside its messages
+TALLY_BYTES = 200
+
 
 class Name(Struct, frozen=True, gc=False):
     """Which conversation: the one with this id within its service or, when `is_trace`, this trace."""

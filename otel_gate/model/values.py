@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from otel_gate.model.long_json import parse_in_pieces
 from otel_gate.model.media import without_media
 from otel_gate.model.span import Span
 
@@ -16,6 +17,7 @@ MAX_ATTRIBUTE_LENGTH = 8_000_000
 # What is parsed as a span closes is held to these, so that its thread never waits more than a few milliseconds.
 MAX_QUICK_LENGTH = 2_000_000
 MAX_QUICK_VALUES = 20_000
+_MAX_AT_ONCE = 500_000  # longer text is parsed in pieces
 _MAX_PYTHON_LENGTH = 4_000
 
 _decode = msgspec.json.Decoder().decode
@@ -36,14 +38,14 @@ class Unparsed(Enum):
 NOT_JSON, OVER_LIMIT = Unparsed
 
 
-def parse(value: Any) -> Any:
+def parse(value: Any, at_once: int = _MAX_AT_ONCE) -> Any:
     """JSON text as objects, or why it could not be read. A value that is already structured is kept."""
     if not isinstance(value, str):
         return value
     if len(value) > MAX_ATTRIBUTE_LENGTH:
         return OVER_LIMIT
     try:
-        return _decode(value)
+        return _decode(value) if len(value) <= at_once else parse_in_pieces(value)
     except ValueError:
         return NOT_JSON
     except RecursionError:
@@ -56,7 +58,7 @@ def parse_quickly(value: Any) -> Any:
         value = without_media(value)
         if len(value) > MAX_QUICK_LENGTH or value.count(",") > MAX_QUICK_VALUES:
             return OVER_LIMIT if value[0] in '{["' else NOT_JSON
-    return parse(value)
+    return parse(value, MAX_QUICK_LENGTH)
 
 
 def parse_or_keep(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The door for Python services: an SDK span processor."""
 
 import os
-import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,15 +16,20 @@ from otel_gate.gate import Gate
 from otel_gate.metrics.instruments import publish
 from otel_gate.model.decision import Verdict
 from otel_gate.model.step import Step
+from otel_gate.pricing.published import find
 from otel_gate.processor import attribute_limit
+from otel_gate.processor.children import flush_before_the_end
+from otel_gate.processor.exporter_sink import ExporterSink
 from otel_gate.processor.phoenix import keep_exporter_beside
+from otel_gate.processor.queue_sink import QueueSink
 from otel_gate.processor.sdk_spans import FASTEST_FIELDS, PublicFields
 from otel_gate.processor.sieve import Sieve
-from otel_gate.processor.sinks import ExporterSink, QueueSink, Sink
+from otel_gate.processor.sinks import Sink
 from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
 
 SHUTDOWN_SECONDS = 10
+REFRESH_SECONDS = 5  # half of the time that the SDK gives a collection of metrics
 LAST_CALLS_SECONDS = 5  # a short script would otherwise exit before any conversation had gone quiet
 
 _UNSET: Any = object()
@@ -61,16 +65,17 @@ class GateSpanProcessor(SpanProcessor):
             **settings, **{key: value for key, value in named.items() if value is not _UNSET}
         )
         self._gate = Gate(self._settings, expect_resends=False, one_by_one=self._exporter is not None)
-        self._sieve = Sieve(self._gate.say_once)
-        self._hears_ending = False
+        self._sieve = Sieve(lambda message: self._writer.say(message))
+        self._hears_ending = self._has_steps = False
         keep_exporter_beside(GateSpanProcessor)
         self._worker: Any = None
+        find("gpt-4o", "", "")  # loads the prices, which would otherwise hold up the first commit and stall the host
         self._start_writer()
         self._meter = publish(
             self._gate.ledger,
             self._settings.budget,
             meter_provider,
-            backlog=lambda: self._writer.backlog,
+            backlog=lambda: self._writer.outbox.backlog,
             refresh=self._refresh,
         )
         self._start_worker()
@@ -109,8 +114,12 @@ class GateSpanProcessor(SpanProcessor):
             if (step := self._gate.triage(whole)) is not None:
                 fields.tag(span, step.decision.tags())
                 self._writer.submit(step, None if self._exporter is None else span)
+                if not self._has_steps:
+                    self._has_steps = True
+                    flush_before_the_end(self._writer, SHUTDOWN_SECONDS)
         except Exception as error:
-            self._writer.unread(type(error).__name__)
+            self._gate.lose("unreadable_span", 1)
+            self._writer.say(f"spans pass untagged because reading them raised {type(error).__name__}")
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Whether every step that has closed was counted and queued, in half of the time given.
@@ -130,7 +139,7 @@ class GateSpanProcessor(SpanProcessor):
                 self._worker.stop(SHUTDOWN_SECONDS, LAST_CALLS_SECONDS)
 
     def _refresh(self) -> None:
-        self._writer.account()
+        self._writer.account(REFRESH_SECONDS)
         self._gate.project()
 
     def _start_writer(self) -> None:
@@ -140,15 +149,7 @@ class GateSpanProcessor(SpanProcessor):
         elif self._settings.queue is not None:
             sink = QueueSink(self._settings)
         self._writer = Writer(self._gate, sink)
-        # A multiprocessing child skips atexit. It runs finalizers, but first clears those that it inherited.
-        if util := sys.modules.get("multiprocessing.util"):
-
-            def drain_at_exit(writer: Writer) -> None:
-                util.Finalize(None, writer.flush, (SHUTDOWN_SECONDS,), exitpriority=0)
-
-            if sys.modules["multiprocessing"].parent_process():
-                drain_at_exit(self._writer)
-            util.register_after_fork(self._writer, drain_at_exit)
+        self._has_steps = False
 
     def _start_worker(self) -> None:
         if self._settings.judge:
@@ -162,7 +163,7 @@ class GateSpanProcessor(SpanProcessor):
     def _after_fork(self) -> None:
         """Threads and connections do not survive a fork, and what was pending is the parent's to deliver."""
         if not self._writer.stopped:
-            self._writer.stopped = True  # under gevent its greenlets do survive
+            self._writer.abandon()  # under gevent its greenlets do survive
             self._gate.reset()
             self._start_writer()
             self._start_worker()

@@ -54,10 +54,13 @@ class Meter:
             counted[basis] = max(before, usd)
             self._amounts["gate.judge.cost", service, basis] += counted[basis] - before
 
-    def lose(self, reason: str) -> None:
-        self._amounts["gate.jobs.lost", reason] += 1
+    def leave_unprojected(self, triaged: Triaged) -> None:
+        side = "judge" if triaged.decision.verdict == "UNCERTAIN" else "ungated"
+        self._amounts["gate.unpriced.calls", triaged.step.span.service, "unknown", side] += 1
+
+    def lose(self, reason: str, jobs: int = 1) -> None:
+        self._amounts["gate.jobs.lost", reason] += jobs
 
     def flush(self) -> None:
-        for (counter, *labels), amount in self._amounts.items():
-            self._ledger.add(counter, amount, *labels)
-        self._amounts.clear()
+        for series in list(self._amounts):  # a span's thread may add to them meanwhile
+            self._ledger.add(series[0], self._amounts.pop(series), *series[1:])

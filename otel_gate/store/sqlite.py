@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 
 from otel_gate.settings import Settings
-from otel_gate.store import format_1
+from otel_gate.store import QueueSettingError, format_1
 from otel_gate.store.backend import Backend, Scored, T, Transaction, encode
 from otel_gate.store.indexes import UNJUDGED_STATES
 from otel_gate.store.sqlite_file import QueueFile
@@ -29,10 +29,14 @@ _UNJUDGED = ", ".join(f"'state/{state}'" for state in (*UNJUDGED_STATES, "leased
 
 class SqliteBackend(Backend):
     def __init__(self, settings: Settings, create: bool) -> None:
-        if settings.queue == "default":
-            path = platformdirs.user_state_path("otel-gate", appauthor=False) / "queue.db"
-        else:
-            path = Path(str(settings.queue)).expanduser()
+        try:
+            if settings.queue == "default":
+                path = platformdirs.user_state_path("otel-gate", appauthor=False) / "queue.db"
+            else:
+                path = Path(str(settings.queue)).expanduser()
+        except RuntimeError as error:
+            message = "this user has no home folder for the queue; set OTEL_GATE_QUEUE to a file that it can write"
+            raise QueueSettingError(message) from error
         self.name, self._settings = str(path), settings
         count_unjudged = f"SELECT total(value) FROM counters WHERE name IN ({_UNJUDGED})"
         self._file = QueueFile(path.resolve(), self._set_up, count_unjudged, create)

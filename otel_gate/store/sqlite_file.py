@@ -159,10 +159,12 @@ class QueueFile:
             raise self._error("is not a file")
         with self.path.open("rb") as file:
             header = file.read(100)
-        if not header:
+        # A process that is setting the file up first writes a header with no schema and no application id.
+        is_sqlite = header.startswith(b"SQLite format 3\0")
+        if not header or (is_sqlite and not any(header[40:44] + header[68:72])):
             if not self._create:
                 raise self._error("is an empty file")
-        elif not header.startswith(b"SQLite format 3\0"):
+        elif not is_sqlite:
             raise self._error("is corrupt, or is not an otel-gate queue; it was left as it is")
         elif header[68:72] != APPLICATION_ID:
             raise self._error("is another program's database, not an otel-gate queue; it was left as it is")

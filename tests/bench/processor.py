@@ -86,7 +86,8 @@ def growing_run(steps):
 
 
 if __name__ == "__main__":
-    writer.INTERVAL_SECONDS = 3600  # the background work is timed apart, at the flush
+    # The background work is timed apart, at the flush, so a whole round must be able to wait.
+    writer.INTERVAL_SECONDS, writer.MAX_BYTES = 3600, 10**10
     root = Path(sys.argv[1]) if len(sys.argv) > 1 else FRAMEWORKS
     print("| Spans | Encoding, µs | Span's thread, µs | Ratio | All CPU, µs | Ratio |\n|-|-|-|-|-|-|")
     with tempfile.TemporaryDirectory() as scratch:

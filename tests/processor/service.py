@@ -38,6 +38,9 @@ class Service:
             for attributes in run:
                 self.tracer.start_span("step", attributes=attributes).end()
 
+    def forget_spans(self):
+        self._exporter.clear()
+
     @property
     def spans(self):
         return self._exporter.get_finished_spans()

@@ -176,6 +176,40 @@ def test_multiprocessing_children_drain_though_they_skip_atexit(method, run, tmp
     assert len(jobs_in(tmp_path / "queue.db")) == 20
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("where", ["otel_gate.install(); start = None", "start = otel_gate.install"])
+def test_leaving_a_pool_loses_nothing_and_leaves_signals_alone(method, where, run, tmp_path):
+    run(f"""
+        import signal
+        {where}
+        def task(_):
+            step()
+            return signal.getsignal(signal.SIGTERM)
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(2, start) as pool:
+                assert set(pool.map(task, range(100))) == {{signal.SIG_DFL}}
+    """)
+    assert len(jobs_in(tmp_path / "queue.db")) == 100
+
+
+def test_a_step_is_stored_with_no_flush_and_no_exit_handler(run, tmp_path):
+    """How soon is measured in the benchmark of large spans."""
+    run(
+        """
+        import time
+        from tests.processor.service import jobs_in
+        gate = otel_gate.install()
+        gate.force_flush()
+        step()
+        while not jobs_in("queue.db"):
+            time.sleep(0.02)
+        os._exit(0)
+    """,
+        PYTHONPATH=str(Path(__file__).parents[2]),
+    )
+    assert len(jobs_in(tmp_path / "queue.db")) == 1
+
+
 def test_the_processor_imports_none_of_the_heavy_libraries(run):
     done = run("otel_gate.GateSpanProcessor\nprint(*sys.modules)")
     heavy = {"aiohttp", "genai_prices", "google.protobuf", "grpc", "jinja2", "openai", "redis", "rich", "typer"}

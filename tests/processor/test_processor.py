@@ -1,17 +1,13 @@
 import asyncio
 import sqlite3
 import stat
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry.sdk.trace import SpanLimits
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate import GateSpanProcessor, SettingsError, declare
-from otel_gate.processor import writer
-from otel_gate.processor.sinks import ExporterSink, QueueSink
 from tests.processor.service import Service, jobs_in
 from tests.spans import call, chat, tool
 
@@ -22,17 +18,6 @@ TAGS = ["OK read_only_calls", "BAD error_result", "UNCERTAIN final_answer"]
 @pytest.fixture
 def queue(tmp_path):
     return tmp_path / "queue.db"
-
-
-class Stuck(SpanExporter):
-    def __init__(self):
-        self.entered, self.release, self.received = threading.Event(), threading.Event(), []
-
-    def export(self, spans):
-        self.entered.set()
-        self.release.wait()
-        self.received += spans
-        return SpanExportResult.SUCCESS
 
 
 @pytest.mark.parametrize("gate_first", [True, False])
@@ -98,40 +83,6 @@ def test_a_failed_export_is_counted():
     assert service.metric("gate.jobs.lost", reason="export_failed") == 1
 
 
-def test_a_queue_that_hangs_times_out_the_flush_and_stops_neither_spans_nor_metering():
-    stuck = Stuck()
-    with Service(queue=stuck) as service:
-        service.play(*RUN)
-        assert service.gate.force_flush(50) is False
-        service.play(*RUN)
-        assert (service.tags, service.metric("gate.steps")) == (TAGS * 2, 6)
-        stuck.release.set()
-    assert len(stuck.received) == 2
-
-
-def test_while_the_queue_is_away_the_riskiest_jobs_are_held_and_the_rest_counted(monkeypatch):
-    monkeypatch.setattr(ExporterSink, "most_held", 2)
-    monkeypatch.setattr(writer, "HUNG_SECONDS", 0)
-    stuck = Stuck()
-    with Service(queue=stuck) as service:
-        service.play(RUN[2])
-        assert stuck.entered.wait(30)
-        service.play(RUN[2], RUN[2], chat(call("send_label")), RUN[2], chat(call("send_label")))
-        assert service.metric("gate.jobs.lost", reason="queue_unavailable") == 3
-        stuck.release.set()
-    assert [span.attributes["gate.rule"] for span in stuck.received] == ["final_answer", *["state_change"] * 2]
-
-
-def test_a_burst_loses_nothing_while_the_queue_works(queue, monkeypatch):
-    monkeypatch.setattr(QueueSink, "most_held", 10)
-    for name, value in {"BATCH": 4, "INTERVAL_SECONDS": 600}.items():
-        monkeypatch.setattr(writer, name, value)
-    with Service(queue=queue) as service:
-        service.play(*[RUN[2]] * 100)
-        assert service.gate.force_flush()
-    assert (len(jobs_in(queue)), service.metric("gate.jobs.lost")) == (100, None)
-
-
 def test_a_step_that_closes_during_shutdown_is_counted_and_an_exporter_that_raises_harms_nothing():
     class Late(InMemorySpanExporter):
         def export(self, spans):
@@ -143,14 +94,6 @@ def test_a_step_that_closes_during_shutdown_is_counted_and_an_exporter_that_rais
     with Service(queue=Late()) as service:
         service.play(RUN[2])
     assert service.metric("gate.jobs.lost", reason="shutdown") == 1
-
-
-def test_steps_past_the_buffer_are_still_tagged_and_are_counted(monkeypatch):
-    monkeypatch.setattr(writer, "MAX_PENDING_STEPS", 2)
-    monkeypatch.setattr(writer, "INTERVAL_SECONDS", 600)
-    with Service(queue=None) as service:
-        service.play(*RUN)
-    assert (service.tags, service.metric("gate.jobs.lost", reason="buffer_full")) == (TAGS, 1)
 
 
 @pytest.mark.parametrize("damage", ["corrupt", "newer", "no folder"])

@@ -285,3 +285,13 @@ class TestMigration(MigrationContract):
     def location(self, path):
         execute(path, (FORMAT_1 / "queue.sql").read_text() + "PRAGMA journal_mode = WAL")
         return str(path)
+
+
+def test_a_file_whose_set_up_has_only_begun_is_not_taken_for_another_programs(tmp_path):
+    path = tmp_path / "queue.db"
+    begun = sqlite3.connect(path)
+    begun.execute("PRAGMA auto_vacuum = FULL")
+    begun.close()
+    assert path.stat().st_size
+    with open_queue(Settings(queue=str(path))) as queue:
+        assert queue.backlog()[0] == 0

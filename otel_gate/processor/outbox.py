@@ -1,0 +1,126 @@
+"""Holds what the gate has recorded until the sink takes it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.batch import Batch
+from otel_gate.model.errors import GateError
+from otel_gate.processor.loop import Loop
+from otel_gate.processor.sinks import Closed, Parcel, Sink
+
+MAX_BYTES = 28_000_000
+PUT_BYTES = 4_000_000  # each statement must win the GIL back from a busy host, so few large commits go fastest
+RETRY_SECONDS = 2
+HUNG_SECONDS = 2
+BACKLOG_SECONDS = 5
+
+logger = logging.getLogger("otel_gate")
+
+
+class Outbox:
+    """The lock guards the parcels and their size. It is never held while the sink works."""
+
+    def __init__(self, sink: Sink | None, ledger: Ledger) -> None:
+        self._sink, self._ledger = sink, ledger
+        self._lock = threading.Lock()
+        self._parcels: deque[Parcel] = deque()
+        self._in_flight: list[Parcel] = []
+        self._sent_at = self._ask_at = 0.0
+        self._problem = ""
+        self._is_flushing = False
+        self.bytes = 0  # of those in flight too
+        self.backlog: tuple[int, float] | None = None
+        self.loop = Loop(self._deliver, RETRY_SECONDS)
+        self.loop.start()
+        self.loop.wake()  # to open the queue before the first step needs it
+
+    def add(self, steps: Sequence[Closed], batch: Batch) -> None:
+        if not (self._sink and (parcels := self._sink.parcels(steps, batch))):
+            return
+        with self._lock:
+            self._parcels += parcels
+            self.bytes += _size(parcels)
+            if self.bytes > MAX_BYTES and len(self._parcels) > 1:
+                is_hung = self._in_flight and time.monotonic() >= self._sent_at + HUNG_SECONDS
+                self._shed(self._sink, "queue_unavailable" if self._problem or is_hung else "buffer_full")
+        if not self._problem:
+            self.loop.wake()
+
+    def flush(self, timeout: float) -> bool:
+        self._is_flushing = True
+        return self.loop.run_now(timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            lost, is_in_use = _jobs([*self._parcels, *self._in_flight]), bool(self._in_flight)
+        if lost:
+            self._ledger.add("gate.jobs.lost", lost, "shutdown")
+            logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
+        if self._sink and not is_in_use:
+            try:
+                self._sink.close()
+            except Exception as error:  # the provider has yet to shut down the service's other processors
+                logger.warning("closing the judge queue raised %s", type(error).__name__)
+
+    def _shed(self, sink: Sink, reason: str) -> None:
+        """Frees a quarter of the room, so that it is not needed again with the next step."""
+        kept = sink.riskiest(self._parcels, (MAX_BYTES - _size(self._in_flight)) * 3 // 4, reason)
+        self._ledger.add("gate.jobs.lost", _jobs(self._parcels) - _jobs(kept), reason)
+        self._parcels, self.bytes = deque(kept), _size(kept) + _size(self._in_flight)
+
+    def _deliver(self) -> bool:
+        if self._sink is None:
+            return True
+        if self._is_flushing:
+            self._is_flushing, self._ask_at = False, 0
+        try:
+            left = self.bytes
+            while left > 0 and self._parcels and not self.loop.stopped:
+                left -= self._put_some(self._sink)
+            if time.monotonic() >= self._ask_at and not self.loop.stopped:
+                self.backlog, self._ask_at = self._sink.backlog(), time.monotonic() + BACKLOG_SECONDS
+        except Exception as error:
+            self.backlog, self._ask_at = None, 0
+            # Only our own messages are known to hold no span content or password.
+            self._report(str(error) if isinstance(error, GateError) else type(error).__name__)
+            return False
+        self._report("")
+        return not self.loop.stopped
+
+    def _put_some(self, sink: Sink) -> int:
+        size = 0
+        with self._lock:
+            self._sent_at = time.monotonic()
+            while self._parcels and size < PUT_BYTES and len(self._in_flight) < sink.most_parcels:
+                self._in_flight.append(self._parcels.popleft())
+                size += self._in_flight[-1].size
+        try:
+            self._ledger.add_lost(sink.put(self._in_flight))
+        except Exception:
+            with self._lock:
+                self._parcels.extendleft(reversed(self._in_flight))
+                self._in_flight = []
+            raise
+        with self._lock:
+            self._in_flight = []
+            self.bytes -= size
+        return size
+
+    def _report(self, problem: str) -> None:
+        if problem and problem != self._problem:
+            logger.warning("the judge queue cannot be written, so jobs are held in memory: %s", problem)
+        elif self._problem and not problem:
+            logger.warning("the judge queue is working again")
+        self._problem = problem
+
+
+def _size(parcels: Sequence[Parcel]) -> int:
+    return sum(parcel.size for parcel in parcels)
+
+
+def _jobs(parcels: Sequence[Parcel]) -> int:
+    return sum(parcel.jobs for parcel in parcels)

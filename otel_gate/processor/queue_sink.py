@@ -1,0 +1,130 @@
+"""Delivers to the judge queue."""
+
+import logging
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from otel_gate.evidence.messages import size_of
+from otel_gate.model.batch import SIGHTING_BYTES, TALLY_BYTES, Batch, Sighting, Tally
+from otel_gate.model.conversation import digest_of
+from otel_gate.model.errors import GateError, SettingsError
+from otel_gate.processor.sinks import Closed, Parcel
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from otel_gate.store.queue import Queue
+
+_BATCH_BYTES = 400  # beside its records
+
+T = TypeVar("T")
+
+
+class QueueSink:
+    """Opens the queue on first use, off the thread that starts the service."""
+
+    most_parcels = 10_000
+
+    def __init__(self, settings: Settings) -> None:
+        self._is_file = "://" not in str(settings.queue)
+        try:  # now, because a fork during an import on our thread would leave the child waiting for it
+            import_module(f"otel_gate.store.{'sqlite' if self._is_file else 'redis'}")
+        except ModuleNotFoundError as error:
+            raise SettingsError(f"queue: {error}; a Redis queue needs otel-gate's redis extra") from error
+        self._settings = settings
+        self._queue: Queue | None = None
+
+    def parcels(self, steps: Sequence[Closed], batch: Batch) -> list[Parcel]:
+        return [_parcel(batch)] if batch else []
+
+    def riskiest(self, parcels: Sequence[Parcel], room: int, reason: str) -> list[Parcel]:
+        """Three quarters of the room go to content. The newest counts get the rest, and older ones keep their cost."""
+        batches: list[Batch] = [parcel.content for parcel in parcels]
+        sizes = _riskiest([each for batch in batches for each in batch.sightings], room * 3 // 4)
+        kept: list[Parcel] = []
+        summed: list[Tally] = []
+        room //= 4
+        for batch in reversed(batches):
+            lost = {job.id for job in batch.jobs} - sizes.keys()
+            left = Batch([each for each in batch.sightings if each.step.id in sizes])
+            if (room := room - _BATCH_BYTES - TALLY_BYTES * (len(batch.tallies) + len(batch.news))) > 0:
+                left.tallies = [replace(each, lost=reason) if each.step in lost else each for each in batch.tallies]
+                left.news = batch.news
+            else:
+                summed += batch.tallies
+            left.size = sum(sizes[each.step.id] for each in left.sightings)
+            left.size += TALLY_BYTES * (len(left.tallies) + len(left.news))
+            kept += self.parcels((), left)
+        costs = _costs(summed)
+        return [*self.parcels((), Batch(tallies=costs, size=TALLY_BYTES * len(costs))), *reversed(kept)]
+
+    def put(self, parcels: Sequence[Parcel]) -> dict[str, int]:
+        together = Batch()
+        for parcel in parcels:
+            together.extend(parcel.content)
+        queue = self._blocking(self._opened)
+        try:
+            return self._blocking(lambda: queue.put(together))
+        except GateError:
+            raise
+        except Exception as error:  # it would fail again, and hold up every later step
+            logging.getLogger("otel_gate").warning("steps were lost, as storing them raised %s", type(error).__name__)
+            return {"unstorable": len(together.jobs)}
+
+    def backlog(self) -> tuple[int, float]:
+        return self._blocking(lambda: self._opened().backlog())
+
+    def close(self) -> None:
+        if self._queue:
+            self._blocking(self._queue.close)
+
+    def _opened(self) -> Queue:
+        self._queue = self._queue or open_queue(self._settings)
+        return self._queue
+
+    def _blocking(self, call: Callable[[], T]) -> T:
+        """Under gevent our thread is a greenlet, and SQLite waiting for a lock would stall every request."""
+        monkey = sys.modules.get("gevent.monkey")
+        if not (self._is_file and monkey and monkey.is_module_patched("threading")):
+            return call()
+        result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+
+def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
+    """gevent prints the traceback of whatever is raised in its pool."""
+    try:
+        return call(), None
+    except Exception as error:
+        return None, error
+
+
+def _parcel(batch: Batch) -> Parcel:
+    return Parcel(batch, _BATCH_BYTES + batch.size, len(batch.jobs))
+
+
+def _riskiest(sightings: list[Sighting], room: int) -> dict[str, int]:
+    """The size of each that fits, by step id. A message that several share is counted with the first."""
+    sizes: dict[str, int] = {}
+    counted: set[int] = set()
+    for each in sorted(sightings, key=lambda each: (each.step.state is None, not each.is_kept, -each.step.risk)):
+        new = {id(message): message for message in (*each.seen, *each.said) if id(message) not in counted}
+        size = _BATCH_BYTES + SIGHTING_BYTES + 8 * len(each.seen) + sum(map(size_of, new.values()))
+        if size <= room:
+            room -= size
+            sizes[each.step.id] = size
+            counted.update(new)
+    return sizes
+
+
+def _costs(tallies: list[Tally]) -> list[Tally]:
+    """One sum for each service, which is all that the judge's budget needs."""
+    usd: defaultdict[str, float] = defaultdict(float)
+    for tally in tallies:
+        usd[tally.service] += tally.usd
+    return [Tally(digest_of(tallies[0].step, name), name, amount) for name, amount in usd.items() if amount]
