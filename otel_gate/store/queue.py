@@ -38,7 +38,7 @@ class WorkerStatus(Struct, kw_only=True):
 
 
 class Snapshot(Struct):
-    counts: Counter[str]  # see "Stored format" in docs/queue.md
+    counts: Counter[str]  # from indexes.counts_of, and "steps/", "lost/", "outcome/" and "audit/" since it was made
     oldest_waiting_seconds: float
     worker: WorkerStatus | None
 
