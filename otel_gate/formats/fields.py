@@ -14,6 +14,7 @@ LOG_FIELDS = frozenset(
     ("level", "levelname", "log.level", "severity", "severitytext", "logger", "msg", "message", "event", "body")
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST = 2**63  # nanoseconds, in the year 2262
 _NUMERAL = re.compile(r"[0-9]{1,20}(\.[0-9]*)?").fullmatch
 _HEX = re.compile(r"[0-9a-f]{16}|[0-9a-f]{32}").fullmatch
 _LONGEST_KEY = 200  # each value repeats the key that it lies under
@@ -61,16 +62,17 @@ def nanoseconds(time: Any) -> int:
         case None | "":
             return 0
         case datetime():
-            return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
+            since = (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
+            return since if 0 <= since < _LATEST else 0  # Go writes the year 1 for a time that is not set
         case str() if _NUMERAL(time):
             return nanoseconds(float(time) if "." in time else int(time))
         case str():
             with contextlib.suppress(ValueError):
                 return nanoseconds(datetime.fromisoformat(time))
         case [int(seconds), int(rest)]:  # JavaScript's HrTime
-            return nanoseconds(seconds) + rest
-        case int() | float() if 0 <= time < 2**63:
-            return int(time * next(unit for unit in (10**9, 10**6, 10**3, 1) if time * unit < 10**20))
+            return nanoseconds(seconds * 10**9 + rest)
+        case int() | float() if 0 <= time < _LATEST:
+            return int(time * next(unit for unit in (10**9, 10**6, 10**3, 1) if time * unit < _LATEST))
     raise ValueError(f"a time must be an ISO 8601 date or a number since 1970, not {text(time)[:40]!r}")
 
 

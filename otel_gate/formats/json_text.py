@@ -1,5 +1,6 @@
 """Cuts a stream of JSON into blocks of whole documents, so that each block is decoded in one call."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -62,32 +63,34 @@ def blocks(head: bytes, read: Callable[[int], bytes]) -> Iterator[bytearray]:
 
 
 def pieces(block: bytearray) -> Iterator[tuple[int, bytes | None]]:
-    """Each document of a block, or None for each line of other text, after its line's offset. Raises BadText."""
-    text, start, end, line = block.decode("latin-1").rstrip(" \t\r\n"), 0, 0, 0
+    """Each document of a block, or None for each line with other text, after its line's offset. Raises BadText."""
+    text, start, end, line, last_text_line = block.decode("latin-1").rstrip(" \t\r\n"), 0, 0, 0, -1
     while (following := _skip_space(text, end)) < len(text):
         line, start = line + text.count("\n", start, following), following
         if _OPENING.match(text, start):
             try:
                 end = _end_of_value(text, start)
             except CutShort as error:
-                if _RAN_ON.match(text, start):
-                    raise BadText(error.CAUSE, line) from None
-                raise
+                raise BadText(error.CAUSE, line) if _RAN_ON.match(text, start) else error from None
             yield line, bytes(block[start:end])
             continue
-        yield line, None
-        if (end := text.find("\n", start)) < 0:
-            end = len(text)
-        # A logger puts its prefix before a document, and a program that streams words leaves its line open.
-        brace = text.find('{"', start, end)
-        if brace < 0 and text[start - 1 : start] in ("", "\n"):
-            brace = text.rfind("{", max(start, end - 2), end)
-        if brace >= 0 and (found := _OBJECT_AFTER_TEXT.match(text, brace)):
-            try:
-                end = brace + _scan(found[0])[1]
-            except (ValueError, RecursionError):
-                continue
-            yield line, bytes(block[brace:end])
+        end = text.find("\n", start) + 1 or len(text)
+        if line != last_text_line:  # once a line, which keeps the work linear
+            yield (last_text_line := line), None
+            if extent := _object_after_text(text, start, end):
+                brace, end = extent
+                yield line, bytes(block[brace:end])
+
+
+def _object_after_text(text: str, start: int, end: int) -> tuple[int, int] | None:
+    """A logger puts its prefix before a document, and a program that streams words leaves its line open."""
+    brace = text.find('{"', start, end)
+    if brace < 0 and text[start - 1 : start] in ("", "\n"):
+        brace = text.rfind("{", start, end)
+    if brace >= 0 and (found := _OBJECT_AFTER_TEXT.match(text, brace)):
+        with contextlib.suppress(ValueError, RecursionError):
+            return brace, brace + _scan(found[0])[1]
+    return None
 
 
 def mended(text: bytes) -> bytes:

@@ -1,6 +1,8 @@
 """Other tools' exports. tests/data/exports was written by their own packages: see record.py."""
 
 import json
+import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 from otel_gate.formats import backlog
 from otel_gate.gate import Gate
+from otel_gate.model.errors import GateError
 from otel_gate.model.span import Event
 from otel_gate.settings import Settings
 from tests.formats.reading import lines, read, refusal
@@ -326,3 +329,30 @@ def test_what_is_not_read_is_named(document, cause):
     message = refusal("\n" + lines(document))
     assert message.startswith("in:2: ")
     assert cause in message
+
+
+def places(value):
+    """Each container in a document, with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+def test_a_field_of_any_other_type_is_read_or_refused():
+    chance = random.Random(1)
+    odd = [None, True, -1, 1e300, 10**30, "", "x", "{", "[{}]", [], [7], [{}], [[1, 2]], {}, {"a": [None]}]
+    documents = [row for path in sorted((DATA / "exports").iterdir()) for row in recorded(path.name)]
+    for producer in ("strands", "vercel-ai-6", "langgraph-openinference"):
+        documents.append(ingested(read((DATA / "frameworks" / producer / "clean.jsonl").read_bytes())[0]))
+    documents += [dumped(), {"trace": {}, "observations": [observation()]}, {"traces": [otlp_json()]}]
+    outcomes = Counter()
+    for document in documents:
+        for holder, key in chance.choices(list(places(document)), k=60):
+            holder[key], was = chance.choice(odd), holder[key]
+            try:
+                outcomes["read"] += all(0 <= span.end < 2**63 for span in read(lines(document)))
+            except GateError:
+                outcomes["refused"] += 1
+            holder[key] = was
+    assert outcomes.total() == 60 * len(documents)
+    assert outcomes["read"] > outcomes["refused"] > 0
