@@ -8,9 +8,9 @@ import re
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-_NOT_MESSAGE_TAGS = bytes(byte for byte in range(256) if byte & 7 != _LENGTH_DELIMITED)
+from otel_gate.formats.wire import FIXED_SIZES, LENGTH_DELIMITED, VARINT, varint
+
+_NOT_MESSAGE_TAGS = bytes(byte for byte in range(256) if byte & 7 != LENGTH_DELIMITED)
 _VALUE_WEIGHT = 1 / 8  # values are small, and one embedding has thousands
 _MAX_DEPTH = 100  # protobuf's own
 _UP_TO_A_BRACKET = rb'(?:"(?:[^"\\]++|\\.)*+"|[^"{\[]++)*+[{\[]'
@@ -37,18 +37,18 @@ def protobuf_exceeds(data: bytes, kind: Descriptor, limit: int) -> bool:
                 if at > end:
                     raise DecodeError
                 end, inner = outer.pop()
-            tag, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
-            if tag & 7 not in (_VARINT, _LENGTH_DELIMITED):
-                at += _FIXED_SIZES[tag & 7]
+            tag, at = (data[at], at + 1) if data[at] < 0x80 else varint(data, at)
+            if tag & 7 not in (VARINT, LENGTH_DELIMITED):
+                at += FIXED_SIZES[tag & 7]
                 continue
-            number, at = (data[at], at + 1) if data[at] < 0x80 else _varint(data, at)
+            number, at = (data[at], at + 1) if data[at] < 0x80 else varint(data, at)
             if tag in inner:
                 outer.append((end, inner))
                 end, (weight, inner) = at + number, inner[tag]
                 left -= weight
                 if len(outer) > _MAX_DEPTH:
                     raise DecodeError
-            elif tag & 7 == _LENGTH_DELIMITED:
+            elif tag & 7 == LENGTH_DELIMITED:
                 at += number
     except LookupError:
         raise DecodeError from None
@@ -62,14 +62,5 @@ def _inner_messages(kind: Descriptor, known: dict[str, _Inner]) -> _Inner:
         for field in kind.fields:
             if held := field.message_type:
                 weight = _VALUE_WEIGHT if held.name == "AnyValue" else 1
-                inner[field.number << 3 | _LENGTH_DELIMITED] = weight, _inner_messages(held, known)
+                inner[field.number << 3 | LENGTH_DELIMITED] = weight, _inner_messages(held, known)
     return known[kind.full_name]
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        value |= (data[at + index] & 0x7F) << 7 * index
-        if data[at + index] < 0x80:
-            return value, at + index + 1
-    raise DecodeError

@@ -1,7 +1,7 @@
 """OTLP protobuf messages as the gate's spans."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -12,13 +12,19 @@ from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES
 from otel_gate.model.span import Event, Span, closing_order
 
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
-_NO_PARENT = bytes(SPAN_ID_BYTES)
+NO_PARENT = frozenset([b"", bytes(SPAN_ID_BYTES)])
+
+
+class Origin(NamedTuple):
+    scope: str
+    service: str
+    version: str
 
 
 def read(data: bytes) -> list[Span]:
     """The spans of one serialised request, in closing order."""
     try:
-        spans = [span for span, _ in spans_of(ExportTraceServiceRequest.FromString(data))]
+        spans = list(spans_of(ExportTraceServiceRequest.FromString(data)))
     except DecodeError:
         raise ValueError("not an OTLP protobuf trace request: it is cut short, corrupt or nested too deep") from None
     if not all(map(has_ids, spans)):
@@ -30,33 +36,38 @@ def has_ids(span: Span) -> bool:
     return len(span.trace_id) == 2 * TRACE_ID_BYTES and len(span.span_id) == 2 * SPAN_ID_BYTES
 
 
-def spans_of(request: ExportTraceServiceRequest) -> Iterator[tuple[Span, trace_pb2.Span]]:
-    """Each span beside the message that it was read from."""
+def spans_of(request: ExportTraceServiceRequest) -> Iterator[Span]:
     for group in request.resource_spans:
-        resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
-        service, version = resource.get("service.name", ""), resource.get("service.version", "")
+        service = service_of(group)
         for scoped in group.scope_spans:
-            scope = scoped.scope.name
-            for message in scoped.spans:
-                status, events, parent = message.status, message.events, message.parent_span_id
-                span = Span(
-                    message.trace_id.hex(),
-                    message.span_id.hex(),
-                    "" if parent == _NO_PARENT else parent.hex(),
-                    message.name,
-                    _attributes(message.attributes),
-                    [Event(event.name, _attributes(event.attributes)) for event in events] if events else (),
-                    status.code == _ERROR,
-                    status.message,
-                    message.dropped_attributes_count + message.dropped_events_count,
-                    message.start_time_unix_nano,
-                    message.end_time_unix_nano,
-                    scope,
-                    service,
-                    None,
-                    version,
-                )
-                yield span, message
+            origin = Origin(scoped.scope.name, *service)
+            yield from (span_of(message, origin) for message in scoped.spans)
+
+
+def service_of(group: trace_pb2.ResourceSpans) -> tuple[str, str]:
+    """Its name and version."""
+    resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
+    return resource.get("service.name", ""), resource.get("service.version", "")
+
+
+def span_of(message: trace_pb2.Span, origin: Origin) -> Span:
+    status, events, parent = message.status, message.events, message.parent_span_id
+    return Span(
+        message.trace_id.hex(),
+        message.span_id.hex(),
+        "" if parent in NO_PARENT else parent.hex(),
+        message.name,
+        _attributes(message.attributes),
+        [Event(event.name, _attributes(event.attributes)) for event in events] if events else (),
+        status.code == _ERROR,
+        status.message,
+        message.dropped_attributes_count + message.dropped_events_count,
+        message.start_time_unix_nano,
+        message.end_time_unix_nano,
+        origin.scope,
+        origin.service,
+        version=origin.version,
+    )
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:

@@ -2,69 +2,85 @@
 
 import logging
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from otel_gate.formats import protobuf
+from otel_gate.formats import protobuf, wire
 from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
-from otel_gate.model.decision import TAGS
-from otel_gate.model.span import closing_order
-from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many
+from otel_gate.model.decision import TAGS, Decision
+from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many, undecodable
+from otel_gate.sidecar.sieve import Sifted, sift
+
+_SLICE_BYTES = 4 << 20
 
 log = logging.getLogger(__name__)
 
 
 class Tagged(NamedTuple):
-    payload: bytes  # the request with its verdicts; empty when it has no spans or is not to be forwarded
+    payload: bytes  # the request with its verdicts; empty when it was empty or is not to be forwarded
     identity: int  # the same for a resend
     batch: Batch
 
 
 def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
+    changes: list[wire.Change] = []
+    gate.new_batch()
+    batch = _account(gate, _sifted(body), changes)
+    return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batch)
+
+
+def _sifted(body: bytes) -> Sifted:
+    # Protobuf's own parser checks all of it, at little cost, so that a bad request is refused before any is counted.
     request = TRACES.parse(body)
     if sum(len(scoped.spans) for group in request.resource_spans for scoped in group.scope_spans) > MAX_SPANS:
         raise too_many(MAX_SPANS, "spans")
-    spans, messages = [], {}
-    for span, message in protobuf.spans_of(request):
-        if protobuf.has_ids(span):
-            spans.append(span)
-            messages[id(span)] = message
-        else:
+    try:
+        return sift(body, request)
+    except DecodeError:
+        raise undecodable("it holds a protobuf group, which OTLP does not use") from None
+
+
+def _account(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Batch:
+    """Triage and account in slices, so that a large request is never all in memory as steps. Adds to `changes`."""
+    batch, steps, held = Batch(), [], 0
+    for message, origin, field in sifted.marked:
+        span = protobuf.span_of(message, origin)
+        if not protobuf.has_ids(span):
             _warn_of_bad_ids()
-    gate.new_batch()
-    steps = []
-    for span in closing_order(spans):
-        step = gate.triage(span)
-        if step is not None and "gate.verdict" not in span.attributes:
+        elif (step := gate.triage(span)) is not None and "gate.verdict" not in span.attributes:
             steps.append(step)
-            if forwarding:
-                message = messages[id(span)]
-                if not span.attributes.keys().isdisjoint(TAGS):
-                    _remove_stray_tags(message)
-                message.MergeFromString(_encoded(*step.decision.tags().items()))
-    batch = gate.account(steps)
-    payload = request.SerializeToString() if forwarding and request.resource_spans else b""
-    identity = hash((len(body), *[(span.trace_id, span.span_id) for span in spans])) if spans else hash(body)
-    return Tagged(payload, identity, batch)
+            if span.attributes.keys().isdisjoint(TAGS):
+                changes.append((field, field.end, _encoded(step.decision)))
+            else:
+                changes.append((field, field.start, _without_tags(message) + _encoded(step.decision)))
+            if (held := held + field.end - field.start) > _SLICE_BYTES:
+                batch.extend(gate.account(steps))
+                steps, held = [], 0
+    for root in sifted.roots:
+        gate.triage(root)
+    batch.extend(gate.account(steps))
+    return batch
 
 
 @lru_cache(maxsize=4096)
-def _encoded(*tags: tuple[str, Any]) -> bytes:
-    """A span that holds only these attributes: merging it appends them in one call."""
+def _encoded(decision: Decision) -> bytes:
+    """A span that holds only the tags. Protobuf adds them to the attributes of any span that these bytes follow."""
     span = trace_pb2.Span()
-    for key, value in tags:
+    for key, value in decision.tags().items():
         span.attributes.add(key=key, value={"string_value" if isinstance(value, str) else "double_value": value})
     return span.SerializeToString()
 
 
-def _remove_stray_tags(message: trace_pb2.Span) -> None:
+def _without_tags(message: trace_pb2.Span) -> bytes:
     """A span's attribute keys must be unique."""
     for index in reversed(range(len(message.attributes))):
         if message.attributes[index].key in TAGS:
             del message.attributes[index]
+    return message.SerializeToString()
 
 
 @cache

@@ -3,6 +3,8 @@
     python -m tests.bench.sidecar [FILE...]      # OTLP/JSON lines; by default the captured runs in tests/data
 
 Both receive the same requests and answer only after the next hop has. The gate also commits its jobs to SQLite.
+In a service's mix, each agent span comes with nine HTTP, database and cache spans of the same trace. Each case is run
+with both forwarding gzip, their default, and with neither compressing.
 """
 
 import gzip
@@ -18,10 +20,12 @@ import psutil
 
 from otel_gate.formats.transcode import json_to_protobuf
 from otel_gate.sidecar.protocol import TRACES
+from tests.formats.samples import fill
 from tests.integration.programs import TOOLS, collector, free_port, peak_memory
 from tests.sidecar.harness import next_hop, sidecar, spans_in, tags
 
-CASES = [(512, 20_000), (5120, 20_000), (8, 5_000)]  # spans a request, and in all
+# Other spans for each agent span, spans a request, and spans in all.
+CASES = [(9, 512, 100_000), (9, 5120, 100_000), (0, 512, 20_000), (0, 5120, 20_000), (0, 8, 5_000)]
 MAX_BYTES = 200 << 20
 SENDERS = 4
 HOUR = 3600 * 10**9
@@ -45,10 +49,41 @@ RULES = [
 ]
 
 
-def requests(files, size, total):
+def other_span(number):
+    """The scope, name and attributes that the stock instrumentations give."""
+    item = int.from_bytes(os.urandom(3))
+    peer = {"server.address": f"10.0.{item % 7}.{item % 251}", "server.port": 443}
+    http = {"http.request.method": "GET", "http.response.status_code": 200, "network.protocol.version": "1.1", **peer}
+    served = {"http.route": "/orders/{id}", "url.path": f"/orders/{item}", "url.scheme": "https"}
+    browser = {"client.address": "203.0.113.9", "user_agent.original": "Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0"}
+    query = f"SELECT id, status, total, created_at FROM orders WHERE customer_id = $1 LIMIT {item % 50}"
+    return [
+        ("fastapi", "GET /orders/{id}", http | served | browser),
+        ("httpx", "GET", http | {"url.full": f"https://stock.example.com/v2/items/{item}?fields=price,count"}),
+        ("psycopg", "SELECT", {"db.system.name": "postgresql", "db.namespace": "shop", "db.query.text": query, **peer}),
+        ("redis", "GET", {"db.system.name": "redis", "db.query.text": "GET ?", **peer}),
+    ][number % 4]
+
+
+def with_others(request, count):
+    group, (step, *_) = request.resource_spans[0], spans_in(request)
+    for number in range(count):
+        scope, name, attributes = other_span(number)
+        span = group.scope_spans.add(scope={"name": f"opentelemetry.instrumentation.{scope}"}).spans.add(
+            trace_id=step.trace_id, span_id=os.urandom(8), parent_span_id=step.span_id, name=name, kind=3, flags=256
+        )
+        span.start_time_unix_nano, span.end_time_unix_nano = step.start_time_unix_nano, step.end_time_unix_nano
+        for key, value in attributes.items():
+            fill(span.attributes.add(key=key).value, value)
+    return request
+
+
+def requests(files, others, size, total):
     """About `size` spans a request. The runs repeat under new ids and times, or the gate would know them again."""
     lines = [line for file in files for line in read_lines(file)]
-    captured = [TRACES.parse(json_to_protobuf(line, TRACES.request)) for line in lines]
+    captured = [
+        with_others(TRACES.request.FromString(json_to_protobuf(line, TRACES.request)), others) for line in lines
+    ]
     made, request, count, sent = [], TRACES.request(), 0, 0
     while True:
         salt = int.from_bytes(os.urandom(8))
@@ -84,15 +119,15 @@ def append(request, addition):
 
 
 @contextmanager
-def our_gate(folder, hop):
-    with sidecar(folder, "--forward", hop.urls["http"]) as gate:
+def our_gate(folder, hop, compression):
+    with sidecar(folder, "--forward", hop.urls["http"], "--forward-compression", compression) as gate:
         yield gate.process, gate.grpc
 
 
 @contextmanager
-def the_collector(folder, hop):
+def the_collector(folder, hop, compression):
     port = free_port()
-    exporter = {"endpoint": hop.urls["http"], "compression": "none", "sending_queue": {"enabled": False}}
+    exporter = {"endpoint": hop.urls["http"], "compression": compression, "sending_queue": {"enabled": False}}
     config = {
         "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": f"127.0.0.1:{port}", "max_recv_msg_size_mib": 64}}}},
         "processors": {"transform": {"error_mode": "silent", "trace_statements": RULES}},
@@ -105,9 +140,13 @@ def the_collector(folder, hop):
         yield process, f"127.0.0.1:{port}"
 
 
-def measure(start, load):
+def measure(start, load, compression):
     """Spans per CPU-second and peak resident MB. The first request warms the program up, and is not counted."""
-    with tempfile.TemporaryDirectory() as folder, next_hop() as hop, start(Path(folder), hop) as (process, address):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        next_hop() as hop,
+        start(Path(folder), hop, compression) as (process, address),
+    ):
         watched = psutil.Process(process.pid)
         with grpc.insecure_channel(address) as channel, ThreadPoolExecutor(SENDERS) as senders:
             export = channel.unary_unary(f"/{TRACES.service}/Export")
@@ -125,15 +164,18 @@ def measure(start, load):
 def main():
     files = list(map(Path, sys.argv[1:])) or sorted(Path(__file__).parents[1].glob("data/frameworks/*/*.jsonl"))
     os.environ["PATH"] += os.pathsep + str(TOOLS / "bin")
-    print("spans a request  KB a span  gate spans/CPU-s  Collector  ratio  gate MB  Collector MB")
-    for size, total in CASES:
-        load = requests(files, size, total)
+    print("spans   a request  KB a span  forwarded  gate spans/CPU-s  Collector  ratio  gate MB  Collector MB")
+    for others, size, total in CASES:
+        load = requests(files, others, size, total)
         spans = sum(count for _, count in load)
-        (ours, our_memory), (theirs, their_memory) = measure(our_gate, load), measure(the_collector, load)
-        print(
-            f"{spans // len(load):15}  {sum(len(body) for body, _ in load) / spans / 1000:9.1f}  {ours:16,.0f}"
-            f"  {theirs:9,.0f}  {ours / theirs:5.2f}  {our_memory:7.0f}  {their_memory:12.0f}"
-        )
+        kilobytes = sum(len(body) for body, _ in load) / spans / 1000
+        for compression in ("gzip", "none"):
+            ours, our_memory = measure(our_gate, load, compression)
+            theirs, their_memory = measure(the_collector, load, compression)
+            print(
+                f"{'mixed' if others else 'agent':6}  {spans // len(load):9}  {kilobytes:9.1f}  {compression:>9}"
+                f"  {ours:16,.0f}  {theirs:9,.0f}  {ours / theirs:5.2f}  {our_memory:7.0f}  {their_memory:12.0f}"
+            )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
@@ -130,6 +131,17 @@ def test_a_flood_behind_a_slow_next_hop_takes_bounded_memory(sender, tmp_path):
             hop.open.set()
         assert {each.result() for each in sent} == {200, 503}
         assert peak_memory(gate.process) - idle < 5 * MAX_BYTES_IN_FLIGHT
+
+
+@pytest.mark.parametrize("sender", ["http", "grpc"])
+def test_two_requests_near_the_size_limit_take_half_of_what_the_manifest_allows(sender, tmp_path):
+    source = Path(threading.__file__).read_text() * 5
+    requests = [batch(*[answer(f"{n} {source[:195_000]}") for n in range(300)]) for _ in range(2)]
+    assert 56 << 20 < requests[0].ByteSize() < 60 << 20
+    with next_hop() as hop, sidecar(tmp_path, "--forward", hop.urls["http"]) as gate, ThreadPoolExecutor(2) as pool:
+        list(pool.map(gate.call if sender == "grpc" else gate.post, requests))
+        assert verdicts(hop.spans) == ["UNCERTAIN"] * 600
+        assert peak_memory(gate.process) < 512 << 20
 
 
 def test_millions_of_empty_spans_are_refused_before_they_take_memory(tmp_path):

@@ -1,0 +1,81 @@
+"""Picks out the spans of a request that matter to the gate, by a search of its bytes. Most of a service's do not."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from otel_gate.dialects import MARKERS
+from otel_gate.formats import protobuf, wire
+from otel_gate.model.span import Span, closing_order
+
+_GROUPS = ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER
+_SCOPES = trace_pb2.ResourceSpans.SCOPE_SPANS_FIELD_NUMBER
+_SPANS = trace_pb2.ScopeSpans.SPANS_FIELD_NUMBER
+
+
+def _key_pattern(keys: frozenset[str]) -> re.Pattern[bytes]:
+    """An attribute's key on the wire is a line feed, its length and its text. A length may be padded to end in 0."""
+    encoded = sorted(key.encode() for key in keys)
+    plain = b"|".join(re.escape(wire.encoded_varint(len(key)) + key) for key in encoded)
+    return re.compile(rb"\n(?:%b|[\x80-\xff]{1,9}\x00(?:%b))" % (plain, b"|".join(map(re.escape, encoded))))
+
+
+_MARKER = _key_pattern(MARKERS)
+
+
+class Marked(NamedTuple):
+    message: trace_pb2.Span
+    origin: protobuf.Origin
+    field: wire.Field
+
+
+class Sifted(NamedTuple):
+    marked: list[Marked]  # the spans in which a marker stands, in closing order
+    roots: list[Span]  # outlines of the other spans that have no parent, which say that their traces have closed
+
+
+def sift(body: bytes, request: ExportTraceServiceRequest) -> Sifted:
+    """`request` is the body, parsed. Raises DecodeError."""
+    marked = list(_marked(body, request))
+    marked_ids = {each.message.span_id for each in marked}
+    others, roots = {}, []
+    for group in request.resource_spans:
+        service = None
+        for scoped in group.scope_spans:
+            for message in scoped.spans:
+                if (span_id := message.span_id) not in marked_ids:
+                    others[span_id] = message
+                    if message.parent_span_id in protobuf.NO_PARENT:
+                        service = service or protobuf.service_of(group)
+                        roots.append(Span(message.trace_id.hex(), span_id.hex(), service=service[0]))
+    return Sifted(_in_closing_order(marked, others), roots)
+
+
+def _in_closing_order(marked: list[Marked], others: dict[bytes, trace_pb2.Span]) -> list[Marked]:
+    """A span closes after its descendants, so the order also depends on the other spans between two marked ones."""
+    outlines = [_outline(each.message) for each in marked]
+    by_outline = dict(zip(map(id, outlines), marked, strict=True))
+    for outline in outlines:
+        if (parent := others.pop(bytes.fromhex(outline.parent_id), None)) is not None:
+            outlines.append(_outline(parent))
+    return [by_outline[id(outline)] for outline in closing_order(outlines) if id(outline) in by_outline]
+
+
+def _marked(body: bytes, request: ExportTraceServiceRequest) -> Iterator[Marked]:
+    for group, group_field in zip(request.resource_spans, wire.fields(body, _GROUPS), strict=True):
+        service = None
+        for scoped, scope_field in zip(group.scope_spans, wire.fields(body, _SCOPES, group_field), strict=True):
+            if _MARKER.search(body, scope_field.start, scope_field.end):
+                service = service or protobuf.service_of(group)
+                origin, messages = protobuf.Origin(scoped.scope.name, *service), scoped.spans
+                for index, field in enumerate(wire.fields(body, _SPANS, scope_field)):
+                    if _MARKER.search(body, field.start, field.end):
+                        yield Marked(messages[index], origin, field)
+
+
+def _outline(message: trace_pb2.Span) -> Span:
+    ids = message.trace_id.hex(), message.span_id.hex(), message.parent_span_id.hex()
+    return Span(*ids, end=message.end_time_unix_nano)
