@@ -155,7 +155,7 @@ class Gate:
             if lost and not triaged.resent:
                 self._meter.lose(lost)
             self.services.add(span.service)
-            batch.tallies.append(Tally(step_id, span.service, usd, verdict, span.version[:100], lost))
+            batch.tallies.append(Tally(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9))
 
     def _record(self, triaged: Triaged, step_id: str, batch: Batch) -> str:
         """Returns why the step cannot be judged, if it cannot."""

@@ -25,8 +25,8 @@ from otel_gate.model.errors import GateError
 from otel_gate.store import open_queue
 
 if TYPE_CHECKING:
+    from otel_gate.ranking.stats import Stats
     from otel_gate.store.queue import Queue
-    from otel_gate.store.stats import Stats
 
 app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -45,7 +45,7 @@ def stats(
     config: ConfigOption = None,
 ) -> None:
     """Show states, outcomes, losses, spending against the budget, audits, and why jobs wait."""
-    from otel_gate.store.stats import read_stats
+    from otel_gate.ranking.stats import read_stats
 
     settings = settings_from(config, queue=queue, budget=budget)
     with open_queue(settings, create=False, services=service or None) as opened:
@@ -209,6 +209,7 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
         "version": conversation.version,
         "conversation": conversation.id,
         **{name: getattr(step, name) for name in ("verdict", "rule", "reason", "risk", "response_id")},
+        "chance": conversation.chance if conversation.drawn else None,
         "created": _time(step.created),
         "failures": step.failures,
         "problem": step.problem,
@@ -232,6 +233,15 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     for number, reason in enumerate(stats.waiting_because):
         yield "" if number else "Waiting", reason
     yield "Outcomes", f"{counts(stats.outcomes)}, from {stats.calls} calls"
+    rate = stats.failure_rate
+    interval = f"{rate.low:.1%} to {rate.high:.1%}"
+    if rate.estimate is not None:
+        caught = "" if rate.caught_share is None else f"; about {rate.caught_share:.0%} of those have been found"
+        yield "Failing", f"{rate.estimate:.1%} of steps (95% interval {interval}){caught}"
+    elif rate.steps:
+        yield "Failing", f"{interval} of steps; an estimate needs the judge's answers on a random sample"
+    if rate.steps and not rate.audited:
+        yield "", "OK steps count as sound, as none has been audited"
     yield "Lost", counts(stats.lost)
     yield "Cost", f"judge ${ledger.judge_cost:,.6f}, production ${ledger.production_cost:,.6f}"
     yield "Share", f"{share} in the last {ledger.window_hours:g} h; the budget is {ledger.budget:.1%}"

@@ -103,6 +103,8 @@ class Recorder:
             decision.risk,
             (step.tool or (step.calls[0].name if step.calls else ""))[:100],
             step.response_id[:200],
+            span.version[:100],
+            span.end / 1e9,
             state=State.QUEUED if is_job else None,
         )
 

@@ -54,6 +54,7 @@ class Tally(Struct, frozen=True, gc=False):
     verdict: str = ""  # "" for a twin, which may carry a cost but is not counted
     version: str = ""
     lost: str = ""  # why an UNCERTAIN step has no job
+    at: float = 0.0
 
 
 class TraceNews(Struct, frozen=True, gc=False):

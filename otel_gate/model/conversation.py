@@ -15,6 +15,7 @@ Outcome = Literal["pass", "fail", "needs-review"]
 Texts = Mapping[str, str]  # the masked text of each line, by its digest
 
 ALARM_RISK = 0.8
+SAMPLE_SHARE = 0.1  # of the budget and of the queue, for conversations drawn at random
 
 
 def digest_of(*parts: str) -> str:
@@ -86,6 +87,8 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     risk: float = 0.0
     tool: str = ""  # the tool that ran, or the first that the model called
     response_id: str = ""
+    version: str = ""
+    at: float = 0.0  # by the span's clock
     created: float = 0.0  # by the store's clock
 
     state: State | None = None
@@ -143,11 +146,18 @@ class Conversation(Struct, omit_defaults=True):
     updated: float = 0.0
     unranked_since: float = 0.0
     stretches: list[Stretch] = []  # best first; none until a worker has ranked it as it now stands
+    chance: float = 0.0  # of being drawn at random; 0 until the draw
+    drawn: bool = False
     lease: Lease | None = None
     price: float = 0.0  # of the call that was over the budget
     pages: list[str] = []  # the records that hold its texts
     page_bytes: int = 0
     migrated: bool = False  # a job of format 1, whose one line is its evidence
+
+    @property
+    def lot(self) -> float:
+        """Its number in the draw, above 0 and up to 1."""
+        return (int(self.key[:8], 16) + 1) / 2**32
 
     def jobs(self, *states: State) -> list[StoredStep]:
         return [step for step in self.steps if step.state in states]

@@ -1,7 +1,7 @@
 """The queue: conversations, their jobs and results, and the ledger that workers spend from.
 
 queue.py                                   what the rest of the program calls; each method is one atomic step
-intake  leases  limits  ledger  stats      the policy, written once
+intake  leases  limits  ledger  history    the policy, written once
 shelf  indexes                             conversations as records, and the indexes that follow from them
 backend: sqlite, redis                     records, sorted indexes and counters, changed atomically
 """

@@ -18,13 +18,14 @@ Scored = tuple[float, str]  # an index's score and member
 
 
 class Transaction(ABC):
-    """Writes are gathered in the three maps and applied together at the end, so no read sees them."""
+    """Writes are gathered in the attributes and applied together at the end, so no read sees them."""
 
     def __init__(self, now: float) -> None:
         self.now = now  # by the store's clock
         self.records: dict[str, bytes | None] = {}  # None deletes
         self.entries: dict[tuple[str, str], float | None] = {}  # by index and member; None deletes
         self.additions: defaultdict[tuple[str, str], float] = defaultdict(float)  # by counter group and name
+        self.cleared: set[str] = set()  # counter groups to delete
 
     @abstractmethod
     def get(self, keys: Sequence[str]) -> list[bytes | None]:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from otel_gate.model.conversation import Conversation, State, StoredStep
+from otel_gate.model.conversation import SAMPLE_SHARE, Conversation, State, StoredStep
 
 SERVICES = "services"  # every service, scored by its retention in seconds
 LEASES = "leases"  # by deadline
@@ -16,9 +16,11 @@ DEAR = "dear"  # over the budget, by price
 WAITING = "waiting"  # by the arrival of its oldest waiting job
 EXPIRY = "expiry"  # by the time from which its next step to expire is counted
 SPARE = "spare"  # it has only unjudged jobs to lose: lowest risk first, and then newest
+SAMPLE = "sample"  # the same, but it is or may yet be drawn at random: highest lot first
 SETTLED = "settled"  # it has results, or only BAD steps: oldest first
 
 LONGEST_WAIT_SECONDS = 780  # a conversation that never pauses counts as quiet after this
+_FRONT = -1000  # of the line, past any worth
 WAITING_STATES = (State.QUEUED, State.OVER_BUDGET)
 UNJUDGED_STATES = (*WAITING_STATES, State.SET_ASIDE)
 
@@ -33,7 +35,7 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
         shared[LEASES] = conversation.lease.deadline
     else:
         if conversation.stretches:
-            own[LINE] = -conversation.stretches[0].worth
+            own[LINE] = conversation.lot + _FRONT if conversation.drawn else -conversation.stretches[0].worth
         elif conversation.jobs(State.QUEUED):
             own[UNRANKED] = min(conversation.updated, conversation.unranked_since + LONGEST_WAIT_SECONDS)
         if conversation.jobs(State.OVER_BUDGET):
@@ -43,6 +45,8 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
         if (kind := _kind_of(conversation)) == SPARE:
             risk = max(job.risk for job in conversation.jobs(*UNJUDGED_STATES))
             own[SPARE] = round(risk, 3) * 1e13 - conversation.created
+        elif kind == SAMPLE:
+            own[SAMPLE] = -conversation.lot
         elif kind == SETTLED:
             own[SETTLED] = max(map(kept_since, conversation.steps))
     return {f"{index}/{conversation.service}": score for index, score in own.items()} | shared
@@ -55,10 +59,16 @@ def counts_of(conversation: Conversation, size: int) -> Counter[str]:
     if not conversation.migrated:  # format 1 had no limit in bytes, and what it stored must not be shed for one
         counts[f"bytes/{_kind_of(conversation)}"] = size
     for stretch in conversation.stretches if not conversation.lease else ():
-        counts[f"worth/{_rounded_down(stretch.worth)}"] += stretch.tokens
+        counts[f"worth/{math.inf if conversation.drawn else _rounded_down(stretch.worth)}"] += stretch.tokens
     if not conversation.stretches and conversation.jobs(State.QUEUED):
-        counts["unranked_tokens"] = size // 2  # an upper bound in any script
+        counts["unranked/calls"], counts["unranked/tokens"] = 1, tokens_of(conversation)
+    if _kind_of(conversation) == SAMPLE:
+        counts["sample_jobs"] = len(conversation.jobs(*UNJUDGED_STATES))
     return counts
+
+
+def tokens_of(conversation: Conversation) -> int:
+    return sum([line.tokens for line in conversation.lines])
 
 
 def kept_since(step: StoredStep) -> float:
@@ -77,7 +87,9 @@ def users_of(service: str, digest: str) -> str:
 def _kind_of(conversation: Conversation) -> str:
     if any(step.label for step in conversation.steps):
         return "labelled"
-    return SPARE if conversation.jobs(*UNJUDGED_STATES) and not conversation.jobs(State.DONE) else SETTLED
+    if conversation.jobs(State.DONE) or not conversation.jobs(*UNJUDGED_STATES):
+        return SETTLED
+    return SAMPLE if conversation.drawn or (not conversation.chance and conversation.lot < SAMPLE_SHARE) else SPARE
 
 
 def _rounded_down(worth: float) -> float:

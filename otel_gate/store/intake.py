@@ -7,7 +7,7 @@ from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, Name, Sighting, Tally, TraceNews
 from otel_gate.model.conversation import ALARM_RISK, Conversation, State, digest_of
 from otel_gate.settings import Settings
-from otel_gate.store import indexes, shelf
+from otel_gate.store import history, indexes, shelf
 from otel_gate.store.ledger import MAX_CHARGE, Books
 from otel_gate.store.shelf import Shelf
 
@@ -23,6 +23,7 @@ class Intake:
         self._open: dict[str, Conversation] = {}
         self._changed: dict[str, Conversation] = {}
         self._texts: dict[str, str] = {}
+        self._tokens_before: dict[str, int] = {}
         self._arrivals = 0
 
     def store(self, batch: Batch) -> None:
@@ -34,13 +35,17 @@ class Intake:
                 by_name[sighting.name].append(sighting)
         names = [*by_name, *(name for news in batch.news for name in _names_in(news))]
         self._open = self._shelf.load(name.key for name in names)
+        self._tokens_before = {key: indexes.tokens_of(conversation) for key, conversation in self._open.items()}
         for name, sightings in by_name.items():
             if name.key in self._open or any(sighting.is_kept for sighting in sightings):
                 for sighting in sightings:
                     self._add(name, sighting)
         for news in batch.news:
             self._follow(news)
-        for conversation in self._changed.values():
+        for key, conversation in self._changed.items():
+            tokens = indexes.tokens_of(conversation) if conversation.steps else 0
+            calls = bool(conversation.steps) - (key in self._tokens_before)
+            self._books.demand(conversation.service, tokens - self._tokens_before.get(key, 0), calls)
             self._shelf.save(conversation, self._texts)
 
     def _count(self, tallies: Sequence[Tally]) -> set[str]:
@@ -56,6 +61,9 @@ class Intake:
             tx.entries[SEEN, tally.step] = (place := place + 1)
             self._shelf.count(tally.service, f"steps/{tally.verdict}", bool(tally.verdict))
             self._shelf.count(tally.service, f"lost/{tally.lost}", bool(tally.lost))
+            history.add(
+                tx, tally.service, history.day_of(tally.at, tx.now), tally.version, tally.verdict, bool(tally.verdict)
+            )
             if tally.usd > 0:
                 self._books.produce(tally.service, min(tally.usd, MAX_CHARGE))
         tx.additions[SEEN, "steps"] += len(new)
@@ -107,6 +115,7 @@ class Intake:
         if earlier:
             self._shelf.save(self._changed.pop(key, earlier), self._texts)
             self._shelf.rename(earlier, digest_of(key, earlier.steps[0].id) if earlier.steps else key)
+            self._tokens_before.pop(key, None)
         self._open[key] = conversation = transcript.begin(name)
         self._arrivals += 1
         conversation.created, conversation.continued = now + self._arrivals * 1e-6, earlier is not None

@@ -15,7 +15,8 @@ LEDGER_DAYS = 35
 MAX_CHARGE = 1e6  # one absurd cost must not swamp the precision of the running total
 WHOLE = "ledger"
 
-_NOTED = ("production", "spent", "pooled_spent")
+_NOTED = ("production", "spent", "pooled_spent", "tokens", "calls")
+_ROUNDED_UP = ("spent", "pooled_spent")
 
 
 class Balance(Struct):
@@ -41,6 +42,17 @@ class Books:
     def produce(self, service: str, usd: float) -> None:
         for account in (WHOLE, account_of(service)):
             self._add(account, "production", usd)
+
+    def demand(self, service: str, tokens: int, calls: int) -> None:
+        """Note what judging all that has arrived would take."""
+        for account in (WHOLE, account_of(service)):
+            self._add(account, "tokens", tokens)
+            self._add(account, "calls", calls)
+
+    def demanded(self, services: Collection[str] | None) -> tuple[float, float]:
+        """The tokens and the calls that have arrived in the window."""
+        accounts = [self._in_window(each) for each in ([WHOLE] if services is None else map(account_of, services))]
+        return sum(each["tokens"] for each in accounts), sum(each["calls"] for each in accounts)
 
     def spend(self, service: str, pooled: bool, *, spent: float = 0.0, reserved: float = 0.0) -> None:
         for field, usd in (("spent", spent), ("reserved", reserved)):
@@ -80,7 +92,7 @@ class Books:
         since = self._tx.now - self._window
         # Adding and taking away the same reservations leaves a trace of rounding.
         sums = {field: round(totals.get(field, 0.0), 12) for field in ("reserved", "pooled_reserved")}
-        for start, fields in ((since, _NOTED[:1]), (since - self._grain, _NOTED[1:])):
+        for start, fields in ((since, _NOTED), (since - self._grain, _ROUNDED_UP)):
             first = self._tx.range([notes_of(account)], 1, start)
             noted = dict(zip(_NOTED, map(float, first[0][1].split()[1:]), strict=True)) if first else totals
             sums |= {field: totals.get(field, 0.0) - noted.get(field, 0.0) for field in fields}
@@ -95,5 +107,6 @@ def notes_of(account: str) -> str:
     return f"notes/{account}"
 
 
-def note(at: float, production: float, spent: float, pooled_spent: float) -> str:
-    return f"{at!r} {production!r} {spent!r} {pooled_spent!r}"
+def note(at: float, *totals: float) -> str:
+    """The totals are in the order of _NOTED, and those that are left off are zero."""
+    return " ".join(map(repr, (at, *totals, *[0.0] * (len(_NOTED) - len(totals)))))

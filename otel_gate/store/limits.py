@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import Struct
 
-from otel_gate.model.conversation import Conversation, State, StoredStep
+from otel_gate.model.conversation import SAMPLE_SHARE, Conversation, State, StoredStep
 from otel_gate.settings import Settings
 from otel_gate.store import indexes, leases
 from otel_gate.store.backend import Transaction, encode
-from otel_gate.store.indexes import EXPIRY, SETTLED, SPARE, UNJUDGED_STATES
+from otel_gate.store.indexes import EXPIRY, SAMPLE, SETTLED, SPARE, UNJUDGED_STATES
 from otel_gate.store.shelf import Shelf
 
 SWEEP = 200  # conversations
@@ -77,6 +77,9 @@ def shed(shelf: Shelf, services: Collection[str], settings: Settings) -> Swept:
     excess_results = counts[f"state/{State.DONE}"] - settings.queue_limit
     if max(excess_bytes, excess_jobs, excess_results) <= 0:
         return lost, False
+    sample_share = max(counts[f"bytes/{SAMPLE}"] / most_bytes, counts["sample_jobs"] / settings.queue_limit)
+    if sample_share > SAMPLE_SHARE and _shrink_sample(shelf, services, sample_share, counts["sample_jobs"]):
+        return lost, True
     results_first = excess_jobs <= 0 and (excess_results > 0 or counts[f"bytes/{SETTLED}"] > most_bytes / 2)
     for kind in (SETTLED, SPARE) if results_first else (SPARE, SETTLED):
         names = [f"{kind}/{service}" for service in services]
@@ -101,8 +104,19 @@ def drop(shelf: Shelf, conversation: Conversation, keep: list[StoredStep], reaso
     if lost:
         shelf.count(conversation.service, f"lost/{reason}", lost)
         leases.rank_again(conversation)
-    shelf.save(conversation)
+    shelf.save(conversation, keep_history=True)
     return lost
+
+
+def _shrink_sample(shelf: Shelf, services: Collection[str], share: float, jobs: int) -> bool:
+    """Shedding by risk would bias the random sample, so that is spared. It gives way by lot, which does not."""
+    names = [f"{SAMPLE}/{service}" for service in services]
+    wanted = min(SWEEP, int(jobs * (1 - SAMPLE_SHARE / share) / 4) + 1)
+    found = shelf.load_listed(names, [key for _, key in shelf.tx.range(names, wanted)])
+    for conversation in found:
+        conversation.chance, conversation.drawn = conversation.lot, False
+        shelf.save(conversation)
+    return bool(found)
 
 
 def summed(groups: list[dict[str, float]]) -> Counter[str]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from otel_gate.model.batch import Batch
 from otel_gate.model.conversation import Conversation, Lease, State, StoredStep
 from otel_gate.settings import Settings
-from otel_gate.store import indexes, leases, limits, shelf
+from otel_gate.store import history, indexes, leases, limits, shelf
 from otel_gate.store.backend import Backend, Transaction, encode
 from otel_gate.store.intake import Intake
 from otel_gate.store.leases import Bid, Grant, Settlement
@@ -77,6 +77,7 @@ class Queue:
         def expire(shelved: Shelf) -> limits.Swept:
             now, retentions = limits.trusted_time(shelved.tx), limits.retentions(shelved.tx)
             self._books(shelved.tx).forget_before(now, retentions)
+            history.forget_before(shelved.tx, now, retentions)
             return limits.expire(shelved, now, retentions)
 
         if time.monotonic() < self._next_expiry:
@@ -151,6 +152,14 @@ class Queue:
 
     def balance(self, window_seconds: float | None = None) -> Balance:
         return self._backend.read(lambda tx: self._books(tx, window_seconds).balance(self._own()))
+
+    def demand(self) -> tuple[float, float]:
+        """The tokens and the calls that it would take to judge all that has arrived in the budget's window."""
+        return self._backend.read(lambda tx: self._books(tx).demanded(self._own()))
+
+    def history(self) -> list[tuple[str, int, str, str, float]]:
+        """The sums of history.py, each after its service, day, version and name."""
+        return self._backend.read(lambda tx: list(history.read(tx, self._names(tx))))
 
     def snapshot(self) -> Snapshot:
         def snapshot(tx: Transaction) -> Snapshot:
@@ -229,8 +238,10 @@ class Queue:
         return None if self._services is None else tuple(self._services)
 
     def _each(self, tx: Transaction, index: str) -> list[str]:
-        own = self._own()
-        return [f"{index}/{service}" for service in (limits.retentions(tx) if own is None else own)]
+        return [f"{index}/{service}" for service in self._names(tx)]
+
+    def _names(self, tx: Transaction) -> Collection[str]:
+        return limits.retentions(tx) if (own := self._own()) is None else own
 
     def _to_judge(self, index: str, limit: int, highest: Callable[[float], float]) -> list[Conversation]:
         """While a leap of the clock is in doubt, expired jobs are not deleted. But neither are they judged."""

@@ -185,6 +185,7 @@ class _Transaction(Transaction):
             for start in range(0, len(each), _ITEMS_A_COMMAND)
         ]
         commands += [("HINCRBYFLOAT", _key("counters", g), name, n) for (g, name), n in self.additions.items() if n]
+        commands += [("DEL", _key("counters", group)) for group in self.cleared]
         commands += [("SET", key, secrets.token_hex(8), "EX", LOCK_SECONDS) for key in self._locks if commands]
         return [word for command in commands for word in (len(command), *command)]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from otel_gate.model.conversation import Conversation, Texts, digest_of
-from otel_gate.store import indexes
+from otel_gate.store import history, indexes
 from otel_gate.store.backend import Transaction, encode
 
 # A conversation takes this much more than its records: its index entries, and the unused ends of pages.
@@ -29,9 +29,10 @@ class _Stored(NamedTuple):
     digests: set[str]
     instructions: set[str]
     calls: set[str]
+    sums: history.Sums
 
 
-_NOTHING = _Stored({}, Counter(), set(), set(), set())
+_NOTHING = _Stored({}, Counter(), set(), set(), set(), history.Sums(float))
 
 
 class Shelf:
@@ -68,20 +69,22 @@ class Shelf:
     def size_of(self, conversation: Conversation) -> int:
         return sum(count for name, count in self._stored[conversation.key].counts.items() if name.startswith("bytes/"))
 
-    def save(self, conversation: Conversation, texts: Texts | None = None) -> None:
-        """`texts` has those of its new lines. A conversation that has no steps left is deleted."""
-        if not conversation.steps:
-            self.delete(conversation)
-            return
+    def save(self, conversation: Conversation, texts: Texts | None = None, *, keep_history: bool = False) -> None:
+        """`texts` has those of its new lines. A conversation that has no steps left is deleted.
+
+        `keep_history` is for steps that are deleted although they did happen, and so still count in the failure rate.
+        """
         before = self._stored.get(conversation.key, _NOTHING)
+        if keep_history:
+            before = before._replace(sums=history.sums_of(conversation))
+        if not conversation.steps:
+            self.tx.records |= dict.fromkeys([f"c/{conversation.key}", *(f"t/{page}" for page in conversation.pages)])
+            self._change(conversation, before, _NOTHING)
+            return
         if texts:
             self._add_texts(conversation, texts, before)
         self.tx.records[f"c/{conversation.key}"] = record = encode(conversation)
         self._change(conversation, before, _stored(conversation, len(record)))
-
-    def delete(self, conversation: Conversation) -> None:
-        self.tx.records |= dict.fromkeys([f"c/{conversation.key}", *(f"t/{page}" for page in conversation.pages)])
-        self._change(conversation, self._stored.get(conversation.key, _NOTHING), _NOTHING)
 
     def rename(self, conversation: Conversation, key: str) -> None:
         """Save it under another key, with its texts where they are."""
@@ -115,6 +118,8 @@ class Shelf:
                 tx.entries[index, key] = after.entries.get(index)
         for name in before.counts.keys() | after.counts.keys():
             self.count(service, name, after.counts[name] - before.counts[name])
+        for cohort in before.sums.keys() | after.sums.keys():
+            history.add(tx, service, *cohort, after.sums.get(cohort, 0.0) - before.sums.get(cohort, 0.0))
         for call in before.calls ^ after.calls:
             tx.records[f"a/{call}"] = key.encode() if call in after.calls else None
         for digest in before.instructions - after.instructions:
@@ -189,6 +194,7 @@ def _stored(conversation: Conversation, record_bytes: int) -> _Stored:
         {line.digest for line in conversation.lines},
         indexes.instructions_of(conversation),
         {step.asked for step in conversation.steps if step.asked},
+        history.sums_of(conversation),
     )
 
 

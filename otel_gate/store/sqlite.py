@@ -124,6 +124,7 @@ def _apply(db: Connection, work: Callable[[Transaction], T]) -> T:
         "INSERT INTO counters VALUES {} ON CONFLICT (family, name) DO UPDATE SET value = value + excluded.value",
         [(*counter, amount) for counter, amount in tx.additions.items() if amount],
     )
+    _in_bulk(db, "DELETE FROM counters WHERE family IN (VALUES {})", [(group,) for group in tx.cleared])
     return result
 
 

@@ -13,7 +13,8 @@ from otel_gate.evidence.render import evidence_of
 from otel_gate.judge import JudgeError
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
-from otel_gate.ranking.worth import chosen_jobs, margin_of, stretches_of
+from otel_gate.ranking import sample
+from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, stretches_of
 from otel_gate.settings import Settings
 from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
@@ -33,12 +34,14 @@ class Chooser:
         self.short_of_budget: str | None = None
         self._settings, self._panel, self._on_copy = settings, panel, on_copy
         self._backlog_since: float | None = None
-        self._margin = 0.0
+        self._margin = self._chance = 0.0
         self._passed_over: set[str] = set()
 
     def rank(self, queue: Queue, hurry: bool) -> bool:
         """Rank some quiet conversations or, in a `hurry`, any. True while more are waiting for that."""
         quiet = queue.quiet(-math.inf if hurry else self._settings.quiet_seconds, RANKED_AT_A_TIME)
+        if quiet and self._backlog_since is None:  # all of one backlog has the same chance
+            self._chance = self._chance_of_being_drawn(queue)
         ranked = {conversation.key: conversation for conversation in quiet}
         for conversation in quiet:
             conversation.stretches = stretches_of(conversation, by_the_call=not self._panel.usd_a_token)
@@ -47,6 +50,7 @@ class Chooser:
             mine = ranked[stored.key]
             if (stored.updated, _states(stored)) == (mine.updated, _states(mine)):
                 stored.stretches = mine.stretches
+                sample.draw(stored, self._chance)
 
         queue.update(ranked, store_ranking)
         has_backlog = len(quiet) == RANKED_AT_A_TIME
@@ -69,7 +73,9 @@ class Chooser:
         texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
         calls: dict[str, Call] = {}
         for conversation in head:
-            call = self._call(conversation, texts, chosen_jobs(conversation, self._margin))
+            call = self._call(
+                conversation, texts, chosen_jobs(conversation, 0.0 if conversation.drawn else self._margin)
+            )
             if call.bid.usd > left and not (balance.reserved or calls):  # no call under way could free more
                 call = self._cheapest_form(call, texts, left, balance, last_round)
             calls[conversation.key] = call
@@ -95,10 +101,22 @@ class Chooser:
         self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
         if self._backlog_since is None:
             return False
-        tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked_tokens"]
-        covers_all = money >= tokens * rate + snapshot.jobs(State.QUEUED) * self._panel.cheapest / MAX_REQUESTS
+        tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked/tokens"]
+        covers_all = money >= self._cost(tokens, snapshot.jobs(State.QUEUED))
         longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
         return time.monotonic() < self._backlog_since + longest
+
+    def _chance_of_being_drawn(self, queue: Queue) -> float:
+        counts = queue.snapshot().counts
+        backlog = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
+        allowance = self._settings.budget * queue.balance().production
+        return sample.chance_of(allowance, max(backlog, self._cost(*queue.demand())))
+
+    def _cost(self, tokens: float, calls: float) -> float:
+        """Roughly, for calls that mark a few steps each."""
+        if rate := self._panel.usd_a_token:
+            return rate * (tokens + calls * (CALL_TOKENS + 3 * STEP_TOKENS))
+        return calls * self._panel.cheapest / MAX_REQUESTS
 
     def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> Call:
         """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""

@@ -5,10 +5,10 @@ from typer.testing import CliRunner
 
 from otel_gate.cli.queue import app
 from otel_gate.model.errors import GateError
+from otel_gate.ranking.stats import wilson_interval
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.leases import MAX_FAILURES
-from otel_gate.store.stats import wilson_interval
 from tests.store.helpers import (
     TRACE,
     batch,

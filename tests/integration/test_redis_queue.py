@@ -118,7 +118,16 @@ def test_purging_leaves_no_key_of_any_job_behind(server):
         queue.settle([ending(1, "t", 1, result())])
     assert run("queue", "purge", "--all", "--queue", server.url).returncode == 0
     left = {name.decode().removeprefix("otel-gate:") for name in server.command("KEYS", "*")}
-    kinds = ("version", "counters:", "lock:", "index:notes/", "index:seen", "index:services", "record:clock")
+    kinds = (
+        "version",
+        "counters:",
+        "lock:",
+        "index:notes/",
+        "index:days/",
+        "index:seen",
+        "index:services",
+        "record:clock",
+    )
     assert [name for name in left if not name.startswith(kinds)] == []
 
 

@@ -101,7 +101,8 @@ def test_four_workers_and_a_restart_stay_under_a_tight_budget_and_judge_the_risk
 
     assert not over_the_cap
     assert len(api.requests) == queue.balance(3600).spent == 150
-    by_risk = [entry.state for entry in sorted(entries(queue), key=lambda entry: -entry.job.risk)]
+    in_line = sorted(queue.conversations(), key=lambda each: (not each.drawn, -each.steps[0].risk))
+    by_risk = [each.steps[0].state for each in in_line]
     judged = count(queue, "done")
     assert len({number_in(request) for request in api.requests}) - judged in (0, 1)  # one may await its re-ask
     assert by_risk == ["done"] * judged + ["queued"] * (300 - judged)
@@ -111,7 +112,7 @@ def test_four_workers_judge_identical_evidence_once(api, queue, start):
     api.decide = after(0.5)
     workers = [start("--concurrency", "2") for _ in range(4)]
     wait_for(lambda: queue.snapshot().worker)
-    queue.put(batch([job(number, evidence=job(number // 20).evidence) for number in range(200)], [charge(0, 1000)]))
+    queue.put(batch([job(number, text=f"step-{number // 20}-end") for number in range(200)], [charge(0, 1000)]))
     wait_for(lambda: count(queue, "done") == 200)
     assert sorted(number_in(request) for request in api.requests) == list(range(10))
     assert [worker.poll() for worker in workers] == [None] * 4
@@ -130,7 +131,7 @@ def test_workers_killed_mid_call_leave_one_result_a_job_and_their_reservations_s
     start(lease_seconds=5)
     wait_for(lambda: count(queue, "done") == 60)
 
-    assert (states(queue), queue.snapshot().counts) == ({"done": 60}, {"outcome/pass": 60})
+    assert (states(queue), queue.snapshot().under("outcome/")) == ({"done": 60}, {"pass": 60})
     lapsed = sum(entry.failures for entry in entries(queue))
     assert lapsed >= abandoned
     assert 60 + abandoned <= len(api.requests) <= queue.balance(3600).spent == 60 + 3 * lapsed <= 250
@@ -174,6 +175,6 @@ def test_a_worker_rides_out_a_redis_restart_and_judges_no_job_twice(api, queue, 
     server.start()
     wait_for(lambda: count(queue, "done") == 200)
     assert Counter(map(number_in, api.requests)) == Counter(range(200))
-    assert queue.snapshot().counts == {"outcome/pass": 200}
+    assert queue.snapshot().under("outcome/") == {"pass": 200}
     assert log.read_text().count("unreachable") == 1
     assert "hunter2" not in log.read_text()

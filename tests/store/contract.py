@@ -201,9 +201,10 @@ class QueueContract:
         queue = connect(queue_megabytes=0.5)
         for number in range(40):
             queue.put(batch([job(number, number * 7 % 40 / 40, text=f"{number} " + "x" * 20_000)]))
-        risks = [entry.risk for entry in entries(queue)]
+        kept = list(queue.conversations())
+        risks = {each.steps[0].risk for each in kept if each.lot >= 0.1}  # the rest may be spared for the random sample
         assert 400_000 < size(queue) <= 500_000
-        assert (min(risks), lost(queue)) == ((40 - len(risks)) / 40, {"shed": 40 - len(risks)})
+        assert (min(risks) >= (40 - len(kept)) / 40, lost(queue)) == (True, {"shed": 40 - len(kept)})
 
     def test_results_cannot_crowd_out_new_jobs_and_their_going_is_no_loss(self, connect):
         queue = connect(queue_megabytes=0.2)

@@ -6,8 +6,8 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 
 from otel_gate.model.errors import GateError
+from otel_gate.ranking.stats import read_stats
 from otel_gate.store import open_queue
-from otel_gate.store.stats import read_stats
 from otel_gate.worker import BackgroundWorker
 from otel_gate.worker.panel import Panel
 from tests.judge.fakes import Failure, Hang, Pick, Text
@@ -53,7 +53,9 @@ def why(queue, settings):
 def test_the_riskiest_are_judged_first_with_every_call_that_fits(api, queue, work, ledger, settings, calls):
     queue.put(batch([job(number, number / 100) for number in range(30)]))
     work(budget=calls / 1000, concurrency=1)
-    assert [number_in(request) for request in api.requests] == list(range(29, 29 - calls, -1))
+    drawn = [number for number, each in enumerate(queue.conversations()) if each.drawn]
+    by_risk = [number for number in range(29, -1, -1) if number not in drawn]
+    assert [number_in(request) for request in api.requests] == (drawn + by_risk)[:calls]
     assert queue.balance(3600).spent == ledger.total("gate.judge.cost", basis="actual") == calls
     assert states(queue) == {"done": calls, "queued": 30 - calls}
     assert "the next call could cost $1.000000, and $0.000000 is left" in why(queue, settings)
@@ -186,7 +188,7 @@ def test_a_crash_while_judging_is_paid_for_and_quotes_no_evidence(queue, work, m
 def test_a_damaged_job_is_set_aside(queue, work):
     queue.put(batch([job(1), job(2)]))
     with closing(sqlite3.connect(queue.name)) as db, db:
-        db.execute("UPDATE records SET value = x'ff' WHERE value LIKE '%step-1-end%'")
+        db.execute("UPDATE records SET value = x'ff' WHERE instr(value, CAST('step-1-end' AS BLOB))")
     work()
     assert states(queue) == {"set-aside": 1, "done": 1}
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_gate.model.errors import SettingsError
-from otel_gate.store.stats import read_stats
+from otel_gate.ranking.stats import read_stats
 from tests.judge.fakes import EXPLANATION, Failure, Pick, Refusal, Text
 from tests.store.helpers import batch, entries, job, number_in, states
 

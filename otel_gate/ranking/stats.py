@@ -1,18 +1,17 @@
 """The summary that `queue stats` prints."""
 
-import math
 import time
 from typing import get_args
 
 from msgspec import Struct
 
 from otel_gate.model.conversation import Outcome, State
+from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_history, wilson_interval
 from otel_gate.settings import Settings
 from otel_gate.store.leases import MAX_FAILURES
 from otel_gate.store.queue import Queue, Snapshot, WorkerStatus
 
 WORKER_SILENT_SECONDS = 60
-Z_95 = 1.959964
 
 
 class Spending(Struct):
@@ -44,6 +43,7 @@ class Stats(Struct):
     calls: int
     outcomes: dict[str, int]
     lost: dict[str, int]
+    failure_rate: FailureRate
     ledger: Spending
     audits: list[Audit]
     worker: WorkerStatus | None
@@ -71,18 +71,11 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None) ->
         waiting_because=_reasons(snapshot),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
         lost=snapshot.under("lost/"),
+        failure_rate=failure_rate(read_history(queue)),
         ledger=Spending(hours, budget, balance.production, balance.spent, balance.reserved, remaining, share),
         audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],
         worker=worker,
     )
-
-
-def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
-    """The 95% score interval, which stays honest for few trials and for rates near 0 or 1."""
-    centre = hits + Z_95**2 / 2
-    spread = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4)
-    scale = trials + Z_95**2
-    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
 
 
 def _audit(rule: str, agreed: int, disagreed: int) -> Audit:
