@@ -61,6 +61,8 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
         if step.kind == "tool" and (step.error is not None or run.failed_call) and _failed_inside(step, run):
             placed = replace(step, error=step.error or ""), placed[1], True
     if placed is not None:
+        if step.error and step.kind != "wrapper" and _failed_above(step, run):
+            placed, run.failed_wrapper = (placed[0], placed[1], True), None
         usage = usage or (placed[1] and placed[0].kind in ("model", "declared"))
         answer = answer or placed[0].text is not None
     if span.parent_id and (usage or answer or step.kind == "model"):
@@ -86,7 +88,16 @@ def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below
         # Where model calls carry their own answers, a span with none below it only passes one on.
         if billed or (whole.text and not answer_below and (usage_below or run.answer_at < 0)):
             return replace(whole, error=step.error, stands_in=True), billed, False
-    return (step, False, False) if _is_new_error(step, run) else None
+    if not _is_new_error(step, run) or _failed_above(step, run):
+        return None
+    run.failed_wrapper = (span.start, span.end, step.error)
+    return step, False, False
+
+
+def _failed_above(step: Step, run: Run) -> bool:
+    """Whether a span around this one came first with the same error. LangSmith's exporter closes them in any order."""
+    start, end, error = run.failed_wrapper or (0, 0, None)
+    return bool(error) and step.error == error and start < step.span.start and step.span.end < end
 
 
 def _around_a_call(step: Step, run: Run, twins: Twins, below: Below) -> Placed | None:

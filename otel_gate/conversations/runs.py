@@ -59,6 +59,7 @@ class Run(Struct, gc=False):
     prepaid: tuple[int, int] | None = None
     model: str = ""  # named by a span that comes before the call's own
     total_so_far: tuple[str, int, int, int] | None = None  # a tool loop's parent, input, output, and latest input
+    failed_wrapper: tuple[int, int, str | None] | None = None  # its start, end and error
     failed_call: tuple[int, int, bool] | None = None  # a tool's start and end, and whether it was a span inside it
 
     def note_request(self, call: Call, asked: Asked) -> None:

@@ -1,6 +1,7 @@
 """The Langfuse SDK: its decorator, its OpenAI client and its LangChain handler."""
 
 import re
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from otel_gate.model.usage import Usage
 from otel_gate.model.values import MAX_QUICK_LENGTH, as_amount, as_name, as_text, parse_quickly
 
 _INPUT, _OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+_MOST_BUCKETS = 100
 _TOOL_KINDS: dict[str, Kind] = {"tool": "tool", "retriever": "retrieval"}
 # The LangChain handler puts each tool's definition after the messages, as if it were a result.
 _DEFINITION = re.compile(r'\{"role": ?"tool", ?"content": ?\{').search
@@ -24,9 +26,9 @@ _DEFINITION = re.compile(r'\{"role": ?"tool", ?"content": ?\{').search
 
 def read(span: Span) -> Step | None:
     attributes = span.attributes
-    if "gen_ai.operation.name" in attributes and _INPUT not in attributes and _OUTPUT not in attributes:
-        return genai.read(span)  # another instrumentation's span, which the user has only labelled
     kind = as_name(attributes["langfuse.observation.type"]).lower()
+    if "gen_ai.operation.name" in attributes and (kind in ("span", "chain") or _OUTPUT not in attributes):
+        return None  # another instrumentation's span, which has only been labelled for Langfuse
     if attributes.get("langfuse.observation.level") == "ERROR":
         span = replace(span, failed=True, status_message=_message(span))
     if kind == "generation":
@@ -52,6 +54,9 @@ def _message(span: Span) -> str:
 def _generation(span: Span) -> Step:
     output = span.attributes.get(_OUTPUT)
     step = _metered(span, "model", read_history=_history, read_tools=_tools, read_usage=_usage_in_output)
+    if "gen_ai.operation.name" in span.attributes:  # Langfuse's server moves the content, and leaves the rest
+        own = genai.model_step(span)
+        step = replace(step, provider=own.provider, host=own.host, finish=own.finish, usage=own.usage or step.usage)
     step = payloads.with_response(step, output)
     if step.text is None and step.error is None and isinstance(answer := parse_quickly(output), dict | list):
         step = with_output(step, [Turn("assistant", as_text(answer))])  # a structured answer, recorded by hand
@@ -74,11 +79,12 @@ def _usage(details: Any, model: str) -> Usage | None:
     counts = counts_in(details)
     if counts.get("total") == counts.get("input", 0) + counts.get("output", 0):
         return from_counts(counts, model)
-    for side in ("input", "output"):
-        apart = (count for name, count in counts.items() if name.startswith(f"{side}_"))
-        counts[side] = counts.get(side, 0) + sum(apart)
-    counts["output"] += counts.get("thinking", 0)
-    return from_counts(counts, model, cache_apart=True)
+    counts["input"] = counts["output"] = 0
+    for name, count in islice(details.items(), _MOST_BUCKETS):
+        if type(count) is int and count > 0 and "priority" not in name:  # that one repeats the others
+            side = "output" if name.startswith("output") or "reasoning" in name else "input"
+            counts[side] += count if name.startswith(side) or "cache" in name or "reasoning" in name else 0
+    return from_counts(counts, model)
 
 
 def _cost(details: Any) -> float | None:
@@ -100,6 +106,8 @@ def _history(span: Span) -> list[Turn] | None:
 
 def _tools(span: Span) -> Toolbox | None:
     request = span.attributes.get(_INPUT)
+    if "gen_ai.tool.definitions" in span.attributes:
+        return toolbox(span.attributes["gen_ai.tool.definitions"])
     if isinstance(request, str) and request[:1] == "[":
         found = _DEFINITION(request) if len(request) < MAX_QUICK_LENGTH else None
         return toolbox("[" + request[found.start() :]) if found else None

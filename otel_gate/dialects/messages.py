@@ -170,7 +170,8 @@ def _dumped_block(text: str) -> str:
 def call_of(call: Mapping[str, Any]) -> Call:
     function = call.get("function")
     fields = function if isinstance(function, dict) else call
-    arguments = first(fields, ("arguments", "input", "args"))
+    # LangChain leaves `input` empty in a block of Anthropic's that was streamed.
+    arguments = first(fields, ("arguments", "partial_json", "input", "args"))
     if isinstance(arguments, str) and call.get("type") != "custom":
         arguments = parse_or_keep(arguments) if arguments.strip() else {}
     return Call(as_name(fields.get("name") or fields.get("toolName")), arguments, as_name(first(call, _CALL_ID)))

@@ -13,12 +13,15 @@ from otel_gate.model.usage import Usage
 from otel_gate.model.values import as_amount, parse_quickly
 
 _INPUTS, _OUTPUTS = "mlflow.spanInputs", "mlflow.spanOutputs"
+_GENAI = ("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.tool.name")
 _TOOL_KINDS: dict[str, Kind] = {"TOOL": "tool", "RETRIEVER": "retrieval", "RERANKER": "retrieval"}
 
 
-def read(span: Span) -> Step:
+def read(span: Span) -> Step | None:
     attributes = span.attributes
     kind, given, returned = decoded(attributes["mlflow.spanType"]), attributes.get(_INPUTS), attributes.get(_OUTPUTS)
+    if returned is None and not attributes.keys().isdisjoint(_GENAI):
+        return None  # on a shared provider, MLflow also labels other instrumentations' spans
     if kind in ("CHAT_MODEL", "LLM"):
         step = _metered(span, "model", read_history=_history, read_tools=_tools, read_usage=_usage_in_output)
         return payloads.with_request(payloads.with_response(step, returned), given)

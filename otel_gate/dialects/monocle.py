@@ -26,7 +26,7 @@ def read(span: Span) -> Step | None:
         step = Step(span, "retrieval" if kind == "retrieval" else "tool", error_of(span), tool=name)
         return with_result(replace(step, arguments=parse_python(event_of(span, "data.input").get("input"))), response)
     if kind not in ("inference", "inference.framework"):
-        return Step(span, "wrapper", error_of(span))
+        return Step(span, "wrapper", error_of(span)) if kind else None
     metadata, model = event_of(span, "metadata"), as_name(get("entity.2.name"))
     provider = as_name(get("entity.1.type")).removeprefix("inference.")
     step = Step(

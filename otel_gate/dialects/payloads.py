@@ -147,6 +147,8 @@ def _parts_of(response: Any) -> tuple[Any, Any, Mapping[str, Any]]:
             return _parts_of(inner)
         case [{"role": str()} | {"type": str()}, *_]:
             return response, _any(response[-1], _FINISH), {}
+        case [str(text)]:  # DSPy
+            return [_said(text)], None, {}
         case [dict(only)]:
             return _parts_of(only)
     return None, None, response if isinstance(response, dict) else {}

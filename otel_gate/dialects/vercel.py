@@ -14,6 +14,7 @@ from otel_gate.model.usage import Usage
 from otel_gate.model.values import as_amount, as_name, as_text, first, parse, parse_quickly
 
 _MODEL_KEYS = ModelKeys(("ai.response.model", "ai.model.id"), ("ai.model.provider",))
+_V6 = "ai.usage.inputTokenDetails.noCacheTokens"
 
 
 def read(span: Span) -> Step | None:
@@ -69,7 +70,7 @@ def _usage(span: Span, step: Step) -> Usage | None:
             return replace(whole, output=max(whole.output, usage.output)) if whole and usage else usage
         case {"vertex": {"usageMetadata": dict(own)}}:
             return usage_in(own, step.model) or usage
-        case _ if "ai.usage.inputTokenDetails.noCacheTokens" in attributes:
+        case _ if as_name(attributes.get("ai.request.headers.user-agent")).startswith("ai/6") or _V6 in attributes:
             return usage
         case {"bedrock": {"usage": dict(own)}} | {"anthropic": dict(own)}:
             return usage_of(attributes, step.model, own, cache_apart=True)

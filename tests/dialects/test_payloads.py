@@ -119,6 +119,23 @@ def test_an_answer_is_read_from_each_kind_of_event(event):
     assert read_step(span(0, {"gen_ai.operation.name": "chat"}, events=[event])).text == "3 kg"
 
 
+@pytest.mark.parametrize(
+    "label", [{"mlflow.spanType": '"UNKNOWN"'}, {"mlflow.spanType": '"LLM"'}, {"langfuse.observation.type": "span"}]
+)
+def test_a_platforms_label_does_not_hide_another_instrumentations_span(label):
+    assert last(chat(call("get_parcel")) | label) == "OK read_only_calls"
+
+
+def test_livekits_name_for_cached_tokens_is_read():
+    assert read_step(span(0, chat("x") | {"gen_ai.usage.input_cached_tokens": 800})).usage.cache_read == 800
+
+
+def test_langfuses_buckets_add_up_whatever_they_are_called():
+    buckets = {"input": 10, "input_modality_1": 90, "input_cache_read": 400, "input_priority": 500, "output": 5}
+    usage = read_step(span(0, generation("x") | {"langfuse.observation.usage_details": json.dumps(buckets)})).usage
+    assert (usage.input, usage.cache_read, usage.output) == (500, 400, 5)
+
+
 def test_langfuses_level_and_langsmiths_wrapped_error_are_read():
     assert last({"langfuse.observation.type": "tool", "langfuse.observation.level": "ERROR"}) == "BAD error_status"
     pause = Event("exception", {"exception.type": "Exception", "exception.message": "GraphInterrupt((Interrupt(..."})

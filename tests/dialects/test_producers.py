@@ -11,6 +11,8 @@ from tests.integration.producers.stage import ANSWER, ARGUMENTS, CACHED, FRESH, 
 from tests.spans import gate
 
 ALL = [f"{producer}/{scenario}" for producer, (_, scenarios) in PRODUCERS.items() for scenario in scenarios]
+CRASHES = [run for run in ALL if run.endswith("openai_failing")]
+ALL = [run for run in ALL if run not in CRASHES]
 RUNS = [run for run in ALL if not run.startswith(("mcp", "claude_code", "codex", "spring_ai"))]  # those with content
 # USD for a million tokens of fresh input, cached input, one-hour cache writes and output.
 RATES = {"openai": (0.15, 0.075, 0.15, 0.6), "anthropic": (3, 0.3, 6, 15), "gemini": (0.3, 0.03, 0.3, 2.5)}
@@ -97,3 +99,9 @@ def test_a_tools_own_span_teaches_later_runs_that_it_only_reads(tracing):
     assert first_rule(trace_id="1" * 32) == "unknown_effect"
     assert first_rule(trace_id="2" * 32) == "read_only_calls"
     assert first_rule(trace_id="3" * 32, service="another") == "unknown_effect"
+
+
+@pytest.mark.parametrize("order", [closing_order, list])
+@pytest.mark.parametrize("run", CRASHES)
+def test_a_tool_that_crashes_the_run_is_one_bad_step(run, order):
+    assert sorted(each.decision.rule for each in steps_of(run, order)) == ["error_status", "read_only_calls"]

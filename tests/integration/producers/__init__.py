@@ -1,1 +1,7 @@
-"""Small agents on real tracing packages. Each runs in an environment of its own, as `python FILE SCENARIO`."""
+"""One errand, run through each real tracing package against a model on loopback.
+
+To record the spans in tests/data/producers again:
+
+    bash tests/integration/install/producers.sh --all
+    python -m tests.integration.producers.run [PRODUCER...]
+"""

@@ -2,6 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -46,6 +49,20 @@ def openai_chat(tool, wrap=lambda client: client):
         result = json.dumps(tool(**json.loads(reply.tool_calls[0].function.arguments)))
         returned = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": result}
         messages = [*messages, reply.model_dump(exclude_none=True), returned]
+
+
+def openai_stream(tool, wrap=lambda client: client):
+    import openai
+
+    client = wrap(openai.OpenAI())
+    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": TASK}]
+    options = {"model": "gpt-4o-mini", "stream": True, "stream_options": {"include_usage": True}}
+    while True:
+        first, *_ = client.chat.completions.create(messages=messages, **options)
+        if not (reply := first.choices[0].delta).tool_calls:
+            return reply.content
+        result = json.dumps(tool(**json.loads(reply.tool_calls[0].function.arguments)))
+        messages = [*messages, reply.model_dump(exclude_none=True), {"role": "tool", "content": result}]
 
 
 def openai_responses(tool, wrap=lambda client: client):
@@ -101,8 +118,13 @@ def langgraph(provider, **config):
 
     name, options = {
         "openai": ("openai:gpt-4o-mini", {}),
+        "openai_stream": ("openai:gpt-4o-mini", {"streaming": True, "stream_usage": True}),
+        "anthropic_stream": ("anthropic:claude-sonnet-4-5", {"streaming": True}),
+        "openai_failing": ("openai:gpt-4o-mini", {}),
         "anthropic": ("anthropic:claude-sonnet-4-5", {}),
         "gemini": ("google_genai:gemini-2.5-flash", {"base_url": URL}),
     }[provider]
-    agent = create_agent(init_chat_model(name, **options), [get_parcel], system_prompt=INSTRUCTIONS)
-    agent.invoke({"messages": [("user", TASK)]}, config)
+    tool = wraps(get_parcel)(lambda code: Path(code).read_text()) if provider.endswith("failing") else get_parcel
+    agent = create_agent(init_chat_model(name, **options), [tool], system_prompt=INSTRUCTIONS)
+    with suppress(FileNotFoundError):
+        agent.invoke({"messages": [("user", TASK)]}, config)

@@ -1,4 +1,4 @@
-"""Runs the producers. `python -m tests.integration.producers.run [PRODUCER...]` records them into tests/data."""
+"""Runs a producer in its own environment, and records its spans."""
 
 import gzip
 import json
@@ -17,13 +17,16 @@ ENVIRONMENTS = Path(os.environ.get("TOOLS_DIR", Path.home() / ".cache/otel-gate-
 
 # The tags, what describes the machine that recorded, and a product's own prompts.
 NOT_KEPT = ("gate.", "code.", "span_source", "user.id", "system_prompt", "system_reminders", "user_system_prompt")
+_LOCAL_PATH = re.compile(r"/tmp/tmp\w+|/[\w./-]+(?=/[\w.]+\.py\b)")
 CLIENTS = ("openai_chat", "openai_responses", "anthropic_messages", "gemini")
 LANGGRAPH = ("langgraph_openai", "langgraph_anthropic", "langgraph_gemini")
+STREAMS = ("openai_stream", "langgraph_openai_stream", "langgraph_anthropic_stream")
+PLATFORM = (*LANGGRAPH, *STREAMS, "langgraph_openai_failing")
 # Each producer's environment and scenarios.
 PRODUCERS = {
-    "langfuse": ("platforms", (*LANGGRAPH, *CLIENTS[:2])),
-    "mlflow": ("platforms", (*LANGGRAPH, *CLIENTS)),
-    "langsmith": ("platforms", (*LANGGRAPH, *CLIENTS)),
+    "langfuse": ("platforms", (*PLATFORM, *CLIENTS[:2])),
+    "mlflow": ("platforms", (*PLATFORM, *CLIENTS)),
+    "langsmith": ("platforms", (*PLATFORM, *CLIENTS)),
     "monocle": ("platforms", (*LANGGRAPH, *CLIENTS)),
     "openinference": ("platforms", (*LANGGRAPH, *CLIENTS[2:], "openai_executor")),
     "semantic_kernel": ("frameworks", ("openai_agent",)),
@@ -79,7 +82,7 @@ def record(producer, scenario):
             for span in (span for scope in group["scopeSpans"] for span in scope["spans"]):
                 kept = (pair for pair in span.get("attributes", ()) if not pair["key"].startswith(NOT_KEPT))
                 span["attributes"] = list(kept)
-        lines.append(re.sub(r"/tmp/tmp\w+", "/home", json.dumps(request, separators=(",", ":"))))
+        lines.append(_LOCAL_PATH.sub("/app", json.dumps(request, separators=(",", ":"))))
     (RECORDED / producer).mkdir(parents=True, exist_ok=True)
     (RECORDED / producer / f"{scenario}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode(), mtime=0))
 

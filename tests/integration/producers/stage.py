@@ -98,7 +98,14 @@ def generate_content(answers, name, arguments):
 
 
 def events_of(reply):
-    """The same reply as the events of a stream, which is all that the coding agents accept."""
+    """The same reply as the events of a stream."""
+    if "choices" in reply:
+        [choice], chunk = reply["choices"], reply | {"object": "chat.completion.chunk", "usage": None}
+        calls = [call | {"index": 0} for call in choice["message"].get("tool_calls", ())]
+        yield chunk | {"choices": [{"index": 0, "delta": choice["message"] | {"tool_calls": calls or None}}]}
+        yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        yield chunk | {"choices": [], "usage": reply["usage"]}
+        return
     if "output" in reply:
         yield {"type": "response.created", "response": {"id": reply["id"]}}
         yield {"type": "response.output_item.done", "item": reply["output"][0]}
@@ -135,7 +142,10 @@ def stage(call=("get_parcel", ARGUMENTS)):
                 whole = api(b"Leeds" in body or b"tool_result" in body, *call)
                 reply, kind = json.dumps(whole), "application/json"
                 if json.loads(body).get("stream"):
-                    lines = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events_of(whole))
+                    lines = (
+                        f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n"
+                        for event in events_of(whole)
+                    )
                     reply, kind = "".join(lines), "text/event-stream"
             self.send_response(200)
             self.send_header("Content-Type", kind)
