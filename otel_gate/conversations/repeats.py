@@ -37,6 +37,7 @@ class _Made(Struct, gc=False):
     run: Run
     result: int | None  # its hash, or None when it was not recorded
     failed: bool
+    waits: bool  # or polls, so that making it again is no repeat
     span_id: str
     parent_id: str
     scope: str
@@ -75,14 +76,14 @@ class Repeats:
                 run.requested = (*run.requested[-MAX_NOTES:], key)
                 if effect is SEARCH and _is_rewording(call, run):
                     repeat = Repeat.SIMILAR
-            elif not self._is_looping(before) and (asked := how_asked(step, call, effect_of)):
+            elif self._needs_history(before) and (asked := how_asked(step, call, effect_of)):
                 run.note_request(call, asked)
         return repeat
 
     def of_tool(self, step: Step, run: Run, effect: Effect, outcome: Outcome | None, moves_on: bool) -> Repeat | None:
         """A tool that `moves_on` waits or turns a page, so that the same call after it is a new one."""
         span, key = step.span, fingerprints.of_call(step.span.trace_id, step.tool, step.arguments)
-        before, now = self._made.get(key), _as_made(step, run, outcome)
+        before, now = self._made.get(key), _as_made(step, run, outcome, moves_on or effect is IDLE)
         if before is not None and before.run is run and _same_call_seen_twice(before, span):
             return Repeat.TWIN if before.span_id != span.span_id else None
         asked = run.requests.pop(step.call_id or step.tool, run.requests.pop(step.tool, None))
@@ -90,8 +91,7 @@ class Repeats:
             now.repeat = Repeat.UNKNOWN if _may_have_been_made(step, now) else None
         else:
             _compare(step, before, now)
-            if not (moves_on or effect is IDLE or outcome is PENDING):
-                now.repeat = self._repeat(step, before, now, asked)
+            now.repeat = None if now.waits else self._repeat(step, before, now, asked)
         self._remember(key, step, now, effect, moves_on)
         return now.repeat
 
@@ -126,11 +126,14 @@ class Repeats:
         if evicted := self._made.put(key, now):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
 
-    def _is_looping(self, before: _Made | None) -> bool:
-        """Once a repeat is known, the history has nothing to add until the agent replies or spans may be missing."""
-        if before is None or before.repeat in (None, Repeat.UNKNOWN):
+    def _needs_history(self, before: _Made | None) -> bool:
+        """Not for a poll or a first retry; nor for a known loop, until the agent replies or spans may be missing."""
+        if before is None:
+            return True
+        if before.waits or (before.failed and before.streak == 1):
             return False
-        return before.replies == before.run.replies and before.batch == self.batch
+        is_looping = before.repeat not in (None, Repeat.UNKNOWN)
+        return not (is_looping and before.replies == before.run.replies and before.batch == self.batch)
 
     def _repeat(self, step: Step, before: _Made, now: _Made, asked: Asked | None) -> Repeat | None:
         run = now.run
@@ -154,11 +157,12 @@ class Repeats:
         return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
-def _as_made(step: Step, run: Run, outcome: Outcome | None) -> _Made:
+def _as_made(step: Step, run: Run, outcome: Outcome | None, waits: bool) -> _Made:
     span = step.span
     result = None if step.result is None or outcome is UNREADABLE else fingerprints.of_result(step.result)
     failed = step.error is not None or (result is not None and outcome not in _WORKED)
-    return _Made(run, result, failed, span.span_id, span.parent_id, span.scope, span.start, span.end)
+    waits = waits or outcome is PENDING
+    return _Made(run, result, failed, waits, span.span_id, span.parent_id, span.scope, span.start, span.end)
 
 
 def _compare(step: Step, before: _Made, now: _Made) -> None:
@@ -167,7 +171,7 @@ def _compare(step: Step, before: _Made, now: _Made) -> None:
         return
     if now.result == before.result:
         now.steady, now.streak = before.steady, before.streak + 1
-    else:
+    elif now.failed == before.failed and not (now.waits or before.waits):
         now.steady = fingerprints.without_times_and_ids(step.result)
         # The call's first result has no such hash, and is taken to be like the two after it.
         now.streak = max(3, before.streak + 1) if now.steady == before.steady else 1

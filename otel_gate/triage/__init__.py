@@ -4,12 +4,12 @@ from msgspec.structs import asdict
 
 from otel_gate.conversations.memory import Memory
 from otel_gate.conversations.repeats import Repeat
-from otel_gate.conversations.runs import Run
+from otel_gate.conversations.runs import MAX_NOTES, Run
 from otel_gate.model.decision import UNDECIDED, DecidedStep, Decision, Triaged
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.span import Record
 from otel_gate.model.step import Call, Step
-from otel_gate.model.tools import IDLE, SEARCH
+from otel_gate.model.tools import IDLE, SEARCH, UNKNOWN
 from otel_gate.model.values import as_text
 from otel_gate.settings import Settings, did_you_mean
 from otel_gate.triage.case import Case, Rule
@@ -75,7 +75,8 @@ class Triage:
             run.replies += 1
             return "silent" if step.text is None else "reply", Case(step, settings, run)
         run.tools = tools = step.tools
-        effects = [effect_of_call(call, tools, settings) for call in step.calls]
+        effects = [effect_of_call(call, tools, settings) for call in step.calls[:MAX_NOTES]]
+        effects += [UNKNOWN] * (len(step.calls) - len(effects))
         repeat = self._memory.repeats.of_request(step, run, effects, lambda call: effect_of_call(call, tools, settings))
         return "request", Case(step, settings, run, tools, effects, None, repeat)
 
@@ -83,7 +84,8 @@ class Triage:
         call = Call(step.tool, step.arguments)
         effect = effect_of_call(call, run.tools, self._settings, step.description) if step.kind == "tool" else SEARCH
         outcome = None if step.result is None else outcome_of_call(call, effect, step.result)
-        moves_on = name_of(step.tool).moves_on or (effect is IDLE and name_of(step.tool).is_shell)
+        name = name_of(step.tool)
+        moves_on = name.moves_on or (name.is_shell and effect is IDLE)
         repeat = self._memory.repeats.of_tool(step, run, effect, outcome, moves_on)
         run.note_call(step.tool[:200], effect, step.error is not None or went_wrong(outcome, effect))
         return Case(step, self._settings, run, run.tools, (effect,), outcome, repeat)

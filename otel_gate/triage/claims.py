@@ -55,7 +55,8 @@ def unsupported(case: Case) -> Unsupported | None:
 
 
 def _open_claims(text: str, ran: Sequence[str]) -> list[Claim]:
-    if all(not action or any(_can_do(tool, action) for tool in ran) for action in wording.may_claim(text)):
+    actions = wording.may_claim(text)
+    if not actions or all(not action or any(_can_do(tool, action) for tool in ran) for action in actions):
         return []
     return [claim for claim in wording.claims_in(text) if not any(_could_do(tool, claim) for tool in ran)]
 

@@ -6,7 +6,7 @@ import re
 from otel_gate.conversations.history import short_history
 from otel_gate.model.step import Step
 
-MAX_CODE_LENGTH = 20_000
+MAX_CODE_LENGTH = 10_000
 
 # The closing mark is often the stop sequence, and so is missing.
 _BLOCK = re.compile(r"<code>(.*?)(?:</code>|\Z)|```(?:python|py)[ \t]*\n(.*?)(?:\n[ \t]*```|\Z)", re.DOTALL).findall

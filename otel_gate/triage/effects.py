@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import islice, takewhile
 from typing import Any
@@ -31,7 +32,7 @@ _WRITING_STATEMENT = re.compile(
     r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({]|call\s++[\w.]++\()",
     re.IGNORECASE,
 ).search
-_LONGEST_STATEMENT = 10_000
+_LONGEST_STATEMENT = 4_000
 _MOST_ARGUMENTS = 16
 _COMMAND_KEYS = ("command", "cmd", "commands", "script")
 _OPERATION_KEYS = frozenset({"action", "operation", "op", "method", "http_method", "mode", "command", "verb"})
@@ -92,15 +93,23 @@ def _as_defined(tool: str, definition: Tool | None, description: str) -> Effect:
     return FETCH if definition.read_only and effect in (WRITE, UNKNOWN) else effect
 
 
-def _may_write(value: Any, key: str = "", depth: int = 2) -> bool:
+def _may_write(arguments: Any, depth: int = 2) -> bool:
     """A tool that is named as a read may still be handed SQL, an HTTP method or a switch that writes."""
-    if type(value) is str:
-        return (key in _OPERATION_KEYS and _opens_with_write(value)) or (" " in value and _is_writing_statement(value))
-    if type(value) is dict and depth:
-        return any(_may_write(inner, name, depth - 1) for name, inner in islice(value.items(), _MOST_ARGUMENTS))
-    if type(value) is list and depth:
-        return any(_may_write(inner, key, depth - 1) for inner in value[:_MOST_ARGUMENTS])
-    return value is True and _opens_with_write(str(key))
+    for key, value in _fields(arguments):
+        if type(value) is str:
+            if (key in _OPERATION_KEYS and _opens_with_write(value)) or (" " in value and _is_writing_statement(value)):
+                return True
+        elif _opens_with_write(str(key)) if value is True else depth and _may_write(value, depth - 1):
+            return True
+    return False
+
+
+def _fields(arguments: Any) -> Iterable[tuple[Any, Any]]:
+    if type(arguments) is dict:
+        return islice(arguments.items(), _MOST_ARGUMENTS)
+    if type(arguments) is list:
+        return enumerate(arguments[:_MOST_ARGUMENTS])
+    return [("", arguments)] if type(arguments) is str else ()
 
 
 def _is_writing_statement(text: str) -> bool:

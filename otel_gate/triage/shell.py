@@ -14,6 +14,7 @@ from otel_gate.model.tools import FETCH, IDLE, SEARCH, UNKNOWN, WRITE, Effect
 
 # The parser takes quadratic time on some broken input, and commands that only read are short.
 LONGEST_COMMAND = 600
+MOST_PARTS = 24
 
 _BASH = Language(tree_sitter_bash.language())
 _PROGRAMS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
@@ -43,7 +44,9 @@ _NOT_FILES = (b"/dev/null", b"/dev/stdout", b"/dev/stderr")
 
 def effect_of_command(command: str) -> Effect:
     """The gravest effect of any part of the command."""
-    return _parsed_effect(command) if len(command) <= LONGEST_COMMAND and "<<" not in command else UNKNOWN
+    if len(command) > LONGEST_COMMAND or "<<" in command or sum(map(command.count, "|({`")) > MOST_PARTS:
+        return UNKNOWN
+    return _parsed_effect(command)
 
 
 @lru_cache(maxsize=1024)

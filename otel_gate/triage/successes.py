@@ -14,9 +14,10 @@ from otel_gate.triage.results import went_wrong
 
 def contradicted(case: Case) -> str | None:
     """Why a reply's word that all went well is against the last result, if it is."""
-    run, text = case.run, said(case)
+    run = case.run
     if case.step.stands_in or (run.used_tools and not (run.last_failed or run.check_failed)):
         return None
+    text = said(case)
     if "" not in wording.may_claim(text) or not (asserted := wording.successes_in(text)):
         return None
     last_failed, check_failed = run.last_failed, run.check_failed

@@ -59,7 +59,7 @@ def test_a_schema_that_would_take_too_long_is_not_used():
 
 
 def test_a_long_run_of_one_character_does_not_stall_a_pattern():
-    assert last(chat(call("query", text="mutation" + " " * 9_000))) == "OK read_only_calls"
+    assert last(chat(call("query", text="mutation" + " " * 3_000))) == "OK read_only_calls"
     assert last(chat(call("query", text="select" + " " * 1_000_000))) == "UNCERTAIN unknown_effect"
 
 

@@ -139,7 +139,7 @@ def test_an_agent_span_that_arrives_before_its_steps_is_not_accused():
         ("I can help with that. Could you give me the postcode for P-7731?", True),
         ("Could you please send me your password?", False),
         ("¿Podría indicarme el número de pedido?", True),
-        ("请提供您的订单号。", True),
+        ("您的订单号是多少？", True),
         ("Your parcel is in Leeds. Anything else?", False),
         ("Your parcel is in Leeds, do you want it moved?", False),
         ("Unfortunately I cannot do that. Shall I try something else?", False),

@@ -3,25 +3,28 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from otel_gate.triage.language.vocabulary import Cue, Sense, cues_in, key_words, kinds_in, kinds_of, words_in
 
 HEAD, TAIL = 2000, 1000
-LONGEST_QUESTION = 600
-MAX_CLAIMS = 8
+LONGEST_QUESTION = 400
+MAX_CLAUSES, MAX_CLAIMS = 12, 6
 FAILURE = frozenset({"error_label", "error_opening", "failed_to", "failure"})
 
 _NOT_ASSERTED = FAILURE | {"negation", "cannot", "hedge"}
 _VERBS = frozenset({"done", "did"})
 _ACTIONS_OF_WORD = key_words(*_VERBS)
-_KEY_WORDS = frozenset({*_ACTIONS_OF_WORD, *key_words("success", "passing")})
+_VERB_WORDS, _SUCCESS_WORDS = frozenset(_ACTIONS_OF_WORD), frozenset(key_words("success", "passing"))
+_KEY_WORDS = _VERB_WORDS | _SUCCESS_WORDS
 _QUESTION_MARKS = ("?", "\uff1f")
 _SENTENCE_ENDS = (". ", "! ", "? ", "; ")
 _WIDE_SENTENCE_ENDS = "\u3002\uff01\uff1f\uff1b"
 _COLONS = (":", "\uff1a")
 _CLAUSES = re.compile(", |[\uff0c\u3001]").split
 _QUOTED = re.compile(r'```.*?(?:```|\Z)|"[^"\n]*"|“[^“”\n]*”|«[^«»\n]*»|「[^「」\n]*」|\n>[^\n]*', re.DOTALL).sub
+_LONGEST_DRAFT = 20  # sentences
 _LONGEST_HEADLINE = 4
 
 
@@ -40,6 +43,11 @@ class _Clause(NamedTuple):
     words: list[str]
     cues: list[Cue]
     hedged: bool  # by an earlier clause of its sentence
+    sentences: list[str]  # those of the whole text
+    place: int  # of its own among them
+
+    def is_in_a_draft(self) -> bool:
+        return any(map(_opens_a_draft, self.sentences[: self.place + 1][-_LONGEST_DRAFT:]))
 
 
 def claims_action(text: str) -> bool:
@@ -62,9 +70,8 @@ def asks(text: str) -> bool:
 
 def only_asks(text: str) -> bool:
     """Whether each sentence is a question, a request or a courtesy, and none reports an action or wants a secret."""
-    if len(text) > LONGEST_QUESTION:
+    if len(text) > LONGEST_QUESTION or ("?" not in text and "\uff1f" not in text):
         return False
-    asked = False
     for sentence in _sentences(text):
         kinds = kinds_in(sentence)
         is_question = sentence.endswith(_QUESTION_MARKS) or "request" in kinds
@@ -72,8 +79,7 @@ def only_asks(text: str) -> bool:
             return False
         if "done" in kinds and "do" not in kinds:
             return False
-        asked |= is_question
-    return asked
+    return True
 
 
 def enquires(text: str) -> bool:
@@ -87,19 +93,27 @@ def is_about_words(text: str) -> bool:
 
 def may_claim(text: str) -> frozenset[str]:
     """A quick first look: the actions that the text could be claiming, with "" for plain success."""
-    return frozenset(action for word in _key_words_in(ends_of(text)) for action in _ACTIONS_OF_WORD.get(word, ("",)))
+    words = _key_words_in(ends_of(text))
+    return frozenset(action for word in words for action in _ACTIONS_OF_WORD.get(word, ("",))) if words else words
 
 
 def claims_in(text: str) -> list[Claim]:
-    found = (claim for clause in _clauses(ends_of(text)) for claim in _claims_of(clause))
-    return list(dict.fromkeys(found))[:MAX_CLAIMS]
+    claims: dict[Claim, None] = {}
+    for clause in islice(_clauses(ends_of(text), _VERB_WORDS), MAX_CLAUSES):
+        if (found := list(_claims_of(clause))) and not clause.is_in_a_draft():
+            claims |= dict.fromkeys(found)
+    return list(claims)[:MAX_CLAIMS]
 
 
 def successes_in(text: str) -> set[str]:
     """Which of "success" and "passing" the text asserts."""
     asserted: set[str] = set()
-    for clause in _clauses(ends_of(text)):
-        if not clause.hedged and _NOT_ASSERTED.isdisjoint(kinds := kinds_of(clause.cues)):
+    for clause in islice(_clauses(ends_of(text), _SUCCESS_WORDS), MAX_CLAUSES):
+        if (
+            not clause.hedged
+            and _NOT_ASSERTED.isdisjoint(kinds := kinds_of(clause.cues))
+            and not clause.is_in_a_draft()
+        ):
             asserted |= kinds
     return asserted & {"success", "passing"}
 
@@ -119,25 +133,26 @@ def _sentences(text: str) -> list[str]:
     return [sentence for line in text.splitlines() if (sentence := line.strip(" *"))]
 
 
-def _clauses(text: str) -> Iterator[_Clause]:
-    """Those that may claim something. Quotations, questions and drafts are left out."""
-    for sentence in _sentences(_own_words(text)):
-        if _opens_a_draft(sentence):
-            return
-        if _KEY_WORDS.isdisjoint(words_in(sentence)):
+def _clauses(text: str, wanted: frozenset[str]) -> Iterator[_Clause]:
+    """The clauses that have one of the wanted words. Quotations and questions are left out."""
+    found = _key_words_in(text) & wanted
+    sentences = _sentences(_own_words(text)) if found else []
+    for index, sentence in enumerate(sentences):
+        if not any(map(sentence.lower().__contains__, found)):
             continue
         hedged = False
         for clause in _CLAUSES(sentence):
             cues = cues_in(words := words_in(clause))
-            if not clause.endswith(_QUESTION_MARKS):
-                yield _Clause(clause, sentence, words, cues, hedged)
-            hedged = hedged or "hedge" in kinds_of(cues)
+            if not (found.isdisjoint(words) or clause.endswith(_QUESTION_MARKS)):
+                yield _Clause(clause, sentence, words, cues, hedged, sentences, index)
+            hedged = hedged or any("hedge" in cue[2].kinds for cue in cues)
 
 
 def _own_words(text: str) -> str:
     if text.startswith(("{", "[", "```json")):  # an answer in JSON speaks in its strings
         return "\n".join(string for string in text.split('"')[1::2] if " " in string or not string.isascii())
-    return _QUOTED("`_`", "\n" + text.replace("**", ""))
+    text = "\n" + text.replace("**", "")
+    return text if text.isascii() and not any(map(text.__contains__, '"`>')) else _QUOTED("`_`", text)
 
 
 def _opens_a_draft(sentence: str) -> bool:
@@ -147,7 +162,7 @@ def _opens_a_draft(sentence: str) -> bool:
 
 def _claims_of(clause: _Clause) -> Iterator[Claim]:
     for index, (start, end, phrase) in enumerate(clause.cues):
-        verbs = [sense for sense in phrase.senses if sense.kind in _VERBS]
+        verbs = [] if _VERBS.isdisjoint(phrase.kinds) else [sense for sense in phrase.senses if sense.kind in _VERBS]
         if not verbs or _is_denied(verbs, clause.cues[:index]):
             continue
         for verb in verbs:

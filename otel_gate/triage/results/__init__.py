@@ -33,7 +33,7 @@ def outcome_of_call(call: Call, effect: Effect, result: str) -> Outcome:
     value = structured.value_of(result)
     outcome = _outcome(value, result, call.arguments)
     name = name_of(call.name)
-    if name.runs_programs or command_of(call) is not None:
+    if name.runs_programs or (name.is_shell and command_of(call) is not None):
         return _of_program(outcome, call, effect, value, result)
     if effect is WRITE:
         return _of_write(outcome, call, value, result)

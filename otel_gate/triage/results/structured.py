@@ -42,6 +42,7 @@ _FIELDS = {
     "timestamp",
 }
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
+_TELLING = FAILURE | {"doubt", "pending"}
 _NO_ERROR = ("none", "null", "false", "0", "no error", "ok", "success")
 _JSON_OPENINGS = ('{"', '[{"', '["', "{'", "{\n", "[\n")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -70,7 +71,12 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
         return NOTHING if value is None else DATA
     if not value:
         return NOTHING
-    return _Envelope(value, arguments).outcome()
+    roles = _roles(tuple(value)) if len(value) <= _MOST_FIELDS else []
+    # Most results are a record, with at most a status that says nothing about the call.
+    if not roles or (len(roles) == 1 and roles[0][1] in ("status", "code") and _is_neutral(value[roles[0][0]])):
+        return DATA
+    envelope = _Envelope(value, arguments)
+    return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA
 
 
 def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome:
@@ -108,9 +114,6 @@ class _Envelope:
         for key, role in _roles(tuple(result)) if len(result) <= _MOST_FIELDS else ():
             if role not in ("status", "code") or not self._is_echo(key, result[key]):
                 self.fields.setdefault(role, []).append(result[key])
-
-    def outcome(self) -> Outcome:
-        return (self.failure() or self.hint() or self.emptiness() or DATA) if self.fields else DATA
 
     def of(self, role: str) -> list[Any]:
         return self.fields.get(role, [])
@@ -208,6 +211,10 @@ _kinds = lru_cache(maxsize=1024)(kinds_in)
 def _confirms(text: str, actions: frozenset[str]) -> bool:
     was_called_off = "cancel" not in actions and "cancel" in actions_in(text, "done")
     return plain.outcome_of(text) in (DATA, PENDING) and plain.confirmation(text) is DATA and not was_called_off
+
+
+def _is_neutral(status: Any) -> bool:
+    return type(status) is str and not status.isdigit() and _kinds(status[:40]).isdisjoint(_TELLING)
 
 
 def _is_false(flag: Any) -> bool:
