@@ -14,7 +14,7 @@ from otel_gate.model.tools import NOTHING, READ_ONLY, UNKNOWN
 from otel_gate.pricing.prices import Prices
 from otel_gate.ranking.projection import Projection
 from otel_gate.settings import Settings
-from otel_gate.triage.effects import effect_of_call
+from otel_gate.triage.effects import depends_on_arguments, effect_of_call
 from otel_gate.triage.results import outcome_of
 from otel_gate.triage.rules.model import LONGEST_PREAMBLE
 
@@ -105,7 +105,10 @@ class Advisor:
         tools = step.tools
         effects = {(call.name, effect_of_call(call, tools, self._settings)) for call in step.calls}
         blocking = [(name, effect) for name, effect in effects if effect not in READ_ONLY]
-        return blocking[0][0] if len(blocking) == 1 and blocking[0][1] is UNKNOWN else None
+        if len(blocking) != 1 or blocking[0][1] is not UNKNOWN:
+            return None
+        tool = blocking[0][0]
+        return None if any(call.name == tool and depends_on_arguments(call) for call in step.calls) else tool
 
 
 def _table(tool: str) -> str:

@@ -129,9 +129,9 @@ class _Record:
         instructions = self._history[0].text[:200] if self._history[0].role == "system" else ""
         if "wording" in kinds_in(request) | kinds_in(instructions):
             return True
-        told = any(each.action == claim.action for text in self._heard for each in wording.claims_in(text))
         if claim.first_person:
-            return told and not asked
+            return not asked and claim.action in actions_in(request, "done") | actions_in(request, "did")
+        told = any(each.action == claim.action for text in self._heard for each in wording.claims_in(text))
         return told or "earlier" in kinds_in(claim.sentence) or wording.enquires(request)
 
     def _reports_what_it_read(self, claim: Claim) -> bool:

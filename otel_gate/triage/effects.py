@@ -27,9 +27,10 @@ _ANSWER_NAME = re.compile(
 ).match
 _PHRASAL_VERBS = {"check in": WRITE, "check out": WRITE, "page up": FETCH, "page down": FETCH}
 _WRITING_STATEMENT = re.compile(
-    r"(?:\A|[;\n()])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
+    r"(?:\A|[;\n()/])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
     r"|(?:drop|alter|create)\s++(?:table|index|database|schema|view|user|role)|truncate\s|detach\s++delete"
-    r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({]|call\s++[\w.]++\()",
+    r"|(?:grant|revoke)\s++(?:all|select|insert|update|delete)\b|mutation\s*+\w*+\s*+[({]|call\s++[\w.]++\("
+    r"|exec(?:ute)?\s++[a-z]++_|select\s[^;]{0,200}?\sinto\s|set\s++\w++\.\w++\s*+=|(?:create|merge)\s*+\(\w*+:)",
     re.IGNORECASE,
 ).search
 _LONGEST_STATEMENT = 4_000
@@ -66,6 +67,14 @@ def effect_of_call(call: Call, tools: Toolbox | None, settings: Settings, descri
     if vouched:
         return FETCH if effect in (WRITE, UNKNOWN) else effect
     return UNKNOWN if effect in (FETCH, SEARCH) and _may_write(call.arguments) else effect
+
+
+def depends_on_arguments(call: Call) -> bool:
+    """Whether the tool runs whatever it is given, as a shell does, so that it must never be marked read-only."""
+    takes_commands = isinstance(call.arguments, dict) and not call.arguments.keys().isdisjoint(
+        (*_COMMAND_KEYS, "code", "sql")
+    )
+    return takes_commands or name_of(call.name).runs_programs or _may_write(call.arguments)
 
 
 def command_of(call: Call) -> str | None:
@@ -159,12 +168,14 @@ def _by_description(description: str) -> Effect | None:
 def _leading_verb(words: tuple[str, ...]) -> Effect | None:
     """The first verb decides, as later ones are often nouns, unless a word such as "and" brings in another."""
     effect = next((_VERBS[word] for word in words if word in _VERBS), None)
-    for before, join, word in zip(words, words[1:], words[2:], strict=False) if effect in READ_ONLY else ():
-        # What is joined to a verb is a verb, even one that no list has.
-        joined = _VERBS.get(word, UNKNOWN if before == words[0] and before in _VERBS else None)
-        if join in _JOINS and joined in (WRITE, UNKNOWN) and word != "return":
-            return joined
-    return effect
+    joined = (_joined_verb(words, at) for at in range(1, len(words) - 1) if words[at] in _JOINS)
+    return next((later for later in joined if later in (WRITE, UNKNOWN)), effect) if effect in READ_ONLY else effect
+
+
+def _joined_verb(words: tuple[str, ...], at: int) -> Effect | None:
+    """A word that no list has is taken for a verb when it is joined to one, or has an object of its own."""
+    is_verb = (at == 1 and words[0] in _VERBS) or (len(words) == at + 3 and "by" not in words)
+    return None if words[at + 1] == "return" else _VERBS.get(words[at + 1], UNKNOWN if is_verb else None)
 
 
 def _lower_words(text: str) -> tuple[str, ...]:

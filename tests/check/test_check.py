@@ -132,6 +132,11 @@ def test_following_the_advice_saves_what_it_says():
     assert before["judge_cost"] - after["judge_cost"] == pytest.approx(advice["saving"])
 
 
+@pytest.mark.parametrize("asked", [call("bash", command="make deploy"), call("powershell", line="Remove-Item x")])
+def test_the_advice_never_marks_a_shell_read_only(asked):
+    assert report(trace_file(*[[chat(asked), chat("Rain.")]] * 3), "--judge-price", "1")["advice"] == []
+
+
 def test_the_advice_names_the_variable_that_records_content_once():
     done = check(DATA / "frameworks" / "google-adk" / "clean.jsonl")
     assert (done.stdout + done.stderr).count("CAPTURE_MESSAGE_CONTENT=SPAN_ONLY") == 1

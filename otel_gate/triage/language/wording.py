@@ -208,5 +208,13 @@ def _is_headline(verb: Sense, clause: _Clause, index: int) -> bool:
     has_article = any(cue[0] == end and "article" in cue[2].kinds for cue in clause.cues)
     if start > 0:
         return has_article and start == index == 1 and "do" in clause.cues[0][2].kinds
+    return has_article or _opens_with_its_verb(clause)
+
+
+def _opens_with_its_verb(clause: _Clause) -> bool:
+    """As "Added lunch." and "Wrote a.csv" do, though "Cancelled orders are refunded" does not."""
     following = clause.text.lower().partition(clause.words[0])[2].split()[:1]
-    return has_article or not "".join(following).rstrip(".!").isalpha()
+    is_terse = len(clause.words) <= _LONGEST_HEADLINE and clause.text[-1] in ".!"
+    if is_terse and kinds_of(clause.cues).isdisjoint(("auxiliary", "hedge", "negation")):
+        return True
+    return not "".join(following).rstrip(".!").isalpha()

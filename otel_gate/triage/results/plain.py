@@ -22,6 +22,7 @@ _EXCEPTION = re.compile(
 _LABEL = re.compile("\\W{0,8}(.{1,40}?)(?:[:\uff1a!\uff01\\]>。\n]| - |\\.?$)").match
 _EXIT_CODE = re.compile(r"(?:exit(?:ed)?|return)(?: with)?(?: exit)?[ _]?(?:code|status)\W{1,3}?(-?\d{1,4})\b").finditer
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d").search
+_LIKE_AN_ERROR_CODE = re.compile(r"0|-\d+|[45]\d\d|E\d+").fullmatch
 _FIGURE = re.compile(r"[\d@/]").search
 
 
@@ -44,8 +45,10 @@ def outcome_of(text: str, arguments: Any = None) -> Outcome:
 def confirmation(text: str) -> Outcome:
     """DATA when a write's result says that it worked, or is only the id or address of what it made."""
     head = text[:EDGE].strip()
-    is_identifier = " " not in head and head.isascii() and _FIGURE(head) and head.strip("0-") not in ("", "1")
-    return DATA if is_identifier or not WORKED.isdisjoint(kinds_in(head)) else UNCLEAR
+    if " " not in head and head.isascii() and _FIGURE(head):
+        return UNCLEAR if _LIKE_AN_ERROR_CODE(head) else DATA
+    is_hedged = "hedge" in kinds_in(head.partition(". ")[0][:60])  # "would be sent"
+    return UNCLEAR if is_hedged or WORKED.isdisjoint(kinds_in(head)) else DATA
 
 
 def says_nothing_was_found(text: str) -> bool:

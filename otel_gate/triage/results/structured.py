@@ -31,13 +31,13 @@ SUCCESS_WORDS = frozenset({"ok", "success", "succeeded", "successful"})
 _FIELDS = {
     "flag": "ok success succeeded successful issuccess",
     "error_flag": "iserror haserror failed",
-    "error": "error errors err exception errormessage errormessages errormsg errorcode errcode fault "
+    "error": "error errors err exception errormessage errormessages errormsg errorcode errcode errno errmsg fault "
     "erreur fehler erro errore 错误 エラー",
     "status": "status statuscode httpstatus httpcode outcome estado statut 状态",
     "code": "code state type",  # often about the thing that was asked for: an area code, a build's state
     "exit": "exitcode returncode exitstatus",
     "body": "body content data result response text payload output stdout",
-    "message": "message msg errmsg detail details reason stderr mensaje mensagem nachricht",
+    "message": "message msg detail details reason stderr mensaje mensagem nachricht",
     "extra": "title hint traceback stack headers url documentationurl errortype requestid retryable retryafter "
     "timestamp",
 }
@@ -82,16 +82,16 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
 def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome:
     """DATA when a write's result is a record or a success, with no status or message that is not understood."""
     if not isinstance(value, dict):
-        return DATA if value else UNCLEAR
+        return plain.confirmation(as_text(value)) if type(value) is int else DATA if value else UNCLEAR
     envelope = _Envelope(value, arguments)
     statuses, texts = envelope.texts("status"), envelope.texts("message") + envelope.texts("body")
     if (undone := envelope.undone()) and not (statuses and undone.isdisjoint(actions)):
         return UNCLEAR
     if any(map(truth_of, envelope.of("flag"))):
         return DATA
-    if any(plain.outcome_of(text, arguments) in (FAILED, DOUBTFUL, SUSPECT) for text in statuses + texts):
+    if envelope.counts_failures() or any(_holds_error(text, arguments) for text in statuses + texts):
         return SUSPECT
-    telling = statuses or ([] if envelope.has_data() else texts)
+    telling = statuses or ([] if envelope.has_data() else texts or envelope.texts("code"))
     return DATA if all(_confirms(text[: plain.EDGE], actions) for text in telling) else UNCLEAR
 
 
@@ -131,6 +131,10 @@ class _Envelope:
     def undone(self) -> set[str]:
         """The actions in fields such as "charged": false, or "deleted": 0."""
         return {action for key, told in self.items() if told == 0 for action in actions_in(key[:40], "done")}
+
+    def counts_failures(self) -> bool:
+        """As "rejected": ["ann@example.com"] does."""
+        return any(told and not FAILURE.isdisjoint(_kinds(key[:40])) for key, told in self.items())
 
     def failure(self) -> Outcome | None:
         if any(map(_is_false, self.of("flag"))) or any(flag is True for flag in self.of("error_flag")):
@@ -209,6 +213,8 @@ _kinds = lru_cache(maxsize=1024)(kinds_in)
 
 
 def _confirms(text: str, actions: frozenset[str]) -> bool:
+    if text.isdigit():
+        return text in ("0", "200", "201", "202", "204")
     was_called_off = "cancel" not in actions and "cancel" in actions_in(text, "done")
     return plain.outcome_of(text) in (DATA, PENDING) and plain.confirmation(text) is DATA and not was_called_off
 
@@ -230,21 +236,23 @@ def _is_error(told: Any) -> bool:
 def _is_failing(status: Any) -> bool:
     if isinstance(status, str) and not status.isdigit():
         return status.lower() in FAILURE_WORDS
-    return 400 <= (as_amount(status) or 0) < 600
+    return (type(status) is int and status < 0) or 400 <= (as_amount(status) or 0) < 600
 
 
 def _is_empty(body: Any) -> bool:
     return body is None or body == {} or (isinstance(body, str) and not body.strip())
 
 
-def _holds_error(part: Any) -> bool:
-    """For what an envelope or a list of one holds. It looks no deeper."""
-    if isinstance(part, str) and part.startswith("{"):
-        part = parse(part)
-    if isinstance(part, dict):
-        envelope = _Envelope(part, None)
-        return bool(envelope.fields) and envelope.failure() is FAILED
-    return isinstance(part, str) and plain.outcome_of(part) in (FAILED, DOUBTFUL, SUSPECT)
+def _holds_error(part: Any, arguments: Any = None) -> bool:
+    """For what an envelope or a list holds. It looks no deeper."""
+    match part:
+        case [{"type": "text", "text": str(text)}]:
+            return plain.outcome_of(text) not in (DATA, PENDING, NOTHING)
+        case str() if part.startswith("{"):
+            part = parse(part)
+        case str():
+            return plain.outcome_of(part, arguments) in (FAILED, DOUBTFUL, SUSPECT)
+    return isinstance(part, dict) and bool((envelope := _Envelope(part, None)).fields) and envelope.failure() is FAILED
 
 
 def _as_json_token(match: re.Match[str]) -> str:
