@@ -76,6 +76,11 @@ class Judge:
         return self._backend.writes_text
 
     @property
+    def states_price(self) -> bool:
+        """Whether a price that is unknown now may be known after `prepare`."""
+        return self._backend.states_price
+
+    @property
     def context_tokens(self) -> int | None:
         """What a prompt and its answer may take together, if that is known. `prepare` finds it out."""
         return self._backend.context and self._backend.context - self._backend.thinking_tokens

@@ -4,14 +4,17 @@ import asyncio
 import logging
 import threading
 import time
+from collections.abc import Hashable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from otel_gate.judge import FormatError, Unavailable
+from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
 from otel_gate.model.conversation import Conversation, Result, StoredStep
 from otel_gate.store.leases import Bid
+from otel_gate.worker.fit import TOO_LONG
 from otel_gate.worker.panel import Panel
 
 log = logging.getLogger(__name__)
@@ -24,10 +27,14 @@ class Call:
     conversation: Conversation
     jobs: list[StoredStep]  # in the order in which the evidence numbers them
     bid: Bid
+    terms: Hashable  # the panel's, when it was priced
     state: dict[str, Any] = field(default_factory=dict)
     token: str = ""  # of its lease
     retry: bool = True  # the reservation covers a re-ask and a retry
     probe: bool = False  # the one call that tries a failing judge again
+    on_nothing: bool = False  # a probe that asks about an empty conversation, and leaves the jobs as they are
+    can_shrink: bool = False  # if the judge finds it too long, a shorter call is worth trying
+    answered: bool = False
     spent: float = 0.0
     seconds: float | None = None
     results: list[Result] = field(default_factory=list)  # one for each job, or none
@@ -40,11 +47,25 @@ class Calls:
         self.open = True  # while False, a call that has not started comes back untouched
         self._panel = panel
         self._slots = asyncio.Semaphore(concurrency)
+        # What a chat model takes and bills is known only after a call, so the first goes alone.
+        self._first = asyncio.Lock() if panel.is_emulated else None
+        self._preparing: Future[None] | None = None
         self._ended: SimpleQueue[Call] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="otel-gate-calls", daemon=True)
         self._thread.start()
+
+    def prepared(self, timeout: float) -> bool:
+        """Whether the panel is ready, which can take as long as a model takes to load. Raises Unavailable."""
+        preparing = self._preparing or asyncio.run_coroutine_threadsafe(self._panel.prepare(), self._loop)
+        self._preparing = preparing
+        if not wait([preparing], timeout).done:
+            return False
+        if error := preparing.exception():
+            self._preparing = None
+            raise error
+        return True
 
     def start(self, call: Call) -> None:
         def start() -> None:
@@ -76,6 +97,8 @@ class Calls:
             await self._loop.shutdown_asyncgens()
 
         self.open = False
+        if self._preparing:
+            self._preparing.cancel()
         asyncio.run_coroutine_threadsafe(close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -83,19 +106,43 @@ class Calls:
 
     async def _call(self, call: Call) -> None:
         async with self._slots:
-            if not self.open:
-                return
-            started = time.perf_counter()
-            call.spent = call.bid.usd  # until the call says what it cost
-            try:
-                final = call.retry or any(job.failures for job in call.jobs)
-                call.results = await self._panel.examine(call.state, len(call.jobs), retry=call.retry, final=final)
-                call.spent, call.seconds = sum(result.cost for result in call.results), time.perf_counter() - started
-            except Unavailable as error:
-                self.open = False
-                call.spent, call.outage = error.cost or 0.0, error
-            except FormatError as error:
-                call.spent, call.problem = error.cost or 0.0, str(error)  # the re-ask waits for the budget
-            except Exception as error:
-                call.problem = f"judging raised {type(error).__name__}"  # the message may quote the evidence
-                log.warning("job %s: %s", call.jobs[0].key, call.problem)
+            if first := self._first:
+                async with first:
+                    if self._first:
+                        await self._make(call)
+                        self._first = None if call.answered else first
+                        return
+            await self._make(call)
+
+    async def _make(self, call: Call) -> None:
+        if not self.open or call.terms != self._panel.terms:
+            return  # its jobs go back in line, to be priced again
+        started = time.perf_counter()
+        call.spent = call.bid.usd  # until the call says what it cost
+        try:
+            if call.on_nothing:
+                call.spent = await self._panel.try_on_nothing()
+            else:
+                call.results = await self._panel.examine(call.state, len(call.jobs), retry=call.retry)
+                call.spent = sum(result.cost for result in call.results)
+            call.answered = True
+        except JudgeError as error:
+            call.spent = error.cost or 0.0
+            self._failed(call, error)
+        except Exception as error:
+            call.problem = f"judging raised {type(error).__name__}"  # the message may quote the evidence
+            log.warning("job %s: %s", call.jobs[0].key, call.problem)
+        if call.results:
+            call.seconds = time.perf_counter() - started
+
+    def _failed(self, call: Call, error: JudgeError) -> None:
+        if isinstance(error, Unavailable):
+            self.open, call.outage = False, error
+        elif call.on_nothing:
+            self.open, call.outage = False, Unavailable(f"{error}, whatever it is asked")
+        elif isinstance(error, TooLong) and call.can_shrink:
+            call.problem = TOO_LONG
+        elif isinstance(error, FormatError) and not (call.retry or any(job.failures for job in call.jobs)):
+            call.problem = str(error)  # the re-ask waits for the budget
+        else:
+            call.results = self._panel.undecided(error, len(call.jobs))

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import msgspec
 
-from otel_gate.evidence.plan import plans
 from otel_gate.evidence.render import evidence_of
 from otel_gate.judge import JudgeError
 from otel_gate.judge.client import MAX_REQUESTS
@@ -20,6 +19,7 @@ from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
 from otel_gate.worker.calls import Call
+from otel_gate.worker.fit import can_shrink
 from otel_gate.worker.panel import Panel
 
 RANKED_AT_A_TIME = 32
@@ -121,9 +121,10 @@ class Chooser:
     def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> Call:
         """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
         by_id = {job.id: job for job in jobs}
-        plan = next(plans(conversation.lines, by_id, most=self._panel.most_steps))
+        plan = self._panel.fit.first_plan(conversation, jobs)
         unasked = Bid(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
-        call = Call(conversation, [by_id[step] for step in plan.steps], unasked)
+        call = Call(conversation, [by_id[step] for step in plan.steps], unasked, self._panel.priced_on)
+        call.can_shrink = can_shrink(conversation, call.jobs, plan)
         try:
             call.state = self._panel.state_of(evidence_of(conversation, texts, plan))
             call.bid.usd = self._panel.most_cost(call.state, len(plan.steps))

@@ -8,7 +8,8 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from otel_gate.model.conversation import StoredStep
+from otel_gate.judge import Unavailable
+from otel_gate.model.conversation import State, StoredStep
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
@@ -19,6 +20,7 @@ from otel_gate.worker.calls import Call, Calls
 from otel_gate.worker.chooser import Chooser
 from otel_gate.worker.outage import LONGEST_PAUSE, Outage
 from otel_gate.worker.panel import Panel
+from otel_gate.worker.refusals import Refusals
 from otel_gate.worker.telemetry import Telemetry
 
 POLL_SECONDS = 0.25
@@ -45,6 +47,8 @@ class Worker:
         self._settings, self._telemetry, self._services = settings, telemetry, services
         self._chooser = Chooser(settings, self.panel, self._judged)
         self._outage = Outage()
+        self._refusals = Refusals()
+        self._is_prepared = False
         self._calling: list[Call] = []
         self._ended: list[Call] = []  # not yet settled
         self._is_busy = False  # there is more to do without waiting
@@ -94,6 +98,7 @@ class Worker:
         finally:
             calls.close()
             self._collect(calls, 0)
+            self._end(calls, self._refusals.release())
             if queue:
                 self._leave(queue)
             self._telemetry.close()
@@ -113,7 +118,13 @@ class Worker:
         # After a failure, the calls that were waiting come back first, and then one probe goes out alone.
         draining = self._calling and (self._outage.cause or not calls.open)
         exhausted = self._is_busy = False
-        if self._takes_jobs and not self._outage.pause_left and not draining:
+        may_call = self._takes_jobs and not self._outage.pause_left and not draining
+        if may_call and not self._is_prepared:
+            exhausted = not any(map(queue.snapshot().jobs, (State.QUEUED, State.OVER_BUDGET)))
+            self._is_prepared = not exhausted and self._prepared(calls)  # an idle worker leaves the judge alone
+        if may_call and self._is_prepared:
+            if self.panel.reprice():
+                queue.readmit(math.inf)
             calls.open = calls.open or not self._calling
             self._is_busy = has_backlog = self._chooser.rank(queue, hurry)
             if (room := 2 * self._settings.concurrency - len(self._calling)) > 0:
@@ -121,14 +132,23 @@ class Worker:
                 self._start(calls, leased)
                 self._is_busy |= not exhausted and len(leased) < room
                 exhausted &= not has_backlog
+        if not (self._calling or self._is_busy):  # no other call will show whose fault they were
+            self._end(calls, self._refusals.release())
         self._report(queue)
         return exhausted and not (self._calling or self._ended)
+
+    def _prepared(self, calls: Calls) -> bool:
+        try:
+            return calls.prepared(POLL_SECONDS)
+        except Unavailable as error:
+            self._outage.failed("", error, probe=bool(self._outage.cause))
+            return False
 
     def _keep_up(self, queue: Queue) -> None:
         if time.monotonic() < self._next_upkeep:
             return
-        if self._calling:
-            queue.renew({call.bid.key: call.token for call in self._calling})
+        if leased := self._calling + self._refusals.held:
+            queue.renew({call.bid.key: call.token for call in leased})
         queue.end_lapsed_leases()
         self._telemetry.lost(queue.expire())
         queue.readmit(self._settings.budget * queue.balance().production)
@@ -139,7 +159,7 @@ class Worker:
         if self._outage.cause and to_make:
             # Each probe tries the next call in line, so that one which breaks the judge cannot pass for an outage.
             to_make = [to_make[self._outage.probes_failed % len(to_make)]]
-            to_make[0].probe = True
+            to_make[0].probe, to_make[0].on_nothing = True, self._refusals.are_an_outage
         self._ended += [call for call in leased if call not in to_make]
         self._calling += to_make
         for call in to_make:
@@ -148,14 +168,22 @@ class Worker:
     def _collect(self, calls: Calls, timeout: float) -> None:
         for call in calls.ended(timeout):
             self._calling.remove(call)
+            if call.on_nothing and call.answered:
+                self._refusals.excuse()
+            self._end(calls, self._refusals.after(call))
+
+    def _end(self, calls: Calls, ended: list[Call]) -> None:
+        for call in ended:
             self._ended.append(call)
             self.calls_made += bool(call.results)
             self.spent += call.spent
             self._telemetry.spent(call.conversation.service, call.spent, call.seconds)
-            if call.results:
+            if call.results or call.answered:
                 self._outage.answered(call.bid.key)
-            elif call.outage and self._outage.failed(call.bid.key, call.outage, call.probe):
-                call.problem = str(call.outage)
+            elif call.outage:
+                calls.open = False
+                if self._outage.failed(call.bid.key, call.outage, call.probe):
+                    call.problem = str(call.outage)
 
     def _settle(self, queue: Queue) -> None:
         if not self._ended:

@@ -3,16 +3,18 @@
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from otel_gate.judge import FormatError, Judge, JudgeError, Unavailable
+from otel_gate.judge import Judge, JudgeError, Unavailable
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Result
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
+from otel_gate.worker.fit import Fit
 from otel_gate.worker.rubric import Rubric
 
 _SAMPLE_TOKENS = 4_000
@@ -34,14 +36,43 @@ class Panel:
             raise SettingsError(f"explain: {self._explainer.name} only makes decisions; name a model that writes text")
         self._judges = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
         self._warned: set[str] = set()
-        self.name, self.most_steps = self._judge.name, rubric.most_steps
+        self.name, self.is_emulated = self._judge.name, self._judge.can_explain
 
         names = [judge and judge.name for judge in (self._judge, self._stronger, self._explainer)]
         self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
+        self.priced_on: Hashable = None  # the `terms` that the figures below follow
+        self.fit, self.cheapest, self.usd_a_token = Fit.to_context(None, rubric), 0.0, 0.0
+        if not any(judge.states_price for judge in self._judges):
+            self.reprice()  # so that a missing price is refused at the start
+
+    @property
+    def terms(self) -> Hashable:
+        """Changes when a judge learns something that changes a call's price or size."""
+        return tuple(judge.terms for judge in self._judges)
+
+    async def prepare(self) -> None:
+        """Learn what the judges' servers tell for nothing. Raises Unavailable while no call could be priced."""
+        await self._judge.prepare()
+        for second in self._judges[1:]:
+            with suppress(JudgeError):  # results are stored without its part
+                await second.prepare()
+        try:
+            self.most_cost(self.state_of({}), 1)
+        except SettingsError as error:
+            raise Unavailable(str(error)) from None
+
+    def reprice(self) -> bool:
+        """Follow the judges' terms. True when they had changed."""
+        if (terms := self.terms) == self.priced_on:
+            return False
+        self.fit = Fit.to_context(self._judge.context_tokens, self._rubric)
         self.cheapest = self.most_cost(self.state_of({}), 1)
         # A reservation takes each byte for a token. This is 0 for a judge that is paid by the call.
-        short, long = (self._judge.max_cost("x" * n, rubric.questions_on([1])) or 0.0 for n in (1, 1 + _SAMPLE_TOKENS))
+        questions = self._rubric.questions_on([1])
+        short, long = (self._judge.max_cost("x" * n, questions) or 0.0 for n in (1, 1 + _SAMPLE_TOKENS))
         self.usd_a_token = (long - short) / MAX_REQUESTS / _SAMPLE_TOKENS
+        self.priced_on = terms
+        return True
 
     def state_of(self, evidence: State) -> State:
         return {"rubric": self._rubric.preface} | evidence
@@ -63,23 +94,22 @@ class Panel:
             usd += price
         return usd
 
-    async def examine(self, state: State, steps: int, *, retry: bool, final: bool) -> list[Result]:
-        """Raises Unavailable when the first judge is. Once that one is paid, its answers are kept whatever follows.
+    async def examine(self, state: State, steps: int, *, retry: bool) -> list[Result]:
+        """Raises what the first judge raises. Once that one has answered, its answers are kept whatever follows.
 
-        Without `retry`, each model gets one request. Unless the attempt is `final`, FormatError is raised too.
+        Without `retry`, each model gets one request.
         """
-        try:
-            results = await self._ask(self._judge, state, range(1, steps + 1), retry)
-        except JudgeError as error:
-            if isinstance(error, Unavailable) or (isinstance(error, FormatError) and not final):
-                raise
-            results = dict(enumerate(self.undecided(error, steps), 1))
+        results = await self._ask(self._judge, state, range(1, steps + 1), retry)
         doubtful = {n: each for n, each in results.items() if each.calibrated and each.outcome == "needs-review"}
         if self._stronger and doubtful:
             results |= await self._escalate(self._stronger, state, doubtful, retry)
         if self._explainer and (flagged := {n: each for n, each in results.items() if each.outcome != "pass"}):
             await self._explain(self._explainer, state, flagged, retry)
         return list(results.values())
+
+    async def try_on_nothing(self) -> float:
+        """Ask about an empty conversation, which costs less than any other, and return the cost."""
+        return (await self._ask(self._judge, self.state_of({}), [1], retry=False))[1].cost
 
     def undecided(self, error: JudgeError, steps: int) -> list[Result]:
         failure: dict[str, Any] = {"cost": (error.cost or 0.0) / steps, "error": str(error), "error_type": error.code}

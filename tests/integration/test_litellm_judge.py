@@ -4,8 +4,9 @@ import pytest
 
 from otel_gate.judge import Judge, TooLong, Unavailable
 from tests.integration.judge_servers import LITELLM_KEY, litellm
+from tests.integration.judged import judged
 from tests.judge.examples import QUESTIONS
-from tests.judge.fakes import Failure, FakeApi, Pick, Thinks
+from tests.judge.fakes import Failure, FakeApi, Pick, Thinks, prompt_of
 
 STATE = {"rules": "Be kind.", "transcript": ["Hello."]}
 ALIASES = {"quick": "openai/gpt-6-luna", "older": "openai/gpt-4.1-mini", "claude": "anthropic/claude-haiku-5-5"}
@@ -44,6 +45,14 @@ def test_an_alias_answers_its_first_call_at_its_models_price(url, upstream, alia
         assert reply.cost < judge.max_cost(STATE, QUESTIONS)
     assert (reply.answers["team"].choice, len(upstream.requests)) == ("billing", 1)
     assert reply.cost == pytest.approx((300 * 0.4 + 6 * 1.6 if alias == "older" else 300 * 0.1 + 6 * 0.5) / 1e6)
+
+
+@pytest.mark.parametrize("padding", [0, 6000], ids=["whole", "longer than the context"])
+def test_the_worker_judges_a_conversation_with_no_price_given(url, upstream, tmp_path, padding):
+    env = {"LITELLM_PROXY_API_BASE": url, "LITELLM_PROXY_API_KEY": LITELLM_KEY}
+    results = judged(tmp_path, "--judge", "litellm:narrow", padding=padding, env=env)
+    assert all(result["outcome"] == "pass" and result["cost"] > 0 for result in results)
+    assert max(len(prompt_of(request.body)) for request in upstream.requests) / 4 < 3000
 
 
 def test_the_tier_and_the_cache_mark_reach_openai(url, upstream):

@@ -4,6 +4,7 @@ import pytest
 
 from otel_gate.judge import Judge, TooLong, Unavailable
 from tests.integration.judge_servers import ollama
+from tests.integration.judged import judged
 from tests.integration.llama_server import MODEL
 from tests.judge.examples import QUESTIONS, STATE
 
@@ -26,6 +27,12 @@ def test_a_prompt_beyond_the_context_that_the_user_set_is_refused_unread(url):
     with Judge(f"ollama:{MODEL}", url=url, price=1, context=1024) as judge, pytest.raises(TooLong) as raised:
         judge.ask(LONG, QUESTIONS)
     assert raised.value.cost == 0
+
+
+def test_the_worker_judges_a_conversation_longer_than_the_context(url, tmp_path):
+    flags = ["--judge", f"ollama:{MODEL}", "--judge-url", url, "--judge-price", "0"]
+    results = judged(tmp_path, *flags, padding=6000, env={"OTEL_GATE_JUDGE_CONTEXT": 1200})
+    assert {result["judge"] for result in results} == {f"ollama:{MODEL}"}
 
 
 def test_a_prompt_beyond_ollamas_default_is_read_whole(url):

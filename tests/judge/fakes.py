@@ -295,7 +295,7 @@ def _label_tokens(prompt, outcome):
 def _thinking_chat(body, outcome):
     cap = body.get("max_tokens") or body["max_completion_tokens"]
     finished = outcome.tokens + OUTPUT_TOKENS <= cap
-    reply = _chat(body, outcome.then if finished else Text(""))
+    reply = chat_reply(body, outcome.then if finished else Text(""))
     (choice,) = reply["choices"]
     thought = 'Is it {"answers": "1:5"}? No.'
     if outcome.inline:
@@ -311,7 +311,7 @@ def _thinking_chat(body, outcome):
 
 
 def _ollama_chat(body, outcome):
-    reply = _chat(body | {"max_tokens": body["options"]["num_predict"]}, outcome)
+    reply = chat_reply(body | {"max_tokens": body["options"]["num_predict"]}, outcome)
     (choice,) = reply["choices"]
     return {
         "model": body["model"],
@@ -326,7 +326,7 @@ def _ollama_chat(body, outcome):
     }
 
 
-def _chat(body, outcome):
+def chat_reply(body, outcome):
     if isinstance(outcome, Thinks):
         return _thinking_chat(body, outcome)
     prompt = prompt_of(body)
@@ -370,7 +370,7 @@ def _messages(body, outcome):
 _ROUTES = {
     "/v1/systemone": _system_one,
     "/v1/decisions": _decisions,
-    "/chat/completions": _chat,
+    "/chat/completions": chat_reply,
     "/api/chat": _ollama_chat,
     "/v1/messages": _messages,
     "/invoke": _messages,  # Bedrock

@@ -165,12 +165,18 @@ def having_read(tokens):
 
 @pytest.mark.parametrize(("words", "read"), [(4200, 4096), (3000, 4095), (9000, 3000)])
 def test_an_answer_to_a_prompt_that_the_server_cut_is_an_error(api, judge, words, read):
-    api.script = [having_read(read)]
+    api.decide = lambda _: having_read(read)
     asked = judge("compatible:small", prices=PRICES)
     with pytest.raises(TooLong, match=f"read only {read} tokens") as raised:
         asked.ask("word " * words, QUESTIONS)
     assert raised.value.cost > 0
     assert read / 2 < asked.context_tokens < read
+
+
+def test_a_prompt_that_happens_to_have_a_round_count_is_answered_by_the_re_ask(api, judge):
+    api.script = [having_read(4096), having_read(4109)]
+    asked = judge("compatible:small")
+    assert (asked.ask("word " * 4000, QUESTIONS).retries, asked.context_tokens) == (1, None)
 
 
 def test_a_round_count_is_no_cut_once_the_server_has_read_more(api, judge):

@@ -37,7 +37,8 @@ class Backend(ABC):
     writes_text = False
     timeout = 120.0  # seconds a request
     context: int | None = None  # tokens of prompt and reply together, once known
-    stated_price: Price | None = None  # by the server itself
+    states_price = False  # its server tells `stated_price` in `prepare`
+    stated_price: Price | None = None
 
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
         if not model and self.default_model is None:

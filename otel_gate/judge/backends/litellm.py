@@ -36,6 +36,7 @@ class LiteLLM(Compatible):
     needs_key = False
     has_own_sdk = False
     schema_is_free = False
+    states_price = True
     not_ready = (*Compatible.not_ready, 400, 401, 429, 500)  # or a wrong key would look like a missing price
     preferred: ClassVar[Preferred] = LEAST_REASONING
 

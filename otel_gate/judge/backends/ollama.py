@@ -49,6 +49,7 @@ class Ollama(OwnServer):
     default_url = "http://127.0.0.1:11434"
     preferred: ClassVar[Preferred] = {**OwnServer.preferred, "reasoning_effort": ["none", None]}
     may_cut = True  # behind a gateway that passes only /v1, and in versions that ignore "truncate"
+    not_ready = (*OwnServer.not_ready, 500)  # the model could not be loaded
     _has_own_api = False
 
     async def describe(self) -> None:
