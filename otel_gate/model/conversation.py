@@ -107,6 +107,28 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
         answer = self.label or self.result
         return answer.outcome if answer else None
 
+    @property
+    def happened(self) -> float:
+        """By the span's clock or, where it has none, the store's."""
+        return self.at or self.created
+
+    @property
+    def is_fault(self) -> bool:
+        """Proven by a rule or failed by the judge, unless a label says otherwise."""
+        return self.outcome == "fail" or (self.verdict == "BAD" and not self.label)
+
+    @property
+    def fault_kind(self) -> str:
+        """By the judge's answer to the question named `fault`, if it was asked."""
+        kind = self.result.answers.get("fault", {}).get("choice", "") if self.result else ""
+        return "" if kind == "none" else str(kind)
+
+    @property
+    def severity(self) -> str:
+        """The judge answers this only on a call's least sound step."""
+        answer = self.result.answers.get("severity", {}) if self.result else {}
+        return str(answer.get("legend", {}).get(str(answer.get("level")), ""))
+
 
 class Lease(Struct):
     token: str
@@ -161,3 +183,7 @@ class Conversation(Struct, omit_defaults=True):
 
     def jobs(self, *states: State) -> list[StoredStep]:
         return [step for step in self.steps if step.state in states]
+
+    @property
+    def last_active(self) -> float:
+        return self.ended or self.created

@@ -10,6 +10,7 @@ from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_histo
 from otel_gate.settings import Settings
 from otel_gate.store.leases import MAX_FAILURES
 from otel_gate.store.queue import Queue, Snapshot, WorkerStatus
+from otel_gate.store.search import EVERYTHING, Filter
 
 WORKER_SILENT_SECONDS = 60
 
@@ -49,7 +50,7 @@ class Stats(Struct):
     worker: WorkerStatus | None
 
 
-def read_stats(queue: Queue, settings: Settings, budget: float | None = None) -> Stats:
+def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wanted: Filter = EVERYTHING) -> Stats:
     """The budget and window are the last worker's, since those are the ones enforced, unless `budget` is given."""
     snapshot = queue.snapshot()
     worker = snapshot.worker
@@ -71,7 +72,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None) ->
         waiting_because=_reasons(snapshot),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
         lost=snapshot.under("lost/"),
-        failure_rate=failure_rate(read_history(queue)),
+        failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
         ledger=Spending(hours, budget, balance.production, balance.spent, balance.reserved, remaining, share),
         audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],
         worker=worker,

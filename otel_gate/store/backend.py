@@ -24,7 +24,7 @@ class Transaction(ABC):
         self.now = now  # by the store's clock
         self.records: dict[str, bytes | None] = {}  # None deletes
         self.entries: dict[tuple[str, str], float | None] = {}  # by index and member; None deletes
-        self.additions: defaultdict[tuple[str, str], float] = defaultdict(float)  # by counter group and name
+        self.additions: defaultdict[tuple[str, str], float] = defaultdict(float)  # by group and name; 0 is not kept
         self.cleared: set[str] = set()  # counter groups to delete
 
     @abstractmethod

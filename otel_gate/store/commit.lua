@@ -8,7 +8,8 @@ for _ = 1, tonumber(ARGV[1]) do
 end
 while at <= #ARGV do
   local words = tonumber(ARGV[at])
-  redis.call(unpack(ARGV, at + 1, at + words))
+  local reply = redis.call(unpack(ARGV, at + 1, at + words))
+  if ARGV[at + 1] == 'HINCRBYFLOAT' and reply == '0' then redis.call('HDEL', ARGV[at + 2], ARGV[at + 3]) end
   at = at + words + 1
 end
 return 1

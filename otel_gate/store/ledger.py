@@ -2,7 +2,8 @@
 
 The whole queue has an account, and so has each service. A worker that serves the whole queue spends from the pool,
 and each service is taken to have paid for that in proportion to its production cost. So however workers of both
-kinds are mixed, together they stay under the cap.
+kinds are mixed, together they stay under the cap. A backlog has no part in the pool and no window: it may spend
+its share of its own production cost whenever it is judged.
 """
 
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from otel_gate.store.backend import Transaction
+from otel_gate.store.backlogs import is_backlog
 
 LEDGER_DAYS = 35
 MAX_CHARGE = 1e6  # one absurd cost must not swamp the precision of the running total
@@ -40,12 +42,12 @@ class Books:
         self._noted: set[str] = set()
 
     def produce(self, service: str, usd: float) -> None:
-        for account in (WHOLE, account_of(service)):
+        for account in _accounts_of(service):
             self._add(account, "production", usd)
 
     def demand(self, service: str, tokens: int, calls: int) -> None:
         """Note what judging all that has arrived would take."""
-        for account in (WHOLE, account_of(service)):
+        for account in _accounts_of(service):
             self._add(account, "tokens", tokens)
             self._add(account, "calls", calls)
 
@@ -56,12 +58,19 @@ class Books:
 
     def spend(self, service: str, pooled: bool, *, spent: float = 0.0, reserved: float = 0.0) -> None:
         for field, usd in (("spent", spent), ("reserved", reserved)):
+            if is_backlog(service):
+                self._add(account_of(service), field, usd)
+                continue
             self._add(WHOLE, field, usd)
             self._add(WHOLE, f"pooled_{field}", usd * pooled)
             self._add(account_of(service), field, usd * (not pooled))
 
     def balance(self, services: Collection[str] | None) -> Balance:
         """At the window's far edge, production is rounded down and spending up."""
+        if services and all(map(is_backlog, services)):
+            totals = self._tx.counters([account_of(service) for service in services])
+            produced, paid, held = (sum(t.get(f, 0.0) for t in totals) for f in ("production", "spent", "reserved"))
+            return Balance(produced, paid, round(held, 12), produced)
         whole = self._in_window(WHOLE)
         if services is None:
             return Balance(whole["production"], whole["spent"], whole["reserved"], whole["ever"])
@@ -110,3 +119,7 @@ def notes_of(account: str) -> str:
 def note(at: float, *totals: float) -> str:
     """The totals are in the order of _NOTED, and those that are left off are zero."""
     return " ".join(map(repr, (at, *totals, *[0.0] * (len(_NOTED) - len(totals)))))
+
+
+def _accounts_of(service: str) -> list[str]:
+    return [account_of(service)] if is_backlog(service) else [WHOLE, account_of(service)]

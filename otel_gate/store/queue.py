@@ -14,6 +14,7 @@ from otel_gate.model.conversation import Conversation, Lease, State, StoredStep
 from otel_gate.settings import Settings
 from otel_gate.store import history, indexes, leases, limits, shelf
 from otel_gate.store.backend import Backend, Transaction, encode
+from otel_gate.store.backlogs import is_backlog, sharing_a_budget
 from otel_gate.store.intake import Intake
 from otel_gate.store.leases import Bid, Grant, Settlement
 from otel_gate.store.ledger import Balance, Books
@@ -105,7 +106,8 @@ class Queue:
 
         def lease(shelved: Shelf) -> Grant:
             terms = Lease(token, shelved.tx.now + self._settings.lease_seconds, 0.0, pooled=self._services is None)
-            return leases.lease(shelved, self._books(shelved.tx), bids, terms, self._settings.budget, self._own())
+            payers = self._payers(shelved.tx)
+            return leases.lease(shelved, self._books(shelved.tx), bids, terms, self._settings.budget, payers)
 
         return self.write(lease)
 
@@ -150,16 +152,32 @@ class Queue:
     def texts(self, conversations: Collection[Conversation]) -> dict[str, str]:
         return self._backend.read(lambda tx: shelf.read_texts(tx, conversations))
 
+    def read(self, work: Callable[[Transaction, list[str]], T]) -> T:
+        """`work` is also given the services that this queue was opened for."""
+        return self._backend.read(lambda tx: work(tx, self._names(tx)))
+
+    def services(self) -> list[str]:
+        """Those that it was opened for and that have stored something."""
+        return self._backend.read(self._known)
+
+    def within(self, services: Collection[str] | None) -> "Queue":
+        """The same queue, over the same connection, for these services alone."""
+        return Queue(self._backend, self._settings, services)
+
     def balance(self, window_seconds: float | None = None) -> Balance:
-        return self._backend.read(lambda tx: self._books(tx, window_seconds).balance(self._own()))
+        return self._backend.read(lambda tx: self._books(tx, window_seconds).balance(self._payers(tx)))
 
     def demand(self) -> tuple[float, float]:
         """The tokens and the calls that it would take to judge all that has arrived in the budget's window."""
-        return self._backend.read(lambda tx: self._books(tx).demanded(self._own()))
+        return self._backend.read(lambda tx: self._books(tx).demanded(self._payers(tx)))
 
     def history(self) -> list[tuple[str, int, str, str, float]]:
         """The sums of history.py, each after its service, day, version and name."""
         return self._backend.read(lambda tx: list(history.read(tx, self._names(tx))))
+
+    def snapshot_to_judge(self) -> Snapshot:
+        """The snapshot of the services whose budget is being spent."""
+        return self.within(self._backend.read(lambda tx: sharing_a_budget(self._known(tx)))).snapshot()
 
     def snapshot(self) -> Snapshot:
         def snapshot(tx: Transaction) -> Snapshot:
@@ -237,11 +255,21 @@ class Queue:
         """A copy, since a processor's set of services grows on another thread."""
         return None if self._services is None else tuple(self._services)
 
+    def _names(self, tx: Transaction) -> list[str]:
+        own = self._own()
+        return list(limits.retentions(tx) if own is None else own)
+
+    def _known(self, tx: Transaction) -> list[str]:
+        own = self._own()
+        return [service for service in limits.retentions(tx) if own is None or service in own]
+
+    def _payers(self, tx: Transaction) -> list[str] | None:
+        """The services whose budget is spent, or None for the whole queue's."""
+        names = sharing_a_budget(self._known(tx))
+        return None if self._services is None and not any(map(is_backlog, names)) else names
+
     def _each(self, tx: Transaction, index: str) -> list[str]:
         return [f"{index}/{service}" for service in self._names(tx)]
-
-    def _names(self, tx: Transaction) -> Collection[str]:
-        return limits.retentions(tx) if (own := self._own()) is None else own
 
     def _to_judge(self, index: str, limit: int, highest: Callable[[float], float]) -> list[Conversation]:
         """While a leap of the clock is in doubt, expired jobs are not deleted. But neither are they judged."""
@@ -259,7 +287,7 @@ class Queue:
 
     def _listed(self, index: str, limit: int, highest: Callable[[float], float]) -> list[Conversation]:
         def listed(tx: Transaction) -> tuple[list[str], list[str], list[Conversation]]:
-            names = self._each(tx, index)
+            names = [f"{index}/{service}" for service in sharing_a_budget(self._known(tx))]
             keys = [key for _, key in tx.range(names, limit, high=highest(tx.now))]
             return names, keys, shelf.read(tx, keys)
 

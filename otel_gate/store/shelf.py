@@ -3,12 +3,12 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from otel_gate.model.conversation import Conversation, Texts, digest_of
-from otel_gate.store import history, indexes
+from otel_gate.store import catalog, history, indexes
 from otel_gate.store.backend import Transaction, encode
 
 # A conversation takes this much more than its records: its index entries, and the unused ends of pages.
@@ -30,9 +30,10 @@ class _Stored(NamedTuple):
     instructions: set[str]
     calls: set[str]
     sums: history.Sums
+    facets: Counter[tuple[Any, ...]]
 
 
-_NOTHING = _Stored({}, Counter(), set(), set(), set(), history.Sums(float))
+_NOTHING = _Stored({}, Counter(), set(), set(), set(), history.Sums(float), Counter())
 
 
 class Shelf:
@@ -120,6 +121,9 @@ class Shelf:
             self.count(service, name, after.counts[name] - before.counts[name])
         for cohort in before.sums.keys() | after.sums.keys():
             history.add(tx, service, *cohort, after.sums.get(cohort, 0.0) - before.sums.get(cohort, 0.0))
+        for facet in before.facets.keys() | after.facets.keys():
+            if change := after.facets[facet] - before.facets[facet]:
+                tx.additions[catalog.counters_of(service), encode(facet).decode()] += change
         for call in before.calls ^ after.calls:
             tx.records[f"a/{call}"] = key.encode() if call in after.calls else None
         for digest in before.instructions - after.instructions:
@@ -188,13 +192,15 @@ def _decoded(tx: Transaction, keys: Iterable[str]) -> Iterable[tuple[Conversatio
 
 def _stored(conversation: Conversation, record_bytes: int) -> _Stored:
     size = int((record_bytes + conversation.page_bytes) * OVERHEAD_FACTOR) + OVERHEAD_BYTES
+    listed = catalog.entries_of(conversation)
     return _Stored(
-        indexes.entries_of(conversation),
-        indexes.counts_of(conversation, size),
+        indexes.entries_of(conversation) | listed,
+        indexes.counts_of(conversation, size + len(listed) * catalog.ENTRY_BYTES),
         {line.digest for line in conversation.lines},
         indexes.instructions_of(conversation),
         {step.asked for step in conversation.steps if step.asked},
         history.sums_of(conversation),
+        catalog.counts_of(conversation),
     )
 
 

@@ -125,6 +125,11 @@ def _apply(db: Connection, work: Callable[[Transaction], T]) -> T:
         [(*counter, amount) for counter, amount in tx.additions.items() if amount],
     )
     _in_bulk(db, "DELETE FROM counters WHERE family IN (VALUES {})", [(group,) for group in tx.cleared])
+    _in_bulk(
+        db,
+        "DELETE FROM counters WHERE (family, name) IN (SELECT * FROM (VALUES {})) AND value = 0",
+        [counter for counter, amount in tx.additions.items() if amount < 0],
+    )
     return result
 
 

@@ -95,7 +95,7 @@ class Chooser:
 
     def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
         """Money must not go on the first of a backlog before the best of it is known. This also sets the margin."""
-        snapshot, rate = queue.snapshot(), self._panel.usd_a_token
+        snapshot, rate = queue.snapshot_to_judge(), self._panel.usd_a_token
         tokens_by_worth = {float(worth): tokens for worth, tokens in snapshot.under("worth/").items()}
         money = max(0.0, self._settings.budget * balance.production - balance.spent)
         self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
@@ -107,7 +107,7 @@ class Chooser:
         return time.monotonic() < self._backlog_since + longest
 
     def _chance_of_being_drawn(self, queue: Queue) -> float:
-        counts = queue.snapshot().counts
+        counts = queue.snapshot_to_judge().counts
         backlog = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
         allowance = self._settings.budget * queue.balance().production
         return sample.chance_of(allowance, max(backlog, self._cost(*queue.demand())))

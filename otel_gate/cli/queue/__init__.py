@@ -1,0 +1,12 @@
+"""`otel-gate queue`: read and maintain the judge's queue."""
+
+import typer
+
+from otel_gate.cli.queue import jobs, stats, upkeep
+
+app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(stats.stats)
+app.command("list")(jobs.list_jobs)
+app.command()(jobs.show)
+app.command()(upkeep.retry)
+app.command()(upkeep.purge)

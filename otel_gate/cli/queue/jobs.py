@@ -1,0 +1,133 @@
+"""`otel-gate queue list` and `show`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, ServiceOption, printable
+from otel_gate.cli.selection import (
+    ID_HELP,
+    SinceOption,
+    UntilOption,
+    VersionOption,
+    existing_queue,
+    filter_of,
+    selected,
+)
+from otel_gate.evidence.reading import messages_of, start_of
+from otel_gate.model.conversation import Conversation, Outcome, State, StoredStep
+from otel_gate.model.errors import GateError
+from otel_gate.model.times import iso_time
+from otel_gate.store.backlogs import is_backlog, live_name
+
+if TYPE_CHECKING:
+    from otel_gate.store.queue import Queue
+    from otel_gate.store.search import Entry
+
+ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<16}  {:<18}  {:<12}  {}"
+TEXT_LENGTH = 80
+
+
+def list_jobs(
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    state: Annotated[State | None, typer.Option(help="Only jobs in this state.")] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="Only jobs with this outcome.")] = None,
+    bad: Annotated[bool, typer.Option("--bad", help="List the BAD steps in place of the jobs.")] = False,
+    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
+    format: FormatOption = Format.text,
+    config: ConfigOption = None,
+) -> None:
+    """List jobs in order of arrival, with their results and the start of their text."""
+
+    def is_wanted(step: StoredStep) -> bool:
+        is_of_kind = step.verdict == "BAD" if bad else step.state is not None
+        return is_of_kind and state in (None, step.state) and outcome in (None, step.outcome)
+
+    wanted = filter_of(version, since, until)
+    with existing_queue(config, queue, service) as opened:
+        listed = _with_texts(opened, islice((e for e in selected(opened, wanted) if is_wanted(e[1])), limit))
+        if format is Format.json:
+            print("[", end="")
+            for number, (conversation, step, text) in enumerate(listed):
+                print("," if number else "", json.dumps(_fields(conversation, step) | {"text": text}), sep="\n", end="")
+            print("\n]")
+            return
+        print(ROW.format("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "FAULT", "TEXT"))
+        for conversation, step, text in listed:
+            cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", live_name(conversation.service))
+            print(_one_line(ROW.format(step.trace_id, step.span_id, *cells, step.rule, step.fault_kind or "-", text)))
+
+
+def show(
+    id: Annotated[str, typer.Argument(help=ID_HELP)],
+    span_id: Annotated[str | None, typer.Argument(help="The span id, after a trace id.", show_default=False)] = None,
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    format: FormatOption = Format.text,
+    config: ConfigOption = None,
+) -> None:
+    """Show one job or BAD step with its result, and the evidence that a call about it alone would read."""
+    from otel_gate.evidence.render import evidence_for_step
+
+    wanted = filter_of(version, since, until)
+    with existing_queue(config, queue, service) as opened:
+        (conversation, step), *others = found = list(selected(opened, wanted, [f"{id}:{span_id}" if span_id else id]))
+        if others:
+            keys = ", ".join(each.key for _, each in found[:10])
+            raise GateError(f"{len(found)} steps have the id {id}; name one, such as {keys}")
+        evidence = evidence_for_step(conversation, opened.texts([conversation]), step.id)
+    fields = _fields(conversation, step)
+    if format is Format.json:
+        print(json.dumps(fields | {"evidence": evidence}, indent=2))
+        return
+    result = fields.pop("result") or {}
+    for name, value in (fields | result).items():
+        if name == "judged_at":
+            value = iso_time(value)
+        if value not in (None, "", [], {}):
+            print(_one_line(f"{name:<16}{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"))
+    print("evidence", printable(json.dumps(evidence, indent=2, ensure_ascii=False)), sep="\n")
+
+
+def _with_texts(queue: "Queue", entries: Iterable["Entry"]) -> Iterator[tuple[Conversation, StoredStep, str]]:
+    from otel_gate.store.search import with_texts
+
+    for conversation, steps, texts in with_texts(queue, entries):
+        messages = messages_of(conversation, texts)
+        yield from ((conversation, step, start_of(messages, step.id, TEXT_LENGTH)) for step in steps)
+
+
+def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
+    return {
+        "trace_id": step.trace_id,
+        "span_id": step.span_id,
+        "state": step.state,
+        "service": live_name(conversation.service),
+        "backlog": is_backlog(conversation.service),
+        "version": step.version,
+        "conversation": conversation.id,
+        **{name: getattr(step, name) for name in ("verdict", "rule", "reason", "risk", "tool", "response_id")},
+        "chance": conversation.chance if conversation.drawn else None,
+        "created": iso_time(step.created),
+        "failures": step.failures,
+        "problem": step.problem,
+        "outcome": step.outcome,
+        "fault": step.fault_kind or None,
+        "label": msgspec.to_builtins(step.label),
+        "result": msgspec.to_builtins(step.result),
+    }
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -1,0 +1,87 @@
+"""`otel-gate queue stats`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
+from otel_gate.cli.common import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    QueueOption,
+    ServiceOption,
+    option,
+    printable,
+    settings_from,
+)
+from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, filter_of
+from otel_gate.store import open_queue
+from otel_gate.store.backlogs import with_backlogs
+
+if TYPE_CHECKING:
+    from otel_gate.ranking.stats import Stats
+
+
+def stats(
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    budget: Annotated[float | None, option("SHARE", "Compare spending with this. [default: the last worker's]")] = None,
+    format: FormatOption = Format.text,
+    config: ConfigOption = None,
+) -> None:
+    """Show states, outcomes, losses, spending against the budget, audits, and why jobs wait.
+
+    --version, --since and --until narrow the failure rate, by whole UTC days.
+    """
+    from otel_gate.ranking.stats import read_stats
+
+    settings = settings_from(config, queue=queue, budget=budget)
+    with open_queue(settings, create=False, services=with_backlogs(service)) as opened:
+        found = read_stats(opened, settings, budget, filter_of(version, since, until))
+    if format is Format.json:
+        print(json.dumps(msgspec.to_builtins(found), indent=2))
+    else:
+        for label, text in _stats_lines(found):
+            print(printable(f"{label:<10}{text}"))
+
+
+def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
+    def counts(by_name: dict[str, int]) -> str:
+        return ", ".join(f"{count} {name}" for name, count in by_name.items()) or "none"
+
+    ledger = stats.ledger
+    share = "no production cost" if ledger.cost_share is None else f"{ledger.cost_share:.1%}"
+    yield "Queue", stats.queue
+    yield "Stored", f"{stats.conversations} conversations in {stats.megabytes:,.1f} MB"
+    yield "Steps", counts(stats.steps)
+    yield "Jobs", counts(stats.states)
+    if stats.oldest_waiting_seconds:
+        yield "Oldest", f"has waited {stats.oldest_waiting_seconds:,.0f} s"
+    for number, reason in enumerate(stats.waiting_because):
+        yield "" if number else "Waiting", reason
+    yield "Outcomes", f"{counts(stats.outcomes)}, from {stats.calls} calls"
+    rate = stats.failure_rate
+    interval = f"{rate.low:.1%} to {rate.high:.1%}"
+    if rate.estimate is not None:
+        caught = "" if rate.caught_share is None else f"; about {rate.caught_share:.0%} of those have been found"
+        yield "Failing", f"{rate.estimate:.1%} of steps (95% interval {interval}){caught}"
+    elif rate.steps:
+        yield "Failing", f"{interval} of steps; an estimate needs the judge's answers on a random sample"
+    if rate.steps and not rate.audited:
+        yield "", "OK steps count as sound, as none has been audited"
+    yield "Lost", counts(stats.lost)
+    yield "Cost", f"judge ${ledger.judge_cost:,.6f}, production ${ledger.production_cost:,.6f}"
+    yield "Share", f"{share} in the last {ledger.window_hours:g} h; the budget is {ledger.budget:.1%}"
+    yield "Left", f"${ledger.remaining:,.6f}, with ${ledger.reserved:,.6f} reserved for calls under way"
+    for number, audit in enumerate(stats.audits):
+        low, high = audit.interval
+        yield (
+            "" if number else "Audit",
+            f"{audit.rule}: the judge disagreed on {audit.disagreed} of {audit.audited}, "
+            f"{audit.disagreement:.1%} (95% interval {low:.1%} to {high:.1%})",
+        )

@@ -1,0 +1,54 @@
+"""The options with which commands choose steps from a queue."""
+
+from collections.abc import Iterable
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from otel_gate.cli.common import option, settings_from
+from otel_gate.model.errors import GateError
+from otel_gate.model.times import parse_time
+from otel_gate.store import open_queue
+from otel_gate.store.backlogs import with_backlogs
+
+if TYPE_CHECKING:
+    from otel_gate.store.queue import Queue
+    from otel_gate.store.search import Entry, Filter
+
+ID_HELP = "A span id, a trace id, a conversation id, or TRACE_ID:SPAN_ID."
+IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=ID_HELP, show_default=False)]
+VersionOption = Annotated[str | None, option("TEXT", "Only this service.version.")]
+SinceOption = Annotated[str | None, option("TIME", "Only steps from this UTC date or time, or an age such as 7d.")]
+UntilOption = Annotated[str | None, option("TIME", "Only steps up to this one.")]
+
+
+def existing_queue(config: Path | None, queue: str | None, services: list[str] | None) -> "Queue":
+    return open_queue(settings_from(config, queue=queue), create=False, services=with_backlogs(services))
+
+
+def filter_of(version: str | None, since: str | None, until: str | None) -> "Filter":
+    from otel_gate.store.search import Filter
+
+    start = -inf if since is None else parse_time(since, "--since")
+    end = inf if until is None else parse_time(until, "--until", is_end=True)
+    if end <= start:
+        raise GateError("--until must be later than --since")
+    return Filter(version=version, since=start, until=end)
+
+
+def selected(queue: "Queue", wanted: "Filter", ids: list[str] | None = None) -> Iterable["Entry"]:
+    """The steps that pass the filter or, if there are `ids`, those of them that have one. Each id must name some."""
+    from otel_gate.store.search import steps
+
+    if not ids:
+        return steps(queue, wanted)
+    asked, found, entries = set(ids), set[str](), []
+    for conversation, step in steps(queue, wanted):
+        if names := asked & {step.span_id, step.trace_id, step.key, conversation.id}:
+            found |= names
+            entries.append((conversation, step))
+    if missing := asked - found:
+        raise GateError(f"no job in {queue.name} has the id {min(missing)}")
+    return entries

@@ -1,0 +1,1 @@
+"""The review page over a queue, and the export of what it shows. See docs/review.md."""

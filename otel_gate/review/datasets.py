@@ -1,0 +1,123 @@
+"""Steps as the examples of a data set: the messages before a step, what it wrote, and what was made of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from typing import Any
+
+from otel_gate.evidence.reading import messages_of
+from otel_gate.model.batch import Message
+from otel_gate.model.conversation import Conversation, StoredStep, Texts
+from otel_gate.model.times import iso_time
+from otel_gate.store.backlogs import live_name
+
+Json = dict[str, Any]
+
+
+class Kind(StrEnum):
+    failed = "failed"
+    bad = "bad"
+    labelled = "labelled"
+    judged = "judged"
+
+
+class Shape(StrEnum):
+    phoenix = "phoenix"
+    mlflow = "mlflow"
+    langfuse = "langfuse"
+
+
+KINDS: dict[Kind, Callable[[StoredStep], bool]] = {
+    Kind.failed: lambda step: step.outcome == "fail",
+    Kind.bad: lambda step: step.verdict == "BAD",
+    Kind.labelled: lambda step: step.label is not None,
+    Kind.judged: lambda step: step.result is not None,
+}
+_CHAT_ROLES = {"user": "user", "assistant": "assistant", "call": "assistant", "result": "tool"}
+
+
+def examples_of(conversation: Conversation, steps: Iterable[StoredStep], texts: Texts) -> Iterator[Json]:
+    chat = _as_chat(messages_of(conversation, texts))
+    for step in steps:
+        own = [place for place, (author, _) in enumerate(chat) if author == step.id]
+        yield {
+            "id": step.id,
+            "trace_id": step.trace_id,
+            "span_id": step.span_id,
+            "input": {"messages": [message for _, message in chat[: own[0]] if message]},
+            "output": {"messages": [chat[place][1] for place in own if chat[place][1]]},
+            "metadata": _metadata(conversation, step),
+        }
+
+
+def _for_mlflow(example: Json) -> Json:
+    ids = {name: example[name] for name in ("trace_id", "span_id")}
+    return {
+        "inputs": example["input"],
+        "outputs": example["output"],
+        "tags": {name: str(value) for name, value in (example["metadata"] | ids).items() if value is not None},
+        "source": {"source_type": "TRACE", "source_data": ids | {"trace_id": f"tr-{example['trace_id']}"}},
+    }
+
+
+def _for_langfuse(example: Json) -> Json:
+    """Langfuse's only output is the expected one, which a step is only if it passed."""
+    passed = example["metadata"]["outcome"] == "pass"
+    return {
+        "input": example["input"],
+        "expected_output": example["output"] if passed else None,
+        "metadata": example["metadata"] | {"output": example["output"]},
+        "source_trace_id": example["trace_id"],
+        "source_observation_id": example["span_id"],
+    }
+
+
+SHAPES: dict[Shape, Callable[[Json], Json]] = {
+    Shape.phoenix: lambda example: example,
+    Shape.mlflow: _for_mlflow,
+    Shape.langfuse: _for_langfuse,
+}
+
+
+def _metadata(conversation: Conversation, step: StoredStep) -> Json:
+    result, label = step.result, step.label
+    return {
+        "service": live_name(conversation.service),
+        "version": step.version or None,
+        "conversation": conversation.id,
+        "time": iso_time(step.happened),
+        "outcome": "fail" if step.is_fault else step.outcome,
+        "verdict": step.verdict,
+        "rule": step.rule,
+        "reason": step.reason,
+        "tool": step.tool or None,
+        "judge": result and result.judge,
+        "result": result and result.outcome,
+        "fault": step.fault_kind or None,
+        "explanation": result and result.explanation,
+        "label": label and label.outcome,
+        "note": (label and label.note) or None,
+    }
+
+
+def _as_chat(messages: list[Message]) -> list[tuple[str, Json]]:
+    """OpenAI's chat messages, each with the step that produced it. A step with no content has an empty one."""
+    chat: list[tuple[str, Json]] = []
+    unanswered: list[tuple[str, str]] = []  # the tool and id of each call; transcripts keep no ids, so these are new
+    for number, each in enumerate(messages):
+        line = each.line
+        message: Json = {"role": _CHAT_ROLES.get(line.role, "system"), "content": each.text}
+        if line.role == "call":
+            if not (chat and chat[-1][0] == line.step and chat[-1][1].get("role") == "assistant"):
+                chat.append((line.step, {"role": "assistant", "content": None}))
+            unanswered.append((line.tool, call_id := f"call_{number}"))
+            call = {"id": call_id, "type": "function", "function": {"name": line.tool, "arguments": each.text}}
+            chat[-1][1].setdefault("tool_calls", []).append(call)
+            continue
+        if line.role == "result":
+            answered = next((call for call in unanswered if line.tool in (call[0], "")), None)
+            unanswered = [call for call in unanswered if call != answered]
+            message |= {"name": line.tool, "tool_call_id": answered[1] if answered else f"call_{number}"}
+        elif line.role in ("user", "assistant"):
+            unanswered.clear()
+        chat.append((line.step, message if each.text or line.role != "note" else {}))
+    return chat
