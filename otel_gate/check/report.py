@@ -31,7 +31,8 @@ class Report(Struct, kw_only=True):
     ungated_cost_share: float
     per_conversation_cost_share: float
     budget: float
-    passed: bool
+    max_bad: int | None
+    passed: bool  # within both
     advice: list[Advice]
 
     @property
@@ -50,13 +51,30 @@ class Report(Struct, kw_only=True):
             + self.skipped.notes()
         )
 
+    @property
+    def within_budget(self) -> bool:
+        return self.cost_share <= self.budget
+
+    @property
+    def bad_steps(self) -> str:
+        found = counted(self.bad, "BAD step")
+        if self.max_bad is None:
+            return found + ", and no limit on them (--max-bad)" * bool(self.bad)
+        return f"{found}, {'over' if self.bad > self.max_bad else 'within'} the limit of {self.max_bad:,}"
+
     def saving(self, advice: Advice) -> str:
         amount = f"{usd(advice.saving)} ({advice.saving / self.production_cost * 100:.1f} points of cost share)"
         return f"Saves up to {amount}" if advice.at_most else f"Saves {amount}"
 
 
 def report_of(
-    gate: Gate, budget: float, prod_cost: float | None, repeated: int, advisor: Advisor, skipped: Skipped
+    gate: Gate,
+    budget: float,
+    prod_cost: float | None,
+    repeated: int,
+    advisor: Advisor,
+    skipped: Skipped,
+    max_bad: int | None,
 ) -> Report:
     ledger = gate.ledger
     rules = {verdict: _by(ledger, "gate.steps", "gate.rule", "gate.verdict", verdict) for verdict in _VERDICTS}
@@ -81,7 +99,7 @@ def report_of(
     if not judge and "judge" in unpriced:
         remedies.append("judge cost is unknown: pass --judge-price USD or --judge-model MODEL")
     if remedies:
-        raise GateError(f"found {counted(ok + bad + uncertain, 'step')}, but " + "; and ".join(remedies))
+        raise GateError(f"found {counted(ok + bad + uncertain, 'step')} ({bad:,} BAD), but " + "; and ".join(remedies))
     share = round(judge / production, 10)  # so that a sum of floats at the budget is not over it
     return Report(
         steps=ok + bad + uncertain,
@@ -103,7 +121,8 @@ def report_of(
         ungated_cost_share=round(ungated / production, 10),
         per_conversation_cost_share=round(whole / production, 10),
         budget=budget,
-        passed=share <= budget,
+        max_bad=max_bad,
+        passed=share <= budget and (max_bad is None or bad <= max_bad),
         advice=advisor.advice(),
     )
 
@@ -124,16 +143,17 @@ def as_text(report: Report) -> str:
         f"{'  each conversation whole':<26}{usd(report.per_conversation_judge_cost):>10}  without the gate",
         f"{'  each step alone':<26}{usd(report.ungated_judge_cost):>10}  without the gate",
         *report.warnings,
-        "",
-        f"{'PASS' if report.passed else 'FAIL'}: judge cost share is {percent(report.cost_share)} "
-        f"(whole conversations {percent(report.per_conversation_cost_share)}, "
-        f"ungated {percent(report.ungated_cost_share)}), "
-        f"{'within' if report.passed else 'over'} the budget of "
-        f"{percent(report.budget)}.",
     ]
     if report.advice:
         lines += ["", "What would save most:"]
         lines += [f"- {counted(each.steps, 'step')} {each.text}\n  {report.saving(each)}." for each in report.advice]
+    lines += [
+        "",
+        f"{'PASS' if report.passed else 'FAIL'}: judge cost share is {percent(report.cost_share)} "
+        f"(whole conversations {percent(report.per_conversation_cost_share)}, "
+        f"ungated {percent(report.ungated_cost_share)}), "
+        f"{'within' if report.within_budget else 'over'} the budget of {percent(report.budget)}. {report.bad_steps}.",
+    ]
     return "\n".join(lines)
 
 

@@ -1,7 +1,7 @@
 """One pass over the input, feeding the report and whichever files were asked for."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,11 +11,18 @@ from otel_gate.check.outputs import verdict_lines, written
 from otel_gate.check.report import Report, report_of
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
+from otel_gate.model.batch import Batch
 from otel_gate.settings import Settings
 
 
 def run_check(
-    files: Sequence[Path], settings: Settings, prod_cost: float | None, verdicts: Path | None, html: Path | None
+    files: Sequence[Path],
+    settings: Settings,
+    prod_cost: float | None,
+    verdicts: Path | None,
+    html: Path | None,
+    max_bad: int | None = None,
+    store: Callable[[Batch], None] = lambda batch: None,
 ) -> Report:
     advisor, repeated, skipped = Advisor(settings), 0, Skipped()
     gate = Gate(settings, on_close=advisor.consider_conversation)
@@ -34,13 +41,13 @@ def run_check(
                 for step in steps:
                     if step.decision.verdict == "UNCERTAIN" and not step.twin:
                         advisor.consider_step(step)
-                gate.account(steps)
+                store(gate.account(steps))
                 if lines:
                     lines.write(verdict_lines(steps))
                 if html:
                     page.add(steps)
         gate.close_conversations()
-        report = report_of(gate, settings.budget, prod_cost, repeated, advisor, skipped)
+        report = report_of(gate, settings.budget, prod_cost, repeated, advisor, skipped, max_bad)
         if html:
             page_file.write(page.render(report))
     return report

@@ -3,6 +3,7 @@
 import gc
 import math
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,7 @@ from otel_gate.cli.common import (
     settings_from,
 )
 from otel_gate.model.errors import GateError
+from otel_gate.store import open_queue
 
 
 def check(
@@ -34,6 +36,12 @@ def check(
         float | None, option("USD", "What these runs cost. [default: worked out from the spans]")
     ] = None,
     budget: BudgetOption = None,
+    max_bad: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Fail on more than this many BAD steps.")
+    ] = None,
+    queue: Annotated[
+        str | None, option("PATH|URL", "Also store the steps in this queue, as a backlog to judge and review.")
+    ] = None,
     format: FormatOption = Format.text,
     verdicts: Annotated[Path | None, option("FILE", "Write one JSON line for each step.")] = None,
     html: Annotated[Path | None, option("FILE", "Write a self-contained report page.")] = None,
@@ -41,7 +49,7 @@ def check(
 ) -> None:
     """Triage trace files offline and compare the judge cost share with the budget.
 
-    Exits 0 at or under the budget, 1 over it and 2 on bad input. Calls no judge and no network.
+    Exits 0 at or under the budget, 1 over it or over --max-bad, and 2 on bad input. Calls no judge.
     """
     from otel_gate.check.report import as_text
     from otel_gate.check.run import run_check
@@ -50,9 +58,17 @@ def check(
         raise GateError("name a trace file, or pipe one in")
     if prod_cost is not None and not 0 < prod_cost < math.inf:
         raise GateError("--prod-cost must be a number above zero")
-    settings = settings_from(config, judge_price=judge_price, judge_model=judge_model, budget=budget, queue="none")
+    queue = "none" if queue is None else queue  # the one in the settings is the live service's
+    settings = settings_from(config, judge_price=judge_price, judge_model=judge_model, budget=budget, queue=queue)
     gc.set_threshold(100_000)  # the steps form no cycles, and there may be millions
-    report = run_check(files or [Path("-")], settings, prod_cost, verdicts, html)
+    run = partial(run_check, files or [Path("-")], settings, prod_cost, verdicts, html, max_bad)
+    if settings.queue is None:
+        report = run()
+    else:
+        from otel_gate.check.storing import Storer
+
+        with Storer(open_queue(settings), prod_cost) as storer:
+            report = run(storer.add)
     text = msgspec.json.format(msgspec.json.encode(report)).decode() if format is Format.json else as_text(report)
     print(printable(text))
     raise typer.Exit(0 if report.passed else 1)

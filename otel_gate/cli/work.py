@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from otel_gate.cli.common import (
     option,
     settings_from,
 )
+from otel_gate.store.backlogs import is_backlog, with_backlogs
 
 GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
 
@@ -70,19 +72,31 @@ def work(
 
     ledger = Ledger()
     meter = publish(ledger, settings.budget, provider, backlog=backlog)
-    worker = Worker(settings, Telemetry(ledger, meter, resource), service or None)
-    opened = open_queue(settings, create=not once, services=service or None)
+    workers = [Worker(settings, Telemetry(ledger, meter, resource))]
+    opened = open_queue(settings, create=not once, services=with_backlogs(service) if once else service or None)
+    queues = [opened]
+    names = opened.services()
+    if once and 0 < len(backlogs := list(filter(is_backlog, names))) < len(names):  # they have a budget of their own
+        workers.append(Worker(settings, Telemetry(ledger, meter, resource)))
+        queues.append(opened.within(backlogs))
 
     graces = iter([GRACE_SECONDS])  # a second signal stops at once
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: worker.stop(next(graces, 0)))
-    log.info(
-        "judging %s with %s, within %g%% of production cost", opened.name, worker.panel.name, settings.budget * 100
-    )
-    worker.run(opened, once)
 
-    outcomes = ", ".join(f"{worker.outcomes[name]} {name}" for name in ("pass", "fail", "needs-review"))
-    calls = f"{worker.calls_made} call{'s' * (worker.calls_made != 1)}"
+    def stop(*_: object) -> None:
+        grace = next(graces, 0)
+        for worker in workers:
+            worker.stop(grace)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    judge_name = workers[0].panel.name
+    log.info("judging %s with %s, within %g%% of production cost", opened.name, judge_name, settings.budget * 100)
+    for worker, its_queue in zip(workers, queues, strict=True):
+        worker.run(its_queue, once)
+
+    judged = sum((worker.outcomes for worker in workers), Counter[str]())
+    made, spent = sum(worker.calls_made for worker in workers), sum(worker.spent for worker in workers)
+    outcomes = ", ".join(f"{judged[name]} {name}" for name in ("pass", "fail", "needs-review"))
     left = backlog()
     waiting = f" Still waiting: {left[0]}." if left else ""
-    print(f"Judged {worker.outcomes.total()} in {calls} for ${worker.spent:,.6f}: {outcomes}.{waiting}")
+    print(f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{waiting}")

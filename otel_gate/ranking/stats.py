@@ -8,6 +8,7 @@ from msgspec import Struct
 from otel_gate.model.conversation import Outcome, State
 from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_history, wilson_interval
 from otel_gate.settings import Settings
+from otel_gate.store.backlogs import is_backlog
 from otel_gate.store.leases import MAX_FAILURES
 from otel_gate.store.queue import Queue, Snapshot, WorkerStatus
 from otel_gate.store.search import EVERYTHING, Filter
@@ -69,7 +70,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
         calls=snapshot.counts["calls"],
         states={state.value: snapshot.jobs(state) for state in State},
         oldest_waiting_seconds=snapshot.oldest_waiting_seconds,
-        waiting_because=_reasons(snapshot),
+        waiting_because=_reasons(snapshot) + _backlog_reasons(queue),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
         lost=snapshot.under("lost/"),
         failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
@@ -103,3 +104,8 @@ def _reasons(snapshot: Snapshot) -> list[str]:
     if count := jobs[State.SET_ASIDE]:
         reasons.append(f"{count} set aside after {MAX_FAILURES} failures; `otel-gate queue retry` brings them back")
     return reasons
+
+
+def _backlog_reasons(queue: Queue) -> list[str]:
+    waiting = queue.within(list(filter(is_backlog, queue.services()))).snapshot().jobs(State.QUEUED)
+    return [f"{waiting} are a backlog, which `otel-gate work --once` judges within its own budget"] * bool(waiting)

@@ -48,6 +48,22 @@ def test_free_text_steps_fail_it():
     )
 
 
+@pytest.mark.parametrize(
+    ("options", "code", "ending"),
+    [
+        ((), 0, "5 BAD steps, and no limit on them (--max-bad)."),
+        (("--max-bad", 5), 0, "5 BAD steps, within the limit of 5."),
+        (("--max-bad", 4), 1, "5 BAD steps, over the limit of 4."),
+    ],
+)
+def test_the_last_line_gives_the_bad_count_which_can_fail_a_build(options, code, ending):
+    done = check(STRUCTURED, *PRICED, *options)
+    last = done.stdout.splitlines()[-1]
+    assert (done.returncode, last[:4]) == (code, ["PASS", "FAIL"][code])
+    assert last.endswith(f"within the budget of 25%. {ending}")
+    assert report(STRUCTURED, *PRICED, *options)["passed"] is (code == 0)
+
+
 def test_exactly_the_budget_passes():
     assert report(STRUCTURED, "--judge-price", "0.1", "--prod-cost", "10", "--budget", "0.16")["exit"] == 0
 

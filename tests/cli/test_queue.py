@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from otel_gate.cli.queue import app
@@ -31,9 +32,15 @@ def queue(tmp_path):
     with open_queue(Settings(queue=str(tmp_path / "queue.db"), queue_limit=4)) as queue:
         audit, hostile = job(1, verdict="OK", rule="tool_ran"), job(4, service=HOSTILE, text=HOSTILE)
         bad = job(6, within=3, verdict="BAD", state=None)
-        queue.put(batch([audit, job(2), job(3), bad, hostile, job(5, 0.1)], [charge(1, 100)]))
+        queue.put(
+            batch(
+                [audit, replace(job(2), version="2.0", at=1588327200), job(3), bad, hostile, job(5, 0.1)],
+                [charge(1, 100)],
+            )
+        )
         queue.lease("t", bids([1, 2], 5))
-        queue.settle([ending(1, "t", 3, result("fail")), ending(2, "t", 1, result("needs-review", error="refused"))])
+        failed = result("fail", answers={"fault": {"choice": "unsupported"}})
+        queue.settle([ending(1, "t", 3, failed), ending(2, "t", 1, result("needs-review", error="refused"))])
         for _ in range(MAX_FAILURES):
             queue.lease("t", bids([3]))
             queue.settle([ending(3, problem="it broke")])
@@ -90,10 +97,24 @@ def test_list_gives_every_job_without_evidence(queue):
         ("--state leased", []),
         ("--bad", [6]),
         ("--service shop", [1, 2, 3]),
+        ("--version 2.0", [2]),
+        ("--since 2020-05-01 --until 2020-05-01", [2]),
+        ("--until 2020-05-01T11:00+02:00", []),
+        ("--since 1h", [1, 3, 4]),
     ],
 )
 def test_list_filters(queue, options, spans):
     assert [int(each["span_id"]) for each in data(queue, "list", *options.split())] == spans
+
+
+def test_list_shows_the_kind_of_fault_and_the_start_of_the_text(queue):
+    assert text(queue, "list", "--outcome", "fail").split()[-2:] == ["unsupported", "step-1-end"]
+
+
+def test_a_time_that_cannot_be_read_purges_nothing(queue):
+    with pytest.raises(GateError, match="--until: write a date"):
+        text(queue, "purge", "--all", "--until", "01/05/2020")
+    assert data(queue, "purge", "--all", "--until", "2020-05-01") == {"purged": 1, "left": 3}
 
 
 @pytest.mark.parametrize("name", [[key(1)], [f"{1:016x}"], [TRACE, f"{1:016x}"]])

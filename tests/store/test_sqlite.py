@@ -13,6 +13,7 @@ from otel_gate.store import QueueError, open_queue, sqlite_file
 from tests.store.contract import QueueContract
 from tests.store.helpers import batch, home, job, numbers, states
 from tests.store.migration import FORMAT_1, MigrationContract
+from tests.store.searching import SearchContract
 
 PRELUDE = """
 import os, sys
@@ -23,7 +24,7 @@ settings = Settings(queue=sys.argv[1])
 """
 
 
-class TestContract(QueueContract):
+class TestContract(QueueContract, SearchContract):
     @pytest.fixture
     def location(self, tmp_path):
         return str(tmp_path / "odd ?#% name.db")

@@ -1,0 +1,74 @@
+"""Storing what a check reads as a backlog, for `work --once` and `review`."""
+
+import logging
+from collections import Counter
+
+from msgspec.structs import replace
+
+from otel_gate.model.batch import Batch, Tally
+from otel_gate.model.conversation import digest_of
+from otel_gate.store.backlogs import as_backlog, is_backlog
+from otel_gate.store.queue import Queue
+
+BATCH_BYTES = 4_000_000  # live services wait for each commit, so it must be short
+
+log = logging.getLogger(__name__)
+
+
+class Storer:
+    """`prod_cost` stands in for the spans' own costs. Storing the same input again adds nothing to the budget."""
+
+    def __init__(self, queue: Queue, prod_cost: float | None) -> None:
+        self._queue, self._prod_cost = queue, prod_cost
+        self._batch, self._lost = Batch(), Counter[str]()
+        self._steps = Counter[str]()  # by service
+        self._input = 0  # a name for this set of steps, in any order
+        self._span_cost = 0.0
+        self._before = self._counts()
+
+    def __enter__(self) -> "Storer":
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """After an error, what was committed stays, and another run adds the rest."""
+        with self._queue:
+            if error_type is None:
+                self._finish()
+
+    def add(self, batch: Batch) -> None:
+        batch = as_backlog(batch)
+        self._steps.update(tally.service for tally in batch.tallies)
+        if self._prod_cost is not None:
+            for tally in batch.tallies:
+                self._input ^= int(tally.step, 16)
+                self._span_cost += tally.usd
+            batch.tallies = [replace(tally, usd=0.0) for tally in batch.tallies]
+        self._batch.extend(batch)
+        if self._batch.size >= BATCH_BYTES:
+            self._commit()
+
+    def _finish(self) -> None:
+        self._commit()
+        added = self._counts() - self._before
+        new_steps = sum(count for name, count in added.items() if name.startswith("steps/"))
+        if self._prod_cost is not None and self._steps:
+            # Steps that were stored before may have brought their spans' costs with them.
+            usd = max(0.0, self._prod_cost - self._span_cost * (not new_steps)) / self._steps.total()
+            self._batch.tallies = [
+                Tally(digest_of(str(self._input), service), service, usd * steps)
+                for service, steps in self._steps.items()
+            ]
+            self._commit()
+        log.info(
+            "stored a backlog in %s: %d new steps, with %d jobs for `otel-gate work --once`",
+            *(self._queue.name, new_steps, added["state/queued"]),
+        )
+        if shed := self._lost["shed"]:
+            log.warning("%d jobs of the lowest risk did not fit; raise queue_megabytes or queue_limit", shed)
+
+    def _commit(self) -> None:
+        self._lost.update(self._queue.put(self._batch))
+        self._batch = Batch()
+
+    def _counts(self) -> Counter[str]:
+        return self._queue.within([name for name in self._queue.services() if is_backlog(name)]).snapshot().counts

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from otel_gate.cli.queue.jobs import list_jobs
+from otel_gate.cli.queue.stats import stats
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from tests.check.command import check
+from tests.cli.invoking import invoke
+from tests.store.helpers import batch, charge, job, run
+
+RUNS = sorted((Path(__file__).parents[1] / "data" / "frameworks" / "strands").glob("*.jsonl"))
+
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
+
+def jobs(*options):
+    return json.loads(invoke(list_jobs, "--queue", "q.db", "--format", "json", *options).stdout)
+
+
+def work(*options):
+    done = run("work", "--once", "--queue", "q.db", "--judge", "jev:house", "--judge-price", 1, *options)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_backlog_is_stored_once_and_changes_no_output():
+    plain, stored = check(*RUNS), check(*RUNS, "--queue", "q.db")
+    assert (stored.stdout, stored.returncode) == (plain.stdout, plain.returncode)
+    first = jobs()
+    assert f"with {len(first)} jobs" in stored.stderr
+    assert {(each["backlog"], "backlog" in each["service"]) for each in first} == {(True, False)}
+    with open_queue(Settings(queue="q.db")) as queue:
+        cost = queue.balance().production
+        assert cost == pytest.approx(json.loads(check(*RUNS, "--format", "json").stdout)["production_cost"])
+        assert "0 new steps" in check(*RUNS, "--queue", "q.db").stderr
+        assert (jobs("--service", first[0]["service"]), queue.balance().production) == (first, cost)
+
+
+def test_prod_cost_is_the_backlogs_budget_however_often_it_is_given(api):
+    for _ in range(2):
+        check(*RUNS, "--queue", "q.db", "--prod-cost", 5)
+    work()
+    with open_queue(Settings(queue="q.db")) as queue:
+        assert (queue.balance(0.001).production, queue.balance().spent) == (pytest.approx(5), 1)
+    assert {each["state"] for each in jobs()} == {"done", "queued"}
+
+
+@pytest.mark.parametrize("narrowed", [False, True])
+def test_a_backlog_and_its_live_service_each_spend_only_their_own_budget(api, narrowed):
+    check(*RUNS, "--queue", "q.db", "--prod-cost", 1000)
+    service = jobs()[0]["service"]
+    with open_queue(Settings(queue="q.db")) as queue:
+        queue.put(batch([job(number, service=service) for number in range(6)], [charge(0, 8, service)]))
+        work(*["--service", service] * narrowed)
+        assert (queue.balance().production, queue.balance().spent) == (8, 2)
+    assert {each["state"] for each in jobs() if each["backlog"]} == {"done"}
+    assert sum(each["state"] == "done" for each in jobs() if not each["backlog"]) == 2
+
+
+def test_a_live_service_does_not_pay_for_a_backlog(api):
+    check(*RUNS, "--queue", "q.db", "--prod-cost", 0.01)
+    with open_queue(Settings(queue="q.db")) as queue:
+        queue.put(batch([job(1)], [charge(0, 1000)]))
+    work()
+    assert [each["backlog"] for each in jobs("--state", "done")] == [False]
+    assert "are a backlog" in invoke(stats, "--queue", "q.db").stdout
