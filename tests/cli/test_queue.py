@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from otel_gate.cli.queue import app
@@ -32,9 +31,10 @@ def queue(tmp_path):
     with open_queue(Settings(queue=str(tmp_path / "queue.db"), queue_limit=4)) as queue:
         audit, hostile = job(1, verdict="OK", rule="tool_ran"), job(4, service=HOSTILE, text=HOSTILE)
         bad = job(6, within=3, verdict="BAD", state=None)
+        old = job(2, version="2.0", at=1588327200)
         queue.put(
             batch(
-                [audit, replace(job(2), version="2.0", at=1588327200), job(3), bad, hostile, job(5, 0.1)],
+                [audit, old, job(3), bad, hostile, job(5, 0.1)],
                 [charge(1, 100)],
             )
         )
