@@ -28,6 +28,7 @@ class Grant(Struct):
     balance: Balance
     leased: list[str] = []  # the conversations' keys
     copied: list[tuple[Conversation, StoredStep]] = []  # jobs that got the result of an identical call, for nothing
+    taken: bool = False  # another worker had got to some of the jobs first
     refused: str | None = None  # the conversation at which the budget ran out
 
 
@@ -56,6 +57,7 @@ def lease(
         conversation = found.get(bid.key)
         queued = {job.id: job for job in conversation.jobs(State.QUEUED)} if conversation else {}
         if conversation is None or conversation.lease or not queued.keys() >= set(bid.steps):
+            grant.taken = True
             continue
         jobs, holder = [queued[step] for step in bid.steps], found.get(holders.get(bid.digest, ""))
         twins = _in_order(holder, [step for step in holder.steps if step.asked == bid.digest]) if holder else []

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Self, TypeVar
 
@@ -291,10 +292,15 @@ class Queue:
             keys = [key for _, key in tx.range(names, limit, high=highest(tx.now))]
             return names, keys, shelf.read(tx, keys)
 
-        names, keys, found = self._backend.read(listed)
-        if len(found) < len(keys):  # a damaged record would stay at the front for ever
-            self.write(lambda shelved: shelved.load_listed(names, keys))
-        return found
+        tries = 3
+        while True:
+            names, keys, found = self._backend.read(listed)
+            if len(found) < len(keys):  # a damaged record would stay at the front for ever
+                self.write(partial(Shelf.load_listed, index_names=names, keys=keys))
+            # Another worker may have changed one between our reading the index and reading the record.
+            found = [each for each in found if f"{index}/{each.service}" in indexes.entries_of(each)]
+            if found or not keys or (tries := tries - 1) == 0:
+                return found
 
     def _unexpired(self, tx: Transaction, conversations: list[Conversation]) -> list[Conversation]:
         since = limits.kept_since_by_service(tx)

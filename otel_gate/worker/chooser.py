@@ -88,7 +88,7 @@ class Chooser:
         for key in grant.leased:
             calls[key].token = token
         self.short_of_budget = None
-        goes_on = bool(grant.leased or grant.copied)
+        goes_on = bool(grant.leased or grant.copied or grant.taken)
         if grant.refused and not goes_on:
             goes_on = self._refused(queue, calls[grant.refused], grant.balance, last_round)
         return [calls[key] for key in grant.leased], not goes_on
