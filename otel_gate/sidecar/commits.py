@@ -10,6 +10,8 @@ from otel_gate.sidecar.protocol import Answer, Refusal
 from otel_gate.store import QueueError, QueueSettingError, open_queue
 from otel_gate.store.queue import Queue
 
+_TRANSACTION_BYTES = 4 << 20  # a larger one would keep the worker from the queue, and take several times its size
+
 log = logging.getLogger(__name__)
 
 
@@ -20,7 +22,7 @@ class Commits:
         self._settings, self._ledger = settings, ledger
         self._writing = asyncio.Lock()
         self._next: asyncio.Task[str | None] | None = None
-        self._batch = Batch()
+        self._batches = [Batch()]
         self._queue: Queue | None = None
         try:
             self._queue = open_queue(settings)
@@ -30,9 +32,12 @@ class Commits:
             # Spans must flow even so; each commit tries again.
             log.warning("the queue is not available yet: %s", error)
 
-    def add(self, batch: Batch) -> "asyncio.Task[str | None]":
+    def add(self, batches: list[Batch]) -> "asyncio.Task[str | None]":
         """Start committing. Pass the result to `committed`."""
-        self._batch.extend(batch)
+        for batch in batches:
+            if self._batches[-1] and self._batches[-1].size + batch.size > _TRANSACTION_BYTES:
+                self._batches.append(Batch())
+            self._batches[-1].extend(batch)
         self._next = self._next or asyncio.create_task(self._write())
         return self._next
 
@@ -53,13 +58,14 @@ class Commits:
 
     async def _write(self) -> str | None:
         async with self._writing:
-            batch, self._batch, self._next = self._batch, Batch(), None
+            batches, self._batches, self._next = self._batches, [Batch()], None
             try:
-                await asyncio.to_thread(self._put, batch)
+                await asyncio.to_thread(self._put, batches)
             except QueueError as error:
                 return str(error)
             return None
 
-    def _put(self, batch: Batch) -> None:
+    def _put(self, batches: list[Batch]) -> None:
         self._queue = self._queue or open_queue(self._settings)
-        self._ledger.add_lost(self._queue.put(batch))
+        for batch in batches:
+            self._ledger.add_lost(self._queue.put(batch))

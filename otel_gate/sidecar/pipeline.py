@@ -37,7 +37,7 @@ class Pipeline:
         if signal is not TRACES:
             return await self._relay(signal, await self._protobuf(signal, await read(), claim))
         tagged = await self._run(self._tag, await self._protobuf(signal, await read(), claim))
-        commit = self._commits and tagged.batch and self._commits.add(tagged.batch)
+        commit = self._commits and tagged.batches and self._commits.add(tagged.batches)
         try:
             response = await self._deliver(tagged)
         finally:

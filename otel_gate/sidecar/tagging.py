@@ -1,6 +1,7 @@
 """Runs one trace request through the gate."""
 
 import logging
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -22,15 +23,15 @@ log = logging.getLogger(__name__)
 class Tagged(NamedTuple):
     payload: bytes  # the request with its verdicts; empty when it was empty or is not to be forwarded
     identity: int  # the same for a resend
-    batch: Batch
+    batches: list[Batch]  # what the queue should store, in order
 
 
 def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
     changes: list[wire.Change] = []
     gate.new_batch()
-    batch = _account(gate, _sifted(body), changes)
-    return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batch)
+    batches = [batch for batch in _batches(gate, _sifted(body), changes) if batch]
+    return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
 
 
 def _sifted(body: bytes) -> Sifted:
@@ -44,9 +45,9 @@ def _sifted(body: bytes) -> Sifted:
         raise undecodable("it holds a protobuf group, which OTLP does not use") from None
 
 
-def _account(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Batch:
+def _batches(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Iterator[Batch]:
     """Triage and account in slices, so that a large request is never all in memory as steps. Adds to `changes`."""
-    batch, steps, held = Batch(), [], 0
+    steps, held = [], 0
     for message, origin, field in sifted.marked:
         span = protobuf.span_of(message, origin)
         if not protobuf.has_ids(span):
@@ -58,12 +59,11 @@ def _account(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Batch:
             else:
                 changes.append((field, field.start, _without_tags(message) + _encoded(step.decision)))
             if (held := held + field.end - field.start) > _SLICE_BYTES:
-                batch.extend(gate.account(steps))
+                yield gate.account(steps)
                 steps, held = [], 0
     for root in sifted.roots:
         gate.triage(root)
-    batch.extend(gate.account(steps))
-    return batch
+    yield gate.account(steps)
 
 
 @lru_cache(maxsize=4096)

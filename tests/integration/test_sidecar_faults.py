@@ -141,6 +141,7 @@ def test_two_requests_near_the_size_limit_take_half_of_what_the_manifest_allows(
     with next_hop() as hop, sidecar(tmp_path, "--forward", hop.urls["http"]) as gate, ThreadPoolExecutor(2) as pool:
         list(pool.map(gate.call if sender == "grpc" else gate.post, requests))
         assert verdicts(hop.spans) == ["UNCERTAIN"] * 600
+        assert sorted(gate.queued()) == sorted(ids(requests[0]) + ids(requests[1]))
         assert peak_memory(gate.process) < 512 << 20
 
 

@@ -39,7 +39,8 @@ def test_an_unmarked_root_in_a_later_request_says_that_its_trace_has_closed():
     gate, first, second = Gate(Settings()), batch(tool_call()), batch(HTTP, HTTP)
     (step,), (root, _) = spans_in(first), spans_in(second)
     root.trace_id, step.parent_span_id = step.trace_id, root.span_id
-    news = [tag(gate, request.SerializeToString(), forwarding=False).batch.news for request in (first, second)]
+    tagged = [tag(gate, request.SerializeToString(), forwarding=False) for request in (first, second)]
+    news = [each.batches[0].news for each in tagged]
     assert news == [[], [TraceNews("shop", step.trace_id.hex())]]
 
 
