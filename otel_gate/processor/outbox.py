@@ -12,7 +12,7 @@ from otel_gate.model.errors import GateError
 from otel_gate.processor.loop import Loop
 from otel_gate.processor.sinks import Closed, Parcel, Sink
 
-MAX_BYTES = 28_000_000
+MAX_BYTES = 36_000_000
 PUT_BYTES = 4_000_000  # each statement must win the GIL back from a busy host, so few large commits go fastest
 RETRY_SECONDS = 2
 HUNG_SECONDS = 2
@@ -67,8 +67,8 @@ class Outbox:
                 logger.warning("closing the judge queue raised %s", type(error).__name__)
 
     def _shed(self, sink: Sink, reason: str) -> None:
-        """Frees a quarter of the room, so that it is not needed again with the next step."""
-        kept = sink.riskiest(self._parcels, (MAX_BYTES - _size(self._in_flight)) * 3 // 4, reason)
+        """Frees an eighth of the room, so that it is not needed again with the next step."""
+        kept = sink.riskiest(self._parcels, (MAX_BYTES - _size(self._in_flight)) * 7 // 8, reason)
         self._ledger.add("gate.jobs.lost", _jobs(self._parcels) - _jobs(kept), reason)
         self._parcels, self.bytes = deque(kept), _size(kept) + _size(self._in_flight)
 

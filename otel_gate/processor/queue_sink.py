@@ -41,22 +41,21 @@ class QueueSink:
         return [_parcel(batch)] if batch else []
 
     def riskiest(self, parcels: Sequence[Parcel], room: int, reason: str) -> list[Parcel]:
-        """Three quarters of the room go to content. The newest counts get the rest, and older ones keep their cost."""
+        """The newest counts get up to a quarter of the room, older ones keep only their cost, and content the rest."""
         batches: list[Batch] = [parcel.content for parcel in parcels]
-        sizes = _riskiest([each for batch in batches for each in batch.sightings], room * 3 // 4)
+        for_counts = min(room // 4, sum(map(_size_of_counts, batches)))
+        sizes = _riskiest([each for batch in batches for each in batch.sightings], room - for_counts)
         kept: list[Parcel] = []
         summed: list[Tally] = []
-        room //= 4
         for batch in reversed(batches):
             lost = {job.id for job in batch.jobs} - sizes.keys()
             left = Batch([each for each in batch.sightings if each.step.id in sizes])
-            if (room := room - _BATCH_BYTES - TALLY_BYTES * (len(batch.tallies) + len(batch.news))) > 0:
+            if (for_counts := for_counts - _size_of_counts(batch)) >= 0:
                 left.tallies = [replace(each, lost=reason) if each.step in lost else each for each in batch.tallies]
                 left.news = batch.news
             else:
                 summed += batch.tallies
-            left.size = sum(sizes[each.step.id] for each in left.sightings)
-            left.size += TALLY_BYTES * (len(left.tallies) + len(left.news))
+            left.size = sum(sizes[each.step.id] for each in left.sightings) + _size_of_counts(left) - _BATCH_BYTES
             kept += self.parcels((), left)
         costs = _costs(summed)
         return [*self.parcels((), Batch(tallies=costs, size=TALLY_BYTES * len(costs))), *reversed(kept)]
@@ -106,6 +105,10 @@ def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
 
 def _parcel(batch: Batch) -> Parcel:
     return Parcel(batch, _BATCH_BYTES + batch.size, len(batch.jobs))
+
+
+def _size_of_counts(batch: Batch) -> int:
+    return _BATCH_BYTES + TALLY_BYTES * (len(batch.tallies) + len(batch.news))
 
 
 def _riskiest(sightings: list[Sighting], room: int) -> dict[str, int]:

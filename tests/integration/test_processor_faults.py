@@ -81,8 +81,8 @@ signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 with Service(queue=sys.argv[1]) as service:
     assert service.gate.force_flush()
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, -1))
-    for _ in range(3):
-        service.play(*[chat("word " * 1000)] * 100)
+    for turn in range(3):
+        service.play(*[chat(f"{turn} {number}" + " word" * 1000) for number in range(100)])
         assert not service.gate.force_flush()
     resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
 assert len(service.tags) == 300
