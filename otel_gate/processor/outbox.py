@@ -33,6 +33,7 @@ class Outbox:
         self._problem = ""
         self._is_flushing = False
         self.bytes = 0  # of those in flight too
+        self.puts = 0  # that succeeded
         self.backlog: tuple[int, float] | None = None
         self.loop = Loop(self._deliver, RETRY_SECONDS)
         self.loop.start()
@@ -108,6 +109,7 @@ class Outbox:
         with self._lock:
             self._in_flight = []
             self.bytes -= size
+            self.puts += 1
         return size
 
     def _report(self, problem: str) -> None:

@@ -65,7 +65,11 @@ class Writer:
         return bool(self._bytes or self.outbox.bytes)
 
     def stop(self, timeout: float) -> None:
-        self.flush(timeout)
+        """A queue that is slow but still taking steps gets up to three times `timeout`."""
+        for _ in range(3):
+            puts = self.outbox.puts
+            if self.flush(timeout) or self.outbox.puts == puts:
+                break
         self.abandon()
         while steps := self._take(len(self._waiting)):  # they may also have closed during a flush that succeeded
             for step in steps:
