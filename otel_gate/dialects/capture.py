@@ -1,7 +1,7 @@
 """How to make each instrumentation record the content that the rules need."""
 
 from otel_gate.model.span import Span
-from otel_gate.model.values import NOT_JSON, parse
+from otel_gate.model.values import MAX_QUICK_LENGTH, NOT_JSON, parse
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OFFICIAL = f"set {_CAPTURE}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
@@ -45,6 +45,8 @@ def remedy(span: Span) -> str:
     attributes = span.attributes
     if "anthropic.content.truncated" in attributes:
         return "raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES"
+    if any(isinstance(value, str) and len(value) > MAX_QUICK_LENGTH for value in attributes.values()):
+        return f"keep each output and each tool's arguments under {MAX_QUICK_LENGTH:,} characters"
     if span.dropped:
         return "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=4096 (and OTEL_SPAN_EVENT_COUNT_LIMIT for events)"
     if parse(attributes.get("gen_ai.output.messages")) is NOT_JSON:
