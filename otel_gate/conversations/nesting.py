@@ -11,40 +11,22 @@ parent is a step only for what is missing from its notes.
 
 from msgspec.structs import replace
 
+from otel_gate.conversations import failures
 from otel_gate.conversations.runs import MAX_NOTES, Below, Run
 from otel_gate.conversations.twins import Twins
-from otel_gate.model.span import Span
 from otel_gate.model.step import Step
-from otel_gate.model.values import as_name
 
 Placed = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a twin
 
 _NOTHING = Below()
-# Frameworks raise these to pause a run or hand it over, and callers to cancel it.
-_CONTROL_FLOW = (
-    "GraphInterrupt",
-    "NodeInterrupt",
-    "ParentCommand",
-    "CallDeferred",
-    "ApprovalRequired",
-    "GenkitInterrupt",
-    "GeneratorExit",
-    "CancelledError",
-    "KeyboardInterrupt",
-    "AbortError",
-    "OperationCanceledException",
-    "CancellationException",
-)
 
 
 def place(step: Step, run: Run, twins: Twins) -> Placed | None:
     """None when the spans below this one have said it all."""
     span = step.span
     usage, answer, model_call = below = run.below.pop(span.span_id, _NOTHING)
-    if step.error and step.error.endswith(_CONTROL_FLOW):
-        step = _stopped(step)
-    if span.events and step.kind == "tool" and step.result is None and step.facts is None and _paused(span):
-        step = replace(step, kind="wrapper")  # it runs again when the run resumes
+    if step.error or span.events:
+        step = failures.without_control_flow(step)
     if step.kind == "wrapper":
         # Spans that the gate never sees, such as HTTP ones, break the chain of parents; times bridge them.
         usage, answer = usage or run.usage_at >= span.start, answer or run.answer_at >= span.start
@@ -58,10 +40,10 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
         # A cost on an agent's span is a total, even one that the user declared.
         is_total = step.stands_in or step.cost is None
         placed = step, step.has_cost and not (is_total and usage), False
-        if step.kind == "tool" and (step.error is not None or run.failed_call) and _failed_inside(step, run):
+        if (step.error is not None or run.failed_call) and failures.was_reported_inside(step, run):
             placed = replace(step, error=step.error or ""), placed[1], True
     if placed is not None:
-        if step.error and step.kind != "wrapper" and _failed_above(step, run):
+        if step.error and step.kind != "wrapper" and failures.was_reported_above(step, run):
             placed, run.failed_wrapper = (placed[0], placed[1], True), None
         usage = usage or (placed[1] and placed[0].kind in ("model", "declared"))
         answer = answer or placed[0].text is not None
@@ -80,7 +62,7 @@ def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below
     if step.model:
         run.model = step.model[:200]
     if step.in_tool:
-        return _inside_a_tool(step, run)
+        return (step, False, False) if failures.is_first_report_in_tool(step, run) else None
     if not (usage_below and answer_below) and (whole := step.read_as_model(span)):
         billed = not usage_below and whole.has_cost and not twins.match(whole)[1]
         if billed:
@@ -88,16 +70,7 @@ def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below
         # Where model calls carry their own answers, a span with none below it only passes one on.
         if billed or (whole.text and not answer_below and (usage_below or run.answer_at < 0)):
             return replace(whole, error=step.error, stands_in=True), billed, False
-    if not _is_new_error(step, run) or _failed_above(step, run):
-        return None
-    run.failed_wrapper = (span.start, span.end, step.error)
-    return step, False, False
-
-
-def _failed_above(step: Step, run: Run) -> bool:
-    """Whether a span around this one came first with the same error. LangSmith's exporter closes them in any order."""
-    start, end, error = run.failed_wrapper or (0, 0, None)
-    return bool(error) and step.error == error and start < step.span.start and step.span.end < end
+    return (step, False, False) if failures.is_first_report(step, run) else None
 
 
 def _around_a_call(step: Step, run: Run, twins: Twins, below: Below) -> Placed | None:
@@ -106,7 +79,7 @@ def _around_a_call(step: Step, run: Run, twins: Twins, below: Below) -> Placed |
     if step.text is not None and not below.answer:
         twins.match(step)  # to learn that the inner span is covered
         return step, billed, False
-    if _is_new_error(step, run):
+    if failures.is_new(step, run):
         return step, billed, False
     return (step, True, True) if billed else None
 
@@ -123,28 +96,6 @@ def _model_call(step: Step, run: Run, twins: Twins) -> Placed:
     return step, not (paid or prepaid), twin or twins.is_covered(step)
 
 
-def _inside_a_tool(step: Step, run: Run) -> Placed | None:
-    """Such a span is a step only when it is the first to report that the call failed."""
-    span, (start, end, was_inside) = step.span, run.failed_call or (0, 0, False)
-    if step.error is None:
-        if was_inside and end <= span.start:  # the tool tried again
-            run.failed_call = None
-    elif _is_new_error(step, run) and not start <= span.start < end:  # a server's span may arrive after the tool's
-        run.failed_call = (span.start, span.end, True)
-        return step, False, False
-    return None
-
-
-def _failed_inside(step: Step, run: Run) -> bool:
-    """Whether a span inside this tool's has already been counted as its failure."""
-    span, (start, end, was_inside) = step.span, run.failed_call or (0, 0, False)
-    # Times are in milliseconds in JavaScript, and a parent may end just before its child.
-    is_counted = was_inside and span.start <= start and end <= span.end + 1_000_000 and start <= span.end
-    if is_counted or (step.error is not None and not was_inside):
-        run.failed_call = (span.start, span.end, False)
-    return is_counted
-
-
 def _completed(step: Step, run: Run) -> Step:
     """Add what a model call's span leaves to the spans before it."""
     if not (step.running_total and step.usage):
@@ -158,19 +109,3 @@ def _completed(step: Step, run: Run) -> Step:
         given = 0
     run.total_so_far = (parent, usage.input, usage.output, usage.input - given) if step.finish == "tool_call" else None
     return step
-
-
-def _stopped(step: Step) -> Step:
-    """What a step had not yet written when it was stopped is not an empty answer or result."""
-    kind = "wrapper" if step.kind == "tool" and step.result is None and step.facts is None else step.kind
-    text = step.text if step.text or step.calls else None
-    return replace(step, kind=kind, error=None, text=text, finish="", wants_json=False, output_missing=False)
-
-
-def _is_new_error(step: Step, run: Run) -> bool:
-    return step.error is not None and run.failure_at < step.span.start
-
-
-def _paused(span: Span) -> bool:
-    """OpenInference gives an interrupted tool no error status, so only the event shows it."""
-    return any(as_name(event.attributes.get("exception.type")).endswith(_CONTROL_FLOW) for event in span.events)

@@ -51,7 +51,7 @@ class Run(Struct, gc=False):
     queries: tuple[frozenset[int], ...] = ()
     latest_call: tuple[str, int | None, bool] = ("", None, False)  # tool, result, and whether arguments were missing
 
-    # Kept by nesting.py
+    # Kept by nesting.py and failures.py
     below: dict[str, Below] = {}  # by the span id of a parent that is still open
     usage_at: int = -1
     answer_at: int = -1

@@ -47,10 +47,10 @@ DIALECTS = {
     "gen_ai.usage.input_tokens": genai.read,
     "gen_ai.usage.prompt_tokens": genai.read,
     "gen_ai.output.messages": genai.read,
-    "busy_ns": codex.read,  # only Rust's tracing marks its tool calls
+    "busy_ns": codex.read,
 }
 # A span with none of these is no business of the gate's.
-MARKERS = frozenset(DIALECTS) | declared.FACTS | frozenset(CONVERSATION_KEYS)
+MARKERS = (frozenset(DIALECTS) - {"busy_ns"}) | codex.MARKERS | declared.FACTS | frozenset(CONVERSATION_KEYS)
 
 
 def read_step(span: Span) -> Step | None:

@@ -4,6 +4,9 @@ from otel_gate.model.span import Span
 from otel_gate.model.step import Step
 from otel_gate.model.values import as_name, truth_of
 
+# Every Rust service's spans have `busy_ns`, so the sidecar picks out Codex's by these, one of which is on an event.
+MARKERS = frozenset({"wire_api", "output_length"})
+
 
 def read(span: Span) -> Step | None:
     if "wire_api" in span.attributes:  # the request, which closes before the span with its tokens

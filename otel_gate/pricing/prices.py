@@ -102,7 +102,7 @@ def _at_rates(usage: Usage, rates: Price) -> float:
 
 @lru_cache(maxsize=1024)
 def _plain_rates(names: tuple[str, str, str], period: int) -> tuple[Price | None, float]:
-    """The rates for text, and the input up to which they hold. Multiplying is a hundred times quicker than asking."""
+    """The rates for text, and the input up to which they hold. Most calls need no more than a multiplication."""
     price = entry.model.get_prices(_moment(period)) if (entry := find(*names)) else None
     if price is None or price.input_mtok is None or price.requests_kcount:
         return None, 0
