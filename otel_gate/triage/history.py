@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_gate.model.step import Call, Turn
-from otel_gate.model.tools import EMPTY_BODY, FAILED, Effect, Outcome, Toolbox
+from otel_gate.model.tools import FAILED, Effect, Outcome, Toolbox
 from otel_gate.settings import Settings
 from otel_gate.triage.effects import effect_of_call
-from otel_gate.triage.results import outcome_of, outcome_of_call
+from otel_gate.triage.results import outcome_of_call
 
 MAX_ATTEMPTS = 50
 
@@ -46,18 +46,3 @@ def exchanges(history: Sequence[Turn]) -> list[tuple[Call, Turn | None]]:
             index = waiting.pop(turn.call_id if turn.call_id in waiting else next(iter(waiting)))
             pairs[index] = (pairs[index][0], turn)
     return pairs
-
-
-def went_wrong(result: Turn) -> bool:
-    return result.failed or outcome_of(result.text) in (FAILED, EMPTY_BODY)
-
-
-def fresh_results(history: Sequence[Turn]) -> list[Turn]:
-    """The results that the model has not yet acted on."""
-    results = []
-    for turn in reversed(history):
-        if turn.role == "assistant":
-            break
-        if turn.role == "tool":
-            results.append(turn)
-    return results
