@@ -18,6 +18,7 @@ from pathlib import Path
 import grpc
 import psutil
 
+from otel_gate.dialects.conversation import CONVERSATION_KEYS
 from otel_gate.formats.transcode import json_to_protobuf
 from otel_gate.sidecar.protocol import TRACES
 from tests.formats.samples import fill
@@ -92,6 +93,9 @@ def requests(files, others, size, total):
                 for field in ("trace_id", "span_id", "parent_span_id"):
                     if old := getattr(span, field):
                         setattr(span, field, (int.from_bytes(old) ^ salt).to_bytes(len(old)))
+                for pair in span.attributes:
+                    if pair.key in CONVERSATION_KEYS:  # or a few conversations would grow without end
+                        pair.value.string_value = f"{hash((pair.value.string_value, salt)) % 2**64:x}"
                 span.start_time_unix_nano += HOUR
                 span.end_time_unix_nano += HOUR
                 count += 1
