@@ -11,6 +11,8 @@ from otel_gate.judge.measure.runs import Row, Run, compare
 from otel_gate.model.errors import GateError
 from tests.judge.fakes import Failure, Pick, Text
 
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
 QUESTION = {"q": {"type": "noul", "instructions": "Well?"}}
 
 
