@@ -94,8 +94,11 @@ class GateSpanProcessor(SpanProcessor):
     def _on_ending(self, span: Any) -> None:
         """The SDK calls this on every processor before it calls any `on_end`, so all exporters see the tags."""
         self._hears_ending = True
-        if getattr(span, "gated_by", self) is self:
-            self._triage(span, FASTEST_FIELDS)
+        if hasattr(span, "gated_by"):
+            if span.gated_by is not self:
+                return
+            span.gated_by = None  # an installed gate that was also added to the provider is called twice
+        self._triage(span, FASTEST_FIELDS)
 
     def on_end(self, span: ReadableSpan) -> None:
         """Behind a wrapper that forwards no `_on_ending`, the exporters that come after the gate see the tags."""

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
 from tests.integration.backend import backend, verdict
 from tests.integration.programs import ROOT, TOOLS, environment
-from tests.processor.service import jobs_in
 
 # Each tool's set-up defines step(), which ends one UNCERTAIN step through that tool's own API.
 PRELUDE = """
@@ -59,7 +60,7 @@ step = observe(answer)
 """,
     "traceloop": """
 from traceloop.sdk import Traceloop
-from traceloop.sdk.decorators import task
+from traceloop.sdk.decorators import task, tool
 Traceloop.init("shop", api_endpoint=URL, telemetry_enabled=False)
 step = task("step")(answer)
 """,
@@ -80,8 +81,16 @@ INSTALL = "otel_gate.install()\n"
 ADD = "trace.get_tracer_provider().add_span_processor(otel_gate.GateSpanProcessor())\n"
 
 
-def gates_and_exports(tool, code, folder):
-    """Three steps reach the tool's own exporter tagged, under the tool's own service name, and are queued once."""
+# How each tool marks a function as a tool call, with nothing declared.
+TOOL_DECORATORS = {
+    "phoenix": "provider.get_tracer('app').tool",
+    "langfuse": "observe(as_type='tool')",
+    "traceloop": "tool()",
+    "mlflow": "mlflow.trace(span_type='TOOL')",
+}
+
+
+def exported_steps(tool, code, folder):
     name = tool.split(",")[0]
     python = sys.executable if name == "sdk" else TOOLS / "tracing-tools" / name / "bin" / "python"
     (folder / "app.py").write_text(PRELUDE + code + "for _ in range(3): step()\n")
@@ -93,9 +102,15 @@ def gates_and_exports(tool, code, folder):
         done = subprocess.run([python, "app.py"], cwd=folder, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert not any(trouble in done.stderr for trouble in ("Traceback", "Overriding", "gate")), done.stderr
-    steps = [span for span in receiver.spans if verdict(span)]
+    return [span for span in receiver.spans if verdict(span)]
+
+
+def gates_and_exports(tool, code, folder):
+    """Three steps reach the tool's own exporter tagged, under the tool's own service name, and are queued once."""
+    steps = exported_steps(tool, code, folder)
     assert [(verdict(span), span.parent_span_id) for span in steps] == [("UNCERTAIN", b"")] * 3
-    queued = sorted((job.span_id, job.service) for job in jobs_in(folder / "queue.db"))
+    with open_queue(Settings(queue=str(folder / "queue.db")), create=False) as queue:
+        queued = sorted((step.span_id, each.service) for each in queue.conversations() for step in each.steps)
     assert queued == sorted((span.span_id.hex(), "shop") for span in steps)
 
 
@@ -108,6 +123,32 @@ def test_install_works_before_and_after_the_tools_set_up(tool, order, tmp_path):
 @pytest.mark.parametrize("tool", ["phoenix", "logfire", "langfuse", "traceloop", "mlflow, global"])
 def test_the_processor_can_be_added_to_the_tools_provider(tool, tmp_path):
     gates_and_exports(tool, SET_UPS[tool] + ADD, tmp_path)
+
+
+@pytest.mark.parametrize("tool", TOOL_DECORATORS)
+def test_the_tools_own_spans_are_triaged(tool, tmp_path):
+    code = f"""
+results = iter(["3 kg", "Error: no such parcel", "4 kg"])
+parcels = iter(range(3))
+@{TOOL_DECORATORS[tool]}
+def get_parcel(parcel: int):
+    return next(results)
+step = lambda: get_parcel(next(parcels))
+"""
+    assert list(map(verdict, exported_steps(tool, INSTALL + SET_UPS[tool] + code, tmp_path))) == ["OK", "BAD", "OK"]
+
+
+def test_the_gates_metrics_go_to_logfires_provider(tmp_path):
+    code = """
+import logfire
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+reader = InMemoryMetricReader()
+logfire.configure(send_to_logfire=False, console=False, metrics=logfire.MetricsOptions(additional_readers=[reader]))
+def step():
+    logfire.instrument("step")(answer)()
+    assert "gate.steps" in reader.get_metrics_data().to_json()
+"""
+    exported_steps("logfire", INSTALL + code, tmp_path)
 
 
 def test_a_gate_made_before_phoenix_is_imported_keeps_its_exporter(tmp_path):

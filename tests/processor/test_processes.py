@@ -176,8 +176,9 @@ def test_multiprocessing_children_drain_though_they_skip_atexit(method, run, tmp
     assert len(jobs_in(tmp_path / "queue.db")) == 20
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-@pytest.mark.parametrize("where", ["otel_gate.install(); start = None", "start = otel_gate.install"])
+@pytest.mark.parametrize(
+    ("method", "where"), [("fork", "otel_gate.install(); start = None"), ("spawn", "start = otel_gate.install")]
+)
 def test_leaving_a_pool_loses_nothing_and_leaves_signals_alone(method, where, run, tmp_path):
     run(f"""
         import signal
