@@ -46,6 +46,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     rules_off: tuple[str, ...] = ()
     trust_confidence: Share | None = None
     tools: dict[str, ToolFacts] = {}
+    risk_model: str | None = None
 
     # Cost
     budget: Amount = 0.25

@@ -6,39 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
-
 from otel_gate.check.inputs import files_in
-from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
-
-
-class _Line(msgspec.Struct, gc=False):
-    trace_id: str
-    span_id: str
-    verdict: str
-    rule: str
-    reason: str
-    risk: float | None
-    input_tokens: int
-
-
-_encode_lines = msgspec.json.Encoder().encode_lines
-
-
-def verdict_lines(steps: Sequence[Triaged]) -> bytes:
-    return _encode_lines(
-        _Line(
-            each.step.span.trace_id,
-            each.step.span.span_id,
-            each.decision.verdict,
-            each.decision.rule,
-            each.decision.reason,
-            each.decision.risk if each.decision.verdict == "UNCERTAIN" else None,
-            each.step.usage.input if each.billed and each.step.usage else 0,
-        )
-        for each in steps
-    )
 
 
 @contextmanager

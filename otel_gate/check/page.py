@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jinja2
+from msgspec.structs import replace
 
 from otel_gate.check.report import Report, counted, percent, usd
+from otel_gate.check.verdicts import awaits_refining
+from otel_gate.model.conversation import Conversation
 from otel_gate.model.decision import Decision, Triaged
 from otel_gate.model.step import Step
 from otel_gate.model.values import as_text
 
 MAX_ROWS = 5_000
 _PREVIEW = 240
+_MASKED = 20 * _PREVIEW
 
 
 class _Row(NamedTuple):
@@ -30,28 +34,47 @@ class Page:
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = mask
         self._rows: list[_Row] = []
+        self._waiting: dict[tuple[str, str], _Row] = {}  # for their conversations to close; not yet masked
         self._seen = 0
 
     def add(self, steps: Sequence[Triaged]) -> None:
         for each in steps:
             self._seen += 1
-            step, decision, span = each.step, each.decision, each.step.span
-            rank = ({"BAD": 2, "OK": -1}.get(decision.verdict, decision.risk), -self._seen)
-            full = len(self._rows) == MAX_ROWS
-            if not full or rank > self._rows[0].rank:
-                name, preview = self._shown(span.name or step.kind), self._shown(_content(step))
-                row = _Row(rank, decision, name, preview, span.trace_id[:64], span.span_id[:64])
-                (heapq.heapreplace if full else heapq.heappush)(self._rows, row)
+            step, span, waits = each.step, each.step.span, awaits_refining(each)
+            if waits or self._has_room(_rank(each.decision, self._seen)):
+                name, content = (span.name or step.kind)[:_MASKED], _content(step)[:_MASKED]
+                row = _Row((0, -self._seen), each.decision, name, content, span.trace_id[:64], span.span_id[:64])
+                if not waits or self._waiting.setdefault((span.trace_id, span.span_id), row) is not row:
+                    self._keep(row, each.decision)
+
+    def refine(self, conversation: Conversation) -> None:
+        for step in conversation.steps:
+            if row := self._waiting.pop((step.trace_id, step.span_id), None):
+                self._keep(row, replace(row.decision, risk=step.risk, reason=step.reason))
 
     def render(self, report: Report) -> bytes:
+        for row in self._waiting.values():
+            self._keep(row, row.decision)
         pages = jinja2.Environment(loader=jinja2.PackageLoader("otel_gate", "check"), autoescape=True, trim_blocks=True)
         pages.filters.update(counted=counted, usd=usd, percent=percent)
         page = pages.get_template("page.html").render(report=report, rows=sorted(self._rows, reverse=True))
         return page.encode(errors="replace")
 
+    def _has_room(self, rank: tuple[float, int]) -> bool:
+        return len(self._rows) < MAX_ROWS or rank > self._rows[0].rank
+
+    def _keep(self, row: _Row, decision: Decision) -> None:
+        if self._has_room(rank := _rank(decision, -row.rank[1])):
+            row = _Row(rank, decision, self._shown(row.name), self._shown(row.preview), row.trace_id, row.span_id)
+            (heapq.heappush if len(self._rows) < MAX_ROWS else heapq.heapreplace)(self._rows, row)
+
     def _shown(self, text: str) -> str:
-        text = self._mask(text[: 20 * _PREVIEW])
+        text = self._mask(text)
         return text if len(text) <= _PREVIEW else text[:_PREVIEW] + "…"
+
+
+def _rank(decision: Decision, number: int) -> tuple[float, int]:
+    return {"BAD": 2, "OK": -1}.get(decision.verdict, decision.risk), -number
 
 
 def _content(step: Step) -> str:

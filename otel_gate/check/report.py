@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from otel_gate.check.advice import Advice, Advisor
+from otel_gate.check.coverage import Covered
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
@@ -34,6 +35,7 @@ class Report(Struct, kw_only=True):
     max_bad: int | None
     passed: bool  # within both
     advice: list[Advice]
+    smaller_budgets: list[Covered] = []
 
     @property
     def warnings(self) -> list[str]:
@@ -144,6 +146,12 @@ def as_text(report: Report) -> str:
         f"{'  each step alone':<26}{usd(report.ungated_judge_cost):>10}  without the gate",
         *report.warnings,
     ]
+    if report.smaller_budgets:
+        lines += ["", "A smaller budget goes where faults are likeliest:"]
+        lines += [
+            f"  {percent(each.budget):>7} covers {each.expected_faults:.0%} of the faults expected in escalated steps"
+            for each in report.smaller_budgets
+        ]
     if report.advice:
         lines += ["", "What would save most:"]
         lines += [f"- {counted(each.steps, 'step')} {each.text}\n  {report.saving(each)}." for each in report.advice]

@@ -6,13 +6,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from otel_gate.check.advice import Advisor
+from otel_gate.check.coverage import Coverage
 from otel_gate.check.inputs import steps_of
-from otel_gate.check.outputs import verdict_lines, written
+from otel_gate.check.outputs import written
 from otel_gate.check.report import Report, report_of
+from otel_gate.check.verdicts import Listing, verdicts_for
+from otel_gate.conversations.open import OpenConversation
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
 from otel_gate.settings import Settings
+from otel_gate.triage.risk.model import load_model
+from otel_gate.triage.risk.refined import refine
 
 
 def run_check(
@@ -25,7 +30,17 @@ def run_check(
     store: Callable[[Batch], None] = lambda batch: None,
 ) -> Report:
     advisor, repeated, skipped = Advisor(settings), 0, Skipped()
-    gate = Gate(settings, on_close=advisor.consider_conversation)
+    model, coverage = load_model(settings.risk_model), Coverage(settings.judge_price)
+
+    def close(opened: OpenConversation) -> None:
+        refine(opened.conversation, opened.texts, model.of(opened.conversation.service))
+        advisor.consider_conversation(opened)
+        coverage.add_conversation(opened)
+        for listing in listings:
+            listing.refine(opened.conversation)
+
+    gate = Gate(settings, on_close=close)
+    listings: list[Listing] = []
     # The report says this.
     logging.getLogger("otel_gate.capture").disabled = True
     with ExitStack() as html_output:
@@ -33,21 +48,24 @@ def run_check(
             from otel_gate.check.page import Page
 
             page, page_file = Page(gate.mask), html_output.enter_context(written(html, files))
+            listings.append(page)
         with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
-            lines = verdicts_output.enter_context(written(verdicts, files)) if verdicts else None
+            if verdicts:
+                file = verdicts_output.enter_context(written(verdicts, files))
+                listings.append(verdicts_output.enter_context(verdicts_for(file)))
             for batch in steps_of(files, gate, skipped):
                 repeated += sum(step.resent for step in batch)
                 steps = [step for step in batch if not step.resent]
                 for step in steps:
                     if step.decision.verdict == "UNCERTAIN" and not step.twin:
                         advisor.consider_step(step)
+                coverage.add_records(steps)
+                for listing in listings:
+                    listing.add(steps)
                 store(gate.account(steps))
-                if lines:
-                    lines.write(verdict_lines(steps))
-                if html:
-                    page.add(steps)
-        gate.close_conversations()
+            gate.close_conversations()
         report = report_of(gate, settings.budget, prod_cost, repeated, advisor, skipped, max_bad)
+        report.smaller_budgets = coverage.at_smaller_budgets(report.production_cost, settings.budget)
         if html:
             page_file.write(page.render(report))
     return report

@@ -25,6 +25,7 @@ class OpenConversation(Struct):
     conversation: Conversation
     agent: Agent = Agent()
     instructions: list[Message] = []  # the latest that were recorded in full
+    results: list[Message] = []  # the long ones since the latest model call
     held: list[Sighting] | None = []  # OK steps, until a job or a BAD step makes them worth storing; then None
     texts: dict[str, str] = {}  # kept only for a reader of closed conversations
     counted: dict[str, float] = {}  # what the projection has added to the ledger for it, by basis
@@ -56,7 +57,7 @@ class OpenConversations:
     def changed(self, name: Name) -> None:
         self._changed[name] = opened = self._open[name]
         size = _OWN_BYTES + opened.content_bytes + _LINE_BYTES * len(opened.conversation.lines)
-        size += sum([len(message.text) for message in opened.instructions])
+        size += sum([len(message.text) for message in (*opened.instructions, *opened.results)])
         self._bytes += size - opened.size
         opened.size = size
         while self._bytes > self._max_bytes and len(self._open) > 1:

@@ -43,6 +43,9 @@ def add(conversation: Conversation, sighting: Sighting, now: float = 0.0) -> boo
     own = [message.line for message in sighting.said] or [_NO_CONTENT]
     said = [replace(line, at=at, step=step.id, agent=sighting.agent) for line in own]
     (_add_result if said[0].role == "result" else _add_reply)(lines, seen, said)
+    for digest in sighting.quotes:
+        if (index := _find(lines, Line(digest, "result"), len(lines))) >= 0:
+            lines[index] = replace(lines[index], quoted=True)
     if sighting.is_kept:
         conversation.steps.append(replace(step, created=now))
     conversation.ok_steps += step.verdict == "OK"

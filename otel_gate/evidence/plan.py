@@ -47,7 +47,9 @@ def tokens_up_to(lines: Sequence[Line]) -> dict[str, int]:
     """For each step, about how long the transcript is up to its end. Quicker than planning a call for each."""
     reach, digests, tokens = {}, set(), 0
     for line in lines:
-        limit = REPEAT if line.digest in digests else OLDER_RESULT if line.role == "result" else line.tokens
+        limit = (
+            REPEAT if line.quoted or line.digest in digests else OLDER_RESULT if line.role == "result" else line.tokens
+        )
         tokens += min(line.tokens, limit)
         digests.add(line.digest)
         reach[line.step] = tokens
@@ -62,11 +64,14 @@ def whole_tokens(lines: Sequence[Line]) -> int:
 def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> Limits:
     """Everything up to the last marked step. Only long, older results are cut."""
     marked = {index for own in group for index in own}
-    shown, recent = {}, 0
+    shown, recent, has_prompt = {}, 0, False
     for index in range(group[-1][-1], -1, -1):
         line = lines[index]
+        has_prompt |= line.role in ("assistant", "call") and bool(line.step)  # a model's step follows
         recent = RECENT_RESULTS if index in marked else recent
-        if line.digest:
+        if line.quoted and has_prompt and index not in marked:
+            shown[index] = REPEAT
+        elif line.digest:
             is_older = line.role == "result" and (recent := recent - 1) < 0
             shown[index] = min(line.tokens, OLDER_RESULT) if is_older else line.tokens
     return shown

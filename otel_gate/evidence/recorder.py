@@ -12,6 +12,7 @@ from otel_gate.conversations.open import Agent, OpenConversation, OpenConversati
 from otel_gate.conversations.traces import Traces
 from otel_gate.dialects.conversation import agent_name
 from otel_gate.evidence.messages import Messages, changes_between, size_of
+from otel_gate.evidence.quotes import MOST_QUOTED, may_be_quoted, quoted_in
 from otel_gate.model.batch import SIGHTING_BYTES, Batch, Message, Name, Sighting, TraceNews
 from otel_gate.model.conversation import State, StoredStep, digest_of
 from otel_gate.model.decision import Triaged
@@ -54,6 +55,7 @@ class Recorder:
             step.span.version[:100],
             agent_name(step.span),
             step.model[:100] if step.kind == "model" else "",
+            self._quotes(opened, step, seen, said),
         )
         transcript.add(opened.conversation, sighting)
         if sighting.model:
@@ -123,6 +125,14 @@ class Recorder:
             opened.instructions = given
             return seen
         return [*opened.instructions, self._messages.message("instructions", changes), *seen[len(given) :]]
+
+    def _quotes(self, opened: OpenConversation, step: Step, seen: list[Message], said: list[Message]) -> list[str]:
+        """Retrieved passages, and some frameworks' tool results, come a second time inside the next prompt."""
+        if step.kind != "model":
+            opened.results = [*opened.results, *filter(may_be_quoted, said)][-MOST_QUOTED:]
+            return []
+        results, opened.results = opened.results, []
+        return quoted_in(seen, results) if results else []
 
     def _keep_texts(self, opened: OpenConversation, sighting: Sighting) -> None:
         for message in (*sighting.seen, *sighting.said):

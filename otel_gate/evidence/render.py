@@ -29,7 +29,9 @@ def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[st
             entries.append(f"[{left_out} messages are left out]")
             left_out = 0
         text, limit = texts[line.digest], plan.shown[index]
-        if REPEAT < limit <= longest.get(line.digest, 0):
+        if line.quoted and limit == REPEAT:
+            text = "[its text is quoted whole in the model's prompt]"
+        elif REPEAT < limit <= longest.get(line.digest, 0):
             text = f"[the same as above: {text[:_QUOTED]}...]"
         else:
             text, longest[line.digest] = clip(text, len(text) * limit // max(line.tokens, 1)), limit

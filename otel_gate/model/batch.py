@@ -38,6 +38,7 @@ class Sighting(Struct, frozen=True, gc=False):
     version: str = ""
     agent: str = ""
     model: str = ""
+    quotes: Sequence[str] = ()  # the digests of the latest results that this model's prompt repeats
 
     @property
     def is_kept(self) -> bool:

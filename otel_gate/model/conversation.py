@@ -39,6 +39,7 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     failed: bool = False  # a result that the framework marked as an error
     agent: str = ""
     alias: str = ""  # the digest that it has in later inputs, where a framework writes it differently there
+    quoted: bool = False  # a result whose passages the next prompt has, word for word
 
 
 class State(StrEnum):

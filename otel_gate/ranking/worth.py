@@ -13,17 +13,19 @@ from otel_gate.model.conversation import Conversation, State, StoredStep, Stretc
 CALL_TOKENS = 170
 STEP_TOKENS = 55
 
+ALREADY_FOUND = 0.2  # what is left to find in a call whose result is BAD
+
 
 def stretches_of(conversation: Conversation, by_the_call: bool = False) -> list[Stretch]:
     """For a judge that is paid `by_the_call`, going further is free."""
     reach = tokens_up_to(conversation.lines)
-    jobs = _queued(conversation, reach)
+    jobs, faults = _queued(conversation, reach), _new_faults(conversation)
     if by_the_call:
-        return [Stretch(len(jobs), sum(job.risk for job in jobs), CALL_TOKENS)] if jobs else []
+        return [Stretch(len(jobs), sum(faults[job.id] for job in jobs), CALL_TOKENS)] if jobs else []
     stretches: list[Stretch] = []
     before = -CALL_TOKENS
     for job in jobs:
-        stretch = Stretch(1, job.risk, reach[job.id] - before + STEP_TOKENS)
+        stretch = Stretch(1, faults[job.id], reach[job.id] - before + STEP_TOKENS)
         while stretches and stretch.worth >= stretches[-1].worth:
             last = stretches.pop()
             stretch = Stretch(last.jobs + stretch.jobs, last.faults + stretch.faults, last.tokens + stretch.tokens)
@@ -45,7 +47,25 @@ def chosen_jobs(conversation: Conversation, margin: float) -> list[StoredStep]:
     best, *others = conversation.stretches
     count = best.jobs + sum(stretch.jobs for stretch in others if stretch.worth >= margin)
     jobs = _queued(conversation, tokens_up_to(conversation.lines))[:count]
-    return [job for job in jobs if job.risk >= margin * STEP_TOKENS] or jobs
+    faults = _new_faults(conversation)
+    return [job for job in jobs if faults[job.id] >= margin * STEP_TOKENS] or jobs
+
+
+def calls_proven_bad(conversation: Conversation) -> set[str]:
+    """The ids of the steps that asked for a call whose own step is BAD."""
+    bad = {step.id for step in conversation.steps if step.verdict == "BAD"}
+    asked_by, proven = {}, set()
+    for line in conversation.lines if bad else ():
+        if line.role == "call":
+            asked_by[line.tool] = line.step
+        elif line.role == "result" and line.step in bad and line.tool in asked_by:
+            proven.add(asked_by[line.tool])
+    return proven
+
+
+def _new_faults(conversation: Conversation) -> dict[str, float]:
+    proven = calls_proven_bad(conversation)
+    return {step.id: step.risk * (ALREADY_FOUND if step.id in proven else 1) for step in conversation.steps}
 
 
 def _queued(conversation: Conversation, reach: Mapping[str, int]) -> list[StoredStep]:

@@ -15,6 +15,7 @@ from otel_gate.settings import Settings, did_you_mean
 from otel_gate.triage.case import Case, Rule
 from otel_gate.triage.effects import effect_of_call, name_of
 from otel_gate.triage.results import outcome_of_call, went_wrong
+from otel_gate.triage.risk.model import load_model
 from otel_gate.triage.rules import RULES, SWITCHABLE
 from otel_gate.triage.rules.declared import FAILURES
 from otel_gate.triage.rules.own import own_rule, rule_error
@@ -26,6 +27,7 @@ _NO_RUN = Run()
 class Triage:
     def __init__(self, settings: Settings, memory: Memory) -> None:
         _check(settings)
+        load_model(settings.risk_model)  # now, so that no span waits for the file
         self._settings, self._memory = settings, memory
         self._own_rules = [own_rule(rule) for rule in settings.rules]
         self._rules = {

@@ -18,6 +18,8 @@ from otel_gate.settings import Settings
 from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
+from otel_gate.triage.risk.model import load_model
+from otel_gate.triage.risk.refined import refine
 from otel_gate.worker.calls import Call
 from otel_gate.worker.fit import can_shrink
 from otel_gate.worker.panel import Panel
@@ -33,6 +35,7 @@ class Chooser:
         """`on_copy` is given each job, with its service, that gets the result of an identical call."""
         self.short_of_budget: str | None = None
         self._settings, self._panel, self._on_copy = settings, panel, on_copy
+        self._model = load_model(settings.risk_model)
         self._backlog_since: float | None = None
         self._margin = self._chance = 0.0
         self._passed_over: set[str] = set()
@@ -43,12 +46,16 @@ class Chooser:
         if quiet and self._backlog_since is None:  # all of one backlog has the same chance
             self._chance = self._chance_of_being_drawn(queue)
         ranked = {conversation.key: conversation for conversation in quiet}
+        texts = queue.texts(quiet) if quiet else {}
         for conversation in quiet:
+            refine(conversation, texts, self._model.of(conversation.service))
             conversation.stretches = stretches_of(conversation, by_the_call=not self._panel.usd_a_token)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]
             if (stored.updated, _states(stored)) == (mine.updated, _states(mine)):
+                for step, refined in zip(stored.steps, mine.steps, strict=True):
+                    step.risk, step.reason = refined.risk, refined.reason
                 stored.stretches = mine.stretches
                 sample.draw(stored, self._chance)
 

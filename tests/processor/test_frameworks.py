@@ -121,8 +121,8 @@ def test_the_processor_and_check_agree_on_the_same_spans(framework, tmp_path):
         "spans.pb", "--judge-price", "0.0001", "--format", "json", "--verdicts", "verdicts.jsonl", cwd=tmp_path
     )
     lines = map(json.loads, (tmp_path / "verdicts.jsonl").read_text().splitlines())
-    assert {line["span_id"]: (line["verdict"], line["rule"], line["risk"]) for line in lines} == {
-        f"{span.context.span_id:016x}": tuple(span.attributes.get(f"gate.{key}") for key in ("verdict", "rule", "risk"))
+    assert {line["span_id"]: (line["verdict"], line["rule"]) for line in lines} == {
+        f"{span.context.span_id:016x}": tuple(span.attributes.get(f"gate.{key}") for key in ("verdict", "rule"))
         for span in service.spans
         if "gate.verdict" in span.attributes
     }

@@ -22,12 +22,12 @@ def offline_verdicts(files, folder):
     command = [sys.executable, "-m", "otel_gate", "check", *files, "--judge-price=1", "--prod-cost=1e6"]
     subprocess.run([*command, "--verdicts", folder / "verdicts.jsonl"], check=True, capture_output=True)
     rows = map(json.loads, (folder / "verdicts.jsonl").read_text().splitlines())
-    return {
-        row["span_id"]: {"gate.verdict": row["verdict"], "gate.rule": row["rule"]}
-        | ({"gate.reason": row["reason"]} if row["verdict"] != "OK" else {})
-        | ({"gate.risk": row["risk"]} if row["verdict"] == "UNCERTAIN" else {})
-        for row in rows
-    }
+    return {row["span_id"]: unrefined(row["verdict"], row["rule"], row["reason"], row["risk"]) for row in rows}
+
+
+def unrefined(verdict, rule, reason, risk):
+    """`check` goes on to refine a risk and to add to its reason, but not to make or unmake an alarm."""
+    return verdict, rule, None if verdict == "OK" else reason.split("; ")[0], risk and risk >= 0.8
 
 
 def one_span_each(file):
@@ -37,13 +37,14 @@ def one_span_each(file):
 def through_a_sidecar(requests, hop, folder):
     with sidecar(folder, "--forward", hop.urls["http"], "--queue", "none") as gate:
         assert {gate.post(request).status for request in requests} == {200}
-    return {span.span_id.hex(): tags(span) for span in hop.spans if tags(span)}
+    names = ("gate.verdict", "gate.rule", "gate.reason", "gate.risk")
+    return {span.span_id.hex(): unrefined(*map(tags(span).get, names)) for span in hop.spans if tags(span)}
 
 
 @pytest.fixture(scope="module")
 def offline(tmp_path_factory):
     found = offline_verdicts(FRAMEWORKS, tmp_path_factory.mktemp("check"))
-    assert {each["gate.verdict"] for each in found.values()} == {"OK", "BAD", "UNCERTAIN"}
+    assert {each[0] for each in found.values()} == {"OK", "BAD", "UNCERTAIN"}
     return found
 
 
@@ -71,7 +72,7 @@ def test_spans_that_arrive_out_of_order_never_make_a_sound_step_bad(seed, offlin
     runs = {span.span_id.hex(): span.trace_id for span in hop.spans}
 
     def faulty_runs(tags_by_span):
-        return {runs[span] for span, each in tags_by_span.items() if each["gate.verdict"] == "BAD"}
+        return {runs[span] for span, each in tags_by_span.items() if each[0] == "BAD"}
 
     assert set() < faulty_runs(found) <= faulty_runs(offline)
 

@@ -21,7 +21,7 @@ def step_id(number):
 
 def job(number, risk=0.5, *, text=None, within=None, service="shop", instructions="Be exact.", **fields):
     """A job in a conversation of its own, or `within` that of the job with that number."""
-    defaults = {"verdict": "UNCERTAIN", "rule": "final_answer", "reason": "a final answer", "state": State.QUEUED}
+    defaults = {"verdict": "UNCERTAIN", "rule": "own_rule", "reason": "a final answer", "state": State.QUEUED}
     step = StoredStep(step_id(number), TRACE, f"{number:016x}", risk=risk, **defaults | fields)
     seen = [message("instructions", instructions), message("user", "Refund the order.")]
     name = Name(service, f"chat-{number if within is None else within}", is_trace=True)

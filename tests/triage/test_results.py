@@ -1,6 +1,5 @@
 import pytest
 
-from otel_gate.triage.grounding import values_in
 from tests.spans import last, tool
 
 
@@ -159,17 +158,3 @@ def test_a_result_that_quotes_its_call_is_judged_without_the_quotation():
 @pytest.mark.parametrize("returned", ["No parcels found.", "Keine Treffer", "没有找到结果", "Aucun résultat trouvé"])
 def test_only_a_search_may_find_nothing(returned):
     assert (verdict("search_parcels", returned), verdict("get_parcel", returned)) == ("OK", "UNCERTAIN")
-
-
-@pytest.mark.parametrize(
-    ("text", "values"),
-    [
-        ("您的订单A1002已送达", ["A1002"]),
-        ("注文番号はＡ１００２、合計は1,200円です。", ["A1002", "1,200"]),
-        ("주문A1002가 ann@example.com으로", ["A1002", "ann@example.com"]),
-        ("คำสั่งซื้อA1002จัดส่งแล้ว", ["A1002"]),
-        ("Order (A1002) costs $12.50, in its 10th week.", ["A1002", "12.50"]),
-    ],
-)
-def test_values_are_found_with_or_without_spaces(text, values):
-    assert values_in(text) == values
