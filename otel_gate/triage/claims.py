@@ -139,7 +139,7 @@ class _Record:
         read = self._read
         forms = english_forms(claim.action) | {claim.verb.replace(" ", ""), claim.verb}
         if claim.first_person and not self._worked:
-            return any(form in read and re.search(rf"(?<![a-z_]){re.escape(form)}", read) for form in forms)
+            return any(form in read and _stands_alone(form, read) for form in forms)
         return any(form[:6] in read for form in forms)
 
     @cached_property
@@ -182,6 +182,11 @@ def _writes_in(attempts: list[Attempt]) -> tuple[set[str], dict[str, bool]]:
     worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}
     failed = {each.call.name: outcome in (FAILED, EMPTY_BODY) for each, outcome in writes}
     return worked, {tool: is_proven for tool, is_proven in failed.items() if tool not in worked}
+
+
+def _stands_alone(word: str, text: str) -> bool:
+    """As "sent" does not in "consent"."""
+    return any(not (before[-1:].isascii() and before[-1:].isidentifier()) for before in text.split(word)[:-1])
 
 
 def _needs_a_tool(claim: Claim) -> bool:

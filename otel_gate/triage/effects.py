@@ -18,13 +18,10 @@ from otel_gate.triage.shell import effect_of_command
 _LISTS = {"write": WRITE, "unknown": UNKNOWN, "fetch": FETCH, "search": SEARCH, "idle": IDLE}
 _VERBS = dict.fromkeys(ACTION_OF_VERB, WRITE) | {verb: _LISTS[kind] for kind in _LISTS for verb in tool_words(kind)}
 _JOINS, _LAST_VERBS, _MOVES = tool_words("joins"), tool_words("last_verb"), tool_words("moves_on")
+_ANSWERS, _ANSWER_OPENINGS = tool_words("answer"), tool_words("answer_opening")
 _SHELLS, _PROGRAMS, _DOCUMENTS = tool_words("shell"), tool_words("program"), tool_words("document")
 
 _WORDS = re.compile(r"[A-Z]?[a-zß-ÿ]+|[A-Z]+(?![a-z])").findall
-_ANSWER_NAME = re.compile(
-    r"final (answer|result|response|output)|(submit|give|return|provide) (final )?answer|(answer|respond|finish|done)$"
-    r"|attempt completion|structured output|set model response"
-).match
 _PHRASAL_VERBS = {"check in": WRITE, "check out": WRITE, "page up": FETCH, "page down": FETCH}
 _WRITING_STATEMENT = re.compile(
     r"(?:\A|[;\n()/])[ \t]*+(?:(?:insert|merge|replace)\s++into|update(?:\s++\S++){1,3}?\s++set\b|delete\s++from"
@@ -148,7 +145,7 @@ def _name_of(tool: str) -> Name:
 @lru_cache(maxsize=4096)
 def _by_wording(tool: str, description: str) -> Effect:
     words = _name_of(tool).words
-    if _ANSWER_NAME(" ".join(words)):
+    if " ".join(words) in _ANSWERS or not _ANSWER_OPENINGS.isdisjoint((" ".join(words[:2]), " ".join(words[:3]))):
         return ANSWER
     named = _PHRASAL_VERBS.get(" ".join(words[:2])) or _PHRASAL_VERBS.get(" ".join(words[-2:])) or _leading_verb(words)
     if named in READ_ONLY and words[-1] in _LAST_VERBS:

@@ -15,7 +15,6 @@ from msgspec import Struct
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORDS = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+").findall
 _TO_SPACES = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))
-_CHOICE = re.compile(r"\(([^()]*)\)").search
 
 
 class Sense(NamedTuple):
@@ -74,10 +73,11 @@ def actions_in(text: str, kind: str) -> set[str]:
 
 
 def _spelled_out(phrase: str) -> set[str]:
-    if (choice := _CHOICE(phrase)) is None:
+    before, opens, rest = phrase.partition("(")
+    if not opens:
         return {phrase.strip()}
-    before, after = phrase[: choice.start()], phrase[choice.end() :]
-    return {whole for option in choice[1].split("|") for whole in _spelled_out(before + option + after)}
+    options, _, after = rest.partition(")")
+    return {whole for option in options.split("|") for whole in _spelled_out(before + option + after)}
 
 
 def _listed(phrases: str) -> list[str]:

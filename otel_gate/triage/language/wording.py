@@ -22,7 +22,6 @@ _QUESTION_MARKS = ("?", "\uff1f")
 _SENTENCE_ENDS = (". ", "! ", "? ", "; ")
 _WIDE_SENTENCE_ENDS = "\u3002\uff01\uff1f\uff1b"
 _COLONS = (":", "\uff1a")
-_CLAUSES = re.compile(", |[\uff0c\u3001]").split
 _QUOTED = re.compile(r'```.*?(?:```|\Z)|"[^"\n]*"|“[^“”\n]*”|«[^«»\n]*»|「[^「」\n]*」|\n>[^\n]*', re.DOTALL).sub
 _LONGEST_DRAFT = 20  # sentences
 _LONGEST_HEADLINE = 4
@@ -141,7 +140,7 @@ def _clauses(text: str, wanted: frozenset[str]) -> Iterator[_Clause]:
         if not any(map(sentence.lower().__contains__, found)):
             continue
         hedged = False
-        for clause in _CLAUSES(sentence):
+        for clause in sentence.replace("\uff0c", ", ").replace("\u3001", ", ").split(", "):
             cues = cues_in(words := words_in(clause))
             if not (found.isdisjoint(words) or clause.endswith(_QUESTION_MARKS)):
                 yield _Clause(clause, sentence, words, cues, hedged, sentences, index)

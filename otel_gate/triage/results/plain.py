@@ -12,6 +12,8 @@ WORKED = frozenset({"success", "passing", "confirmation", "done", "did", "pendin
 
 _DOUBT = frozenset({"doubt", "negation", "cannot"})
 _KEY_WORDS = frozenset(key_words(*FAILURE, *_DOUBT, "pending"))
+_FIGURES = frozenset("0123456789@/")
+_TO_ZEROS = str.maketrans("123456789", "0" * 9)
 _LONGEST_ERROR_LINES = 12
 _EXCEPTION = re.compile(
     r"\W{0,8}(?:[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?: ?\(|:|\s*$| - )"
@@ -21,9 +23,6 @@ _EXCEPTION = re.compile(
 ).match
 _LABEL = re.compile("\\W{0,8}(.{1,40}?)(?:[:\uff1a!\uff01\\]>。\n]| - |\\.?$)").match
 _EXIT_CODE = re.compile(r"(?:exit(?:ed)?|return)(?: with)?(?: exit)?[ _]?(?:code|status)\W{1,3}?(-?\d{1,4})\b").finditer
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d").search
-_LIKE_AN_ERROR_CODE = re.compile(r"0|-\d+|[45]\d\d|E\d+").fullmatch
-_FIGURE = re.compile(r"[\d@/]").search
 
 
 def outcome_of(text: str, arguments: Any = None) -> Outcome:
@@ -45,8 +44,8 @@ def outcome_of(text: str, arguments: Any = None) -> Outcome:
 def confirmation(text: str) -> Outcome:
     """DATA when a write's result says that it worked, or is only the id or address of what it made."""
     head = text[:EDGE].strip()
-    if " " not in head and head.isascii() and _FIGURE(head):
-        return UNCLEAR if _LIKE_AN_ERROR_CODE(head) else DATA
+    if " " not in head and head.isascii() and not _FIGURES.isdisjoint(head):
+        return UNCLEAR if _is_like_an_error_code(head) else DATA
     is_hedged = "hedge" in kinds_in(head.partition(". ")[0][:60])  # "would be sent"
     return UNCLEAR if is_hedged or WORKED.isdisjoint(kinds_in(head)) else DATA
 
@@ -58,7 +57,7 @@ def says_nothing_was_found(text: str) -> bool:
 
 def is_only_a_remark(text: str, arguments: Any) -> bool:
     """A short sentence with no figure, no known good news and nothing of what was asked could be any refusal."""
-    if len(text) > EDGE or "\n" in text.strip() or _FIGURE(text) or len(words_in(text)) < 3:
+    if len(text) > EDGE or "\n" in text.strip() or not _FIGURES.isdisjoint(text) or len(words_in(text)) < 3:
         return False
     lowered = text.lower()
     return not any(given.lower() in lowered for given in texts_of(arguments)) and WORKED.isdisjoint(kinds_in(text))
@@ -104,7 +103,13 @@ def _by_opening(text: str, head: str, opening: Cue) -> Outcome | None:
 def _error_or_document(text: str, head: str) -> Outcome:
     """A log or a document may well open with an error of its own."""
     is_long = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
-    return DOUBTFUL if is_long or _TIME_OF_DAY(head, 0, 40) else FAILED
+    has_time_of_day = "00:00:00" in head[:40].translate(_TO_ZEROS)
+    return DOUBTFUL if is_long or has_time_of_day else FAILED
+
+
+def _is_like_an_error_code(text: str) -> bool:
+    is_http_error = len(text) == 3 and text.isdigit() and text[0] in "45"
+    return text == "0" or is_http_error or (text[0] in "-E" and text[1:].isdigit())
 
 
 def _is_label(head: str, words: int) -> bool:

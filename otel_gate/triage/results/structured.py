@@ -71,9 +71,7 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
         return NOTHING if value is None else DATA
     if not value:
         return NOTHING
-    roles = _roles(tuple(value)) if len(value) <= _MOST_FIELDS else []
-    # Most results are a record, with at most a status that says nothing about the call.
-    if not roles or (len(roles) == 1 and roles[0][1] in ("status", "code") and _is_neutral(value[roles[0][0]])):
+    if _is_plain_record(value):
         return DATA
     envelope = _Envelope(value, arguments)
     return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA
@@ -91,8 +89,9 @@ def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome
         return DATA
     if envelope.counts_failures() or any(_holds_error(text, arguments) for text in statuses + texts):
         return SUSPECT
-    telling = statuses or ([] if envelope.has_data() else texts or envelope.texts("code"))
-    return DATA if all(_confirms(text[: plain.EDGE], actions) for text in telling) else UNCLEAR
+    return (
+        DATA if all(_confirms(text[: plain.EDGE], actions) for text in statuses or envelope.only_words()) else UNCLEAR
+    )
 
 
 def exit_of(result: dict[str, Any]) -> tuple[int | None, str]:
@@ -131,6 +130,10 @@ class _Envelope:
     def undone(self) -> set[str]:
         """The actions in fields such as "charged": false, or "deleted": 0."""
         return {action for key, told in self.items() if told == 0 for action in actions_in(key[:40], "done")}
+
+    def only_words(self) -> list[str]:
+        """All that it says, when it holds no record."""
+        return [] if self.has_data() else self.texts("message") + self.texts("body") or self.texts("code")
 
     def counts_failures(self) -> bool:
         """As "rejected": ["ann@example.com"] does."""
@@ -217,6 +220,12 @@ def _confirms(text: str, actions: frozenset[str]) -> bool:
         return text in ("0", "200", "201", "202", "204")
     was_called_off = "cancel" not in actions and "cancel" in actions_in(text, "done")
     return plain.outcome_of(text) in (DATA, PENDING) and plain.confirmation(text) is DATA and not was_called_off
+
+
+def _is_plain_record(result: dict[str, Any]) -> bool:
+    """Most results have at most a status, which says nothing about the call."""
+    roles = _roles(tuple(result)) if len(result) <= _MOST_FIELDS else []
+    return not roles or (len(roles) == 1 and roles[0][1] in ("status", "code") and _is_neutral(result[roles[0][0]]))
 
 
 def _is_neutral(status: Any) -> bool:

@@ -1,7 +1,6 @@
 """Rules for model calls."""
 
 import json
-import re
 
 from otel_gate.model.decision import ALARM, Decision
 from otel_gate.model.step import Call
@@ -16,6 +15,7 @@ from otel_gate.triage.schemas import conforms
 # Text beside a call that is longer than this does more than announce the call.
 LONGEST_PREAMBLE = 400
 
+_NAME_MARKS = str.maketrans("", "", "_./-")
 _CUT_OFF = Decision("BAD", "cut_off", "the output was cut off by the token limit or a content filter")
 _MALFORMED = Decision("BAD", "invalid_arguments", "the model ended on a tool call, but no usable call came out")
 _EMPTY = Decision("BAD", "empty_answer", "the answer is empty")
@@ -30,9 +30,6 @@ _LIKE_MALFORMED = Decision(
 _ONLY_REASONS = Decision("UNCERTAIN", "empty_answer", "the answer holds only the model's reasoning", ALARM)
 _CALL_AS_TEXT = Decision("UNCERTAIN", "call_as_text", "a tool call was written as text, so it never ran", ALARM)
 _REPETITION = Decision("UNCERTAIN", "repetition", "the answer ends in one passage, over and over", ALARM)
-_IS_NAME = re.compile(r"[\w./-]{1,80}").fullmatch
-_FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL).fullmatch
-_OPENS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"').match
 
 
 def cut_off(case: Case) -> Decision | None:
@@ -89,10 +86,12 @@ def empty_answer(case: Case) -> Decision | None:
 
 def invalid_output(case: Case) -> Decision | None:
     step = case.step
-    if not step.text or not (step.wants_json or _OPENS_AS_JSON(step.text)):
+    if not step.text or not (step.wants_json or "".join(step.text[:80].split()).startswith(('{"', '[{"'))):
         return None
     text = step.text.strip()
-    if parse(fenced[1] if (fenced := _FENCED(text)) else text) is not NOT_JSON or may_be_cut(step.text, step.span):
+    if parse(text.strip("`").removeprefix("json") if text.startswith("```") else text) is not NOT_JSON or may_be_cut(
+        step.text, step.span
+    ):
         return None
     if step.wants_json:
         return _NOT_JSON
@@ -161,7 +160,8 @@ def escalate_reply(case: Case) -> Decision | None:
 
 def _named(call: Call) -> str:
     """A model may write anything in place of a name, and a reason is not masked."""
-    return call.name if _IS_NAME(call.name) else "a tool"
+    is_name = len(call.name) <= 80 and call.name.translate(_NAME_MARKS).isalnum()
+    return call.name if is_name else "a tool"
 
 
 def _goes_on_after_json(text: str) -> bool:
