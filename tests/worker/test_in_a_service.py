@@ -12,7 +12,7 @@ from otel_gate.store import open_queue
 from otel_gate.settings import Settings
 
 provider = TracerProvider(resource=Resource({"service.name": "shop"}))
-provider.add_span_processor(GateSpanProcessor(queue=sys.argv[1], judge="jev:house", judge_price=1))
+provider.add_span_processor(GateSpanProcessor(queue=sys.argv[1], judge="jev:house", judge_price=1, quiet_seconds=0))
 
 def serve(until_done):
     for number in range(10):
