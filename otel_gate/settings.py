@@ -148,6 +148,12 @@ def load_function(reference: Any, setting: str) -> Any:
     return function
 
 
+def table_of_tool(tool: str) -> str:
+    """The name of a tool's table in the settings file."""
+    name = tool[:100].encode(errors="replace").decode()
+    return f"tools.{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else msgspec.json.encode(name).decode()}"
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     import difflib
 

@@ -1,6 +1,5 @@
 """The changes that would save most on this input."""
 
-import json
 from collections import Counter, defaultdict
 
 from msgspec import Struct
@@ -13,7 +12,7 @@ from otel_gate.model.step import Step
 from otel_gate.model.tools import NOTHING, READ_ONLY, UNKNOWN
 from otel_gate.pricing.prices import Prices
 from otel_gate.ranking.projection import Projection
-from otel_gate.settings import Settings
+from otel_gate.settings import Settings, table_of_tool
 from otel_gate.triage.effects import depends_on_arguments, effect_of_call
 from otel_gate.triage.results import outcome_of
 from otel_gate.triage.rules.model import LONGEST_PREAMBLE
@@ -91,10 +90,10 @@ class Advisor:
         if step.kind == "declared":
             return _DECLARE_OK if rule == "unverified" else None
         if rule == "doubtful_result" and outcome_of(step.result or "") is NOTHING:
-            setting = f"{_table(step.tool)}.may_be_empty = true"
+            setting = f"{table_of_tool(step.tool)}.may_be_empty = true"
             return f"escalated because {step.tool[:80]} returned nothing", f"if that is normal, set {setting}", False
         if rule == "unknown_effect" and (tool := self._only_unknown_tool(step)):
-            setting = f"{_table(tool)}.read_only = true"
+            setting = f"{table_of_tool(tool)}.read_only = true"
             return f"escalated because {tool[:80]} may change state", f"if it only reads, set {setting}", False
         return None
 
@@ -109,8 +108,3 @@ class Advisor:
             return None
         tool = blocking[0][0]
         return None if any(call.name == tool and depends_on_arguments(call) for call in step.calls) else tool
-
-
-def _table(tool: str) -> str:
-    bare = tool.isascii() and tool.replace("_", "").replace("-", "").isalnum()
-    return f"tools.{tool[:80] if bare else json.dumps(tool[:80])}"

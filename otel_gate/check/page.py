@@ -4,15 +4,15 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jinja2
 from msgspec.structs import replace
 
-from otel_gate.check.report import Report, counted, percent, usd
+from otel_gate.check.report import Report
 from otel_gate.check.verdicts import awaits_refining
 from otel_gate.model.conversation import Conversation
 from otel_gate.model.decision import Decision, Triaged
 from otel_gate.model.step import Step
 from otel_gate.model.values import as_text
+from otel_gate.pages.templates import Templates
 
 MAX_ROWS = 5_000
 _PREVIEW = 240
@@ -55,10 +55,7 @@ class Page:
     def render(self, report: Report) -> bytes:
         for row in self._waiting.values():
             self._keep(row, row.decision)
-        pages = jinja2.Environment(loader=jinja2.PackageLoader("otel_gate", "check"), autoescape=True, trim_blocks=True)
-        pages.filters.update(counted=counted, usd=usd, percent=percent)
-        page = pages.get_template("page.html").render(report=report, rows=sorted(self._rows, reverse=True))
-        return page.encode(errors="replace")
+        return Templates("check").render("page.html", report=report, rows=sorted(self._rows, reverse=True))
 
     def _has_room(self, rank: tuple[float, int]) -> bool:
         return len(self._rows) < MAX_ROWS or rank > self._rows[0].rank

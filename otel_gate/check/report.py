@@ -10,6 +10,7 @@ from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import GateError
+from otel_gate.pages.figures import counted, percent, usd
 
 
 class Report(Struct, kw_only=True):
@@ -163,18 +164,6 @@ def as_text(report: Report) -> str:
         f"{'within' if report.within_budget else 'over'} the budget of {percent(report.budget)}. {report.bad_steps}.",
     ]
     return "\n".join(lines)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def usd(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}"
-
-
-def percent(share: float) -> str:
-    return f"{share * 100:.{2 if share < 0.01 else 1}f}".rstrip("0").rstrip(".") + "%"
 
 
 _VERDICTS = ("OK", "BAD", "UNCERTAIN")

@@ -3,9 +3,10 @@
 import json
 import secrets
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import Span, Tracer
 
 MODEL = "gpt-4o-mini"  # named only so that the scripted calls have a price
 INSTRUCTIONS = "You are the support agent of a bike-hire service. Check the booking before you change anything."
@@ -15,11 +16,18 @@ BOOKINGS = {
     "B-2041": {"bike": "city", "station": "Harbour", "day": "Friday", "price": 18.5},
     "B-2077": {"bike": "cargo", "station": "Old Town", "day": "Sunday", "price": 42.0},
     "B-2103": {"bike": "road", "station": "Park Gate", "day": "Monday", "price": 27.0},
+    "B-2118": {"bike": "electric", "station": "University", "day": "Tuesday", "price": 34.0},
+    "B-2152": {"bike": "cargo", "station": "Market Hall", "day": "Saturday", "price": 46.5},
+    "B-2190": {"bike": "folding", "station": "Central Station", "day": "Thursday", "price": 15.0},
+    "B-2234": {"bike": "tandem", "station": "Lakeside", "day": "Sunday", "price": 38.0},
+    "B-2261": {"bike": "cargo", "station": "North Bridge", "day": "Wednesday", "price": 39.0},
 }
 
 
 def get_booking(booking_id: str) -> Any:
     """Fetch one booking."""
+    if booking_id not in BOOKINGS:
+        return {"ok": False, "error": "booking not found"}
     return {"booking_id": booking_id, **BOOKINGS[booking_id]}
 
 
@@ -59,9 +67,10 @@ _DEFINITIONS = json.dumps(
 )
 
 Move = tuple[str, str] | str  # the model's script: a tool and its argument for a call, or the text of a reply
+Ticket = dict[str, list[Move]]  # a conversation: what the customer says at each turn, and the model's moves in answer
+StartSpan = Callable[..., AbstractContextManager[Span]]
 
-# Each ticket is a conversation: what the customer says at each turn, and the model's moves in answer.
-TICKETS: list[dict[str, list[Move]]] = [
+TICKETS: list[Ticket] = [
     {
         "Where do I pick up B-2041?": [
             ("get_booking", "B-2041"),
@@ -88,26 +97,30 @@ TICKETS: list[dict[str, list[Move]]] = [
 
 
 def run_tickets(tracer: Tracer) -> None:
-    """Play every ticket as a chat service would: a trace for each turn, which names its conversation."""
     for ticket in TICKETS:
-        messages: list[Any] = []
-        attributes = {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": "support",
-            "gen_ai.conversation.id": f"ticket-{secrets.token_hex(4)}",
-        }
-        for question, script in ticket.items():
-            messages.append({"role": "user", "parts": [{"type": "text", "content": question}]})
-            with tracer.start_as_current_span("invoke_agent support", attributes=attributes):
-                for move in script:
-                    part = _ask_model(tracer, messages, move, f"call_{len(messages)}")
-                    messages.append({"role": "assistant", "parts": [part]})
-                    if part["type"] == "tool_call":
-                        result = {"type": "tool_call_response", "id": part["id"], "response": _run_tool(tracer, part)}
-                        messages.append({"role": "tool", "parts": [result]})
+        run_ticket(tracer.start_as_current_span, ticket, f"ticket-{secrets.token_hex(4)}")
 
 
-def _ask_model(tracer: Tracer, messages: list[Any], move: Move, call_id: str) -> dict[str, Any]:
+def run_ticket(start_span: StartSpan, ticket: Ticket, conversation_id: str) -> None:
+    """Play it as a chat service would: a trace for each turn, which names its conversation."""
+    messages: list[Any] = []
+    attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": "support",
+        "gen_ai.conversation.id": conversation_id,
+    }
+    for question, script in ticket.items():
+        messages.append({"role": "user", "parts": [{"type": "text", "content": question}]})
+        with start_span("invoke_agent support", attributes=attributes):
+            for move in script:
+                part = _ask_model(start_span, messages, move, f"call_{len(messages)}")
+                messages.append({"role": "assistant", "parts": [part]})
+                if part["type"] == "tool_call":
+                    result = {"type": "tool_call_response", "id": part["id"], "response": _run_tool(start_span, part)}
+                    messages.append({"role": "tool", "parts": [result]})
+
+
+def _ask_model(start_span: StartSpan, messages: list[Any], move: Move, call_id: str) -> dict[str, Any]:
     part: dict[str, Any] = {"type": "text", "content": move}
     if isinstance(move, tuple):
         part = {"type": "tool_call", "id": call_id, "name": move[0], "arguments": {_TOOLS[move[0]][1]: move[1]}}
@@ -124,18 +137,18 @@ def _ask_model(tracer: Tracer, messages: list[Any], move: Move, call_id: str) ->
         "gen_ai.usage.input_tokens": PROMPT_TOKENS + len(given) // 4,
         "gen_ai.usage.output_tokens": len(written) // 4,
     }
-    with tracer.start_as_current_span(f"chat {MODEL}", attributes=attributes):
+    with start_span(f"chat {MODEL}", attributes=attributes):
         return part
 
 
-def _run_tool(tracer: Tracer, call: dict[str, Any]) -> Any:
+def _run_tool(start_span: StartSpan, call: dict[str, Any]) -> Any:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": call["name"],
         "gen_ai.tool.call.id": call["id"],
         "gen_ai.tool.call.arguments": json.dumps(call["arguments"]),
     }
-    with tracer.start_as_current_span(f"execute_tool {call['name']}", attributes=attributes) as span:
+    with start_span(f"execute_tool {call['name']}", attributes=attributes) as span:
         result = _TOOLS[call["name"]][0](*call["arguments"].values())
         span.set_attribute("gen_ai.tool.call.result", json.dumps(result))
         return result

@@ -1,11 +1,7 @@
 """Runs the agent through the real processor, and prints what the exporter, the queue and the metrics received."""
 
-import contextlib
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from unittest.mock import patch
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -15,6 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from rich.console import Console
 
 from otel_gate.demo.agent import MODEL, TICKETS, run_tickets
+from otel_gate.demo.scratch import scratch_folder
 from otel_gate.evidence.plan import plans
 from otel_gate.model.conversation import Conversation, State
 from otel_gate.processor.span_processor import GateSpanProcessor
@@ -26,7 +23,7 @@ _COLOURS = {"OK": "green", "BAD": "red", "UNCERTAIN": "yellow"}
 
 def show() -> None:
     exporter, reader = InMemorySpanExporter(), InMemoryMetricReader()
-    with _scratch_folder():
+    with scratch_folder():
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(exporter))
         provider.add_span_processor(GateSpanProcessor(queue="queue.db", meter_provider=MeterProvider([reader])))
@@ -46,14 +43,6 @@ def show() -> None:
         f"  {shares['per_conversation']:6.1%}  each conversation judged once, whole: one verdict for each\n"
         f"  {shares['ungated']:6.1%}  each step judged alone"
     )
-
-
-@contextlib.contextmanager
-def _scratch_folder() -> Iterator[None]:
-    """Away from the user's queue and settings, which might name a judge."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), patch.dict(os.environ, environment, True):
-        yield
 
 
 def _print_verdicts(console: Console, spans: Sequence[ReadableSpan]) -> None:

@@ -15,7 +15,7 @@ from otel_gate.judge.client import Judge
 from otel_gate.judge.errors import DecisionOnly, FormatError, InvalidRequest, JudgeError, Unavailable
 from otel_gate.judge.questions import MAX_BYTES, decode, parse_questions
 from otel_gate.model.errors import SettingsError
-from otel_gate.serving.headers import has_bearer
+from otel_gate.serving.headers import has_bearer, host_of
 from otel_gate.serving.listening import is_loopback, tls_context
 from otel_gate.settings import Settings
 
@@ -118,7 +118,7 @@ class _Service:
             if not has_bearer(request.headers.get("Authorization", ""), self._token):
                 return _error(401, "unauthorized", "the bearer token is missing or wrong")
         # Browsers put Origin on every POST. A page that points its own domain at loopback still sends that Host.
-        elif "Origin" in request.headers or not is_loopback(_host_of(request)):
+        elif "Origin" in request.headers or not is_loopback(host_of(request)):
             return _error(403, "forbidden", "without a token, only programs that call a loopback address are served")
         if request.method == "POST" and request.content_type != "application/json":
             return _error(415, InvalidRequest.code, "the Content-Type must be application/json")
@@ -134,13 +134,6 @@ class _Service:
             self._last_outage = str(error)
             logger.warning("%s", error)
         return _error(503, error.code, str(error), retry_after=error.retry_after)
-
-
-def _host_of(request: web.Request) -> str:
-    try:
-        return request.url.host or ""
-    except ValueError:
-        return ""
 
 
 async def _body(request: web.Request) -> dict[str, Any]:

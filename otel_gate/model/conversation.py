@@ -119,6 +119,11 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
         return self.outcome == "fail" or (self.verdict == "BAD" and not self.label)
 
     @property
+    def is_alarm(self) -> bool:
+        """A rule proved or strongly suspected a fault."""
+        return self.verdict == "BAD" or self.risk >= ALARM_RISK
+
+    @property
     def fault_kind(self) -> str:
         """By the judge's answer to the question named `fault`, if it was asked."""
         kind = self.result.answers.get("fault", {}).get("choice", "") if self.result else ""

@@ -5,11 +5,22 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 
 def has_bearer(authorization: str, token: str) -> bool:
     scheme, _, sent = authorization.encode(errors="replace").partition(b" ")
     return scheme.lower() == b"bearer" and hmac.compare_digest(sent.strip(), token.encode())
+
+
+def host_of(request: "web.Request") -> str:
+    try:
+        return request.url.host or ""
+    except ValueError:
+        return ""
 
 
 def retry_after(headers: Mapping[str, str], otherwise: float) -> float:

@@ -1,4 +1,4 @@
-"""The addresses and TLS settings of the two servers, `serve` and `judge serve`."""
+"""The addresses and TLS settings of the servers: `serve`, `review` and `judge serve`."""
 
 import ipaddress
 import socket

@@ -45,7 +45,8 @@ def facets_of(step: StoredStep) -> Iterator[Facet]:
             yield "tool", step.tool
     if label := step.label:
         yield "label", "any"
-        yield "reviewed", step.rule, step.tool, label.outcome
+        if step.is_alarm:
+            yield "alarm", step.rule, step.tool, label.outcome
         if step.result:
             yield "judged", step.result.outcome, label.outcome
             if step.result.outcome not in (label.outcome, "needs-review"):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from math import inf
 from typing import Any
@@ -63,11 +63,13 @@ def with_texts(queue: Queue, entries: Iterable[Entry]) -> Iterator[tuple[Convers
         yield from ((group[0][0], [step for _, step in group], texts) for group in some)
 
 
-def worst_first(queue: Queue, wanted: Filter, limit: int, after: Scored | None = None) -> Found:
+def worst_first(
+    queue: Queue, wanted: Filter, limit: int, after: Scored | None = None, test: Callable[[Conversation], bool] = bool
+) -> Found:
     """Up to `limit` conversations whose last step is in the period. A long search returns early, to be continued."""
     found, deadline, needle = Found([], None, 0), time.monotonic() + SCAN_SECONDS, wanted.text.casefold()
     for places in _places(queue, wanted, after or (-inf, "")):
-        fitting = {each.key: each for each in queue.get(key for _, key in places) if _fits(each, wanted)}
+        fitting = {each.key: each for each in queue.get(key for _, key in places) if _fits(each, wanted) and test(each)}
         texts = queue.texts(fitting.values()) if needle else {}
         for place in places:
             conversation = fitting.get(place[1])

@@ -15,6 +15,7 @@ from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
 from otel_gate.ranking import sample
 from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, stretches_of
 from otel_gate.settings import Settings
+from otel_gate.store.backlogs import is_backlog
 from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
@@ -186,6 +187,8 @@ def _why_short(call: Call, balance: Balance, settings: Settings) -> str:
             "the budget is empty: no production cost has been recorded; "
             "if the agent's model has no known price, add it to prices"
         )
+    if is_backlog(call.conversation.service):
+        return f"the backlog has used up {settings.budget:.1%} of its ${balance.production:,.6f} production cost"
     gone = (
         f"the production cost of these jobs has left the budget's window, which is {hours}; "
         "they wait for new traffic, or for a longer budget_window_hours"

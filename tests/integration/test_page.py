@@ -1,18 +1,15 @@
 """The HTML report in real Chromium."""
 
-import shutil
-
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from playwright.sync_api import sync_playwright
 
 from otel_gate.demo.agent import run_tickets
 from tests.check.command import check
+from tests.integration.browser import chromium
 from tests.processor.service import Service
 from tests.spans import call, chat
 
 MARKUP = '</script><img src=x onerror="document.title=1"><script>document.title=2</script>'
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
@@ -23,14 +20,12 @@ def page(tmp_path):
         service.play(chat(call("<b>x</b>")))
     (tmp_path / "spans.pb").write_bytes(encode_spans(service.spans).SerializeToString())
     assert check("spans.pb", "--html", "page.html", cwd=tmp_path).returncode == 0
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+    with chromium() as browser:
         page = browser.new_page()
         page.requested = []
         page.on("request", lambda request: page.requested.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
         yield page
-        browser.close()
 
 
 def test_the_page_stands_alone_and_span_text_stays_text(page):
@@ -43,7 +38,7 @@ def test_the_page_stands_alone_and_span_text_stays_text(page):
 
 def test_the_steps_filter_by_verdict_and_by_text(page):
     visible = page.locator("#steps tbody tr:visible")
-    assert visible.count() == 26
+    assert visible.count() == 28
     page.select_option("#verdict", "BAD")
     assert visible.count() == 4
     page.fill("#search", "CLAIM_WITHOUT")

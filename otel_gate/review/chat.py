@@ -1,0 +1,99 @@
+"""A conversation as a reviewer sees it: a row of the list, a chat, and the steps that need a look."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import msgspec
+
+from otel_gate.evidence.reading import messages_of, shortened, start_of
+from otel_gate.model.batch import Message
+from otel_gate.model.conversation import Conversation, StoredStep, Texts
+from otel_gate.store import catalog
+from otel_gate.store.search import Filter, has_facets
+
+_TITLE, _EXCERPT = 140, 180  # characters
+_MOST_BRACKETS = 2_000  # indenting deep JSON takes room that grows with the square of its depth
+
+
+class Turn(NamedTuple):
+    messages: list[Message]
+    step: StoredStep | None
+    is_ok: bool
+    agent: str  # named only where another takes over
+
+
+class Summary(NamedTuple):
+    outcome: str
+    title: str
+    faults: int
+    step: StoredStep  # the one most worth a look
+    excerpt: str
+
+
+def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[Turn]:
+    """Each step's messages together. A step that is not stored was OK, unless some have expired or had no content."""
+    steps = {step.id: step for step in conversation.steps}
+    others = {line.step for line in conversation.lines if line.step} - steps.keys()
+    others_are_ok = len(others) == conversation.ok_steps - sum(step.verdict == "OK" for step in steps.values())
+    last = {message.line.step: place for place, message in enumerate(messages)}
+    agent = ""
+    for _, group in groupby(enumerate(messages), key=lambda each: each[1].line.step or each[0]):
+        places, own = zip(*group, strict=True)
+        line = own[0].line
+        ends = bool(line.step) and last[line.step] == places[-1]
+        takes_over = len(conversation.agents) > 1 and line.agent not in ("", agent)
+        agent = line.agent or agent
+        is_ok = ends and others_are_ok and line.step in others
+        yield Turn(list(own), steps.get(line.step) if ends else None, is_ok, agent * takes_over)
+
+
+def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> Summary:
+    messages = messages_of(conversation, texts)
+    fitting = [step for step in conversation.steps if has_facets(step, wanted)] or conversation.steps
+    step = max(fitting, key=lambda s: (s.is_fault, s.severity == "serious", s.outcome != "pass", s.risk))
+    excerpt = _around(wanted.text, messages) or start_of(messages, step.id, _EXCERPT)
+    faults = sum(each.is_fault for each in conversation.steps)
+    return Summary(catalog.outcome_of(conversation), title_of(conversation, messages), faults, step, excerpt)
+
+
+def title_of(conversation: Conversation, messages: list[Message]) -> str:
+    said = (message.text for role in ("user", "assistant") for message in messages if message.line.role == role)
+    return shortened(next(said, ""), _TITLE) or f"Conversation {shortened(conversation.id, _TITLE)}"
+
+
+def in_order(conversation: Conversation) -> list[StoredStep]:
+    places = {line.step: place for place, line in enumerate(conversation.lines)}
+    return sorted(conversation.steps, key=lambda step: places.get(step.id, 0))
+
+
+def to_review(conversation: Conversation, wanted: Filter) -> list[StoredStep]:
+    """The unlabelled steps that a rule or the judge flagged or, if they flagged none, that nobody has judged."""
+    steps = [step for step in in_order(conversation) if set(wanted.facets) <= set(catalog.facets_of(step))]
+    flagged = [step for step in steps if step.verdict == "BAD" or (step.result and step.result.outcome != "pass")]
+    return [step for step in flagged or [each for each in steps if not each.result] if not step.label]
+
+
+def answers_of(step: StoredStep) -> Iterator[tuple[str, Any]]:
+    """The answers to the user's own questions. The default rubric's are shown as the outcome, kind and severity."""
+    for name, answer in step.result.answers.items() if step.result else ():
+        if name not in ("sound", "fault", "severity"):
+            yes_or_no = "yes" if answer.get("noul", 0) > 0.5 else "no"
+            level = answer.get("legend", {}).get(str(answer.get("level")), answer.get("level", yes_or_no))
+            yield name, answer.get("choice", level)
+
+
+def indented(text: str) -> str:
+    if text[:1] in ("{", "[") and text.count("{") + text.count("[") <= _MOST_BRACKETS:
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.format(text, indent=2)
+    return text
+
+
+def _around(needle: str, messages: list[Message]) -> str:
+    for message in messages if needle else ():
+        if message.line.role != "instructions" and (place := message.text.lower().find(needle.lower())) >= 0:
+            start = max(0, place - _EXCERPT // 4)
+            return "…" * bool(start) + shortened(message.text[start:], _EXCERPT)
+    return ""

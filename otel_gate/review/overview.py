@@ -1,0 +1,102 @@
+"""The figures of the first screen."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from otel_gate.ranking.failure_rate import Change, FailureRate, Row, change_between, failure_rate, wilson_interval
+from otel_gate.store.backlogs import live_name
+from otel_gate.store.catalog import Facet
+from otel_gate.store.history import DAY
+
+MOST_COLUMNS = 31
+MOST_RELEASES = 6  # of one service
+MOST_FAULTS = 6
+_SCALES = (0.01, 0.02, 0.04, 0.06, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
+
+
+class Column(NamedTuple):
+    since: float
+    until: float  # its last second
+    rate: FailureRate
+    released: list[str]  # the versions that first appear in it
+
+
+class Chart(NamedTuple):
+    columns: list[Column]
+    top: float
+    days_a_column: int
+
+
+class Release(NamedTuple):
+    service: str
+    version: str
+    since: float
+    rate: FailureRate
+    before: str | None
+    change: Change | None
+
+
+class Agreement(NamedTuple):
+    agreed: int
+    missed: int  # the judge passed what a label failed
+    too_strict: int
+
+    @property
+    def compared(self) -> int:
+        return self.agreed + self.missed + self.too_strict
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(self.agreed, self.compared)
+
+
+def chart_of(rows: list[Row]) -> Chart | None:
+    """`rows` are oldest first. A long period has several days to a column."""
+    if not rows:
+        return None
+    first, days = rows[0].day, rows[-1].day - rows[0].day + 1
+    width = math.ceil(days / MOST_COLUMNS)
+    by_column: defaultdict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_column[(row.day - first) // width].append(row)
+    columns, seen = [], {""}
+    for number in range(math.ceil(days / width)):
+        own, since = by_column[number], (first + number * width) * DAY
+        released = sorted({row.version for row in own} - seen, key=_natural)
+        seen.update(released)
+        columns.append(Column(since, since + width * DAY - 1, failure_rate(own), released))
+    highest = max((column.rate.high for column in columns if column.rate.steps), default=0.0)
+    return Chart(columns, next((scale for scale in _SCALES if scale >= highest), 1.0), width)
+
+
+def releases_of(rows: list[Row]) -> Iterator[Release]:
+    """Each service's latest versions, newest first. They go by their first day, and within a day by their numbers."""
+    services: defaultdict[str, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if row.version:
+            services[live_name(row.service)][row.version].append(row)
+    for service, versions in sorted(services.items()):
+        order = sorted(versions, key=lambda version: (versions[version][0].day, _natural(version)), reverse=True)
+        rates = {version: failure_rate(versions[version]) for version in order[: MOST_RELEASES + 1]}
+        for version, before in zip(order[:MOST_RELEASES], [*order[1:], None], strict=False):
+            change = change_between(rates[before], rates[version]) if before else None
+            yield Release(service, version, versions[version][0].day * DAY, rates[version], before, change)
+
+
+def commonest(counts: Counter[Facet], name: str) -> list[tuple[str, int]]:
+    found = [(facet[1], count) for facet, count in counts.items() if facet[0] == name]
+    return sorted(found, key=lambda each: (-each[1], each[0]))[:MOST_FAULTS]
+
+
+def agreement_of(counts: Counter[Facet]) -> Agreement:
+    """Steps on which the judge was unsure are left out."""
+    agreed = counts["judged", "pass", "pass"] + counts["judged", "fail", "fail"]
+    return Agreement(agreed, counts["judged", "pass", "fail"], counts["judged", "fail", "pass"])
+
+
+def _natural(version: str) -> list[tuple[int, str]]:
+    """So that 1.10 follows 1.9."""
+    return [(int(number or -1), word) for number, word in re.findall(r"(\d+)|(\D+)", version)]

@@ -1,0 +1,155 @@
+import html
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from otel_gate.ranking.failure_rate import Row, Sums
+from otel_gate.review import alarms, overview, site
+from otel_gate.settings import Settings, ToolFacts
+from tests.processor.service import Service
+from tests.spans import last, tool
+from tests.store.contract import Clock
+from tests.store.helpers import batch, bids, ending, entries, home, job, result, step_id
+from tests.store.searching import bad, fill
+
+MARKUP = '"><script>alert(1)</script>\ud83d'
+
+
+def listed(reply):
+    keys = {home(number): number for number in range(100)}
+    return [keys[key] for key in re.findall(r'href="/conversations/(\w+)', reply.text)]
+
+
+def link(reply, words):
+    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>\s*(<span[^>]*>)?{words}', reply.text)[1])
+
+
+def mark(visit, number, outcome, within=None, query="", **form):
+    path = f"/conversations/{home(within or number)}/label?{query}"
+    return visit(path, {"step": step_id(number), "mark": outcome} | form).to
+
+
+def undo(visit, page):
+    return visit("/undo", {"undo": re.search(r'name="undo" value="(\w+)"', visit(page).text)[1]}).to
+
+
+@pytest.mark.parametrize("path", ["/", "/conversations"])
+def test_an_empty_queue_says_how_to_fill_it(visit, path):
+    assert "otel_gate.install()" in visit(path).text
+
+
+@pytest.mark.parametrize(
+    ("query", "numbers"),
+    [
+        ("", [7, 6, 5, 4, 3, 2, 1]),
+        ("outcome=fail&rule=error_result&service=shop&version=&q=", [6, 5]),
+        ("q=+Perdu+", [3]),
+        ("since=2024-10-03&until=2024-10-03", [3]),
+        ("service=other", []),
+    ],
+)
+def test_the_filters_are_in_the_url(visit, queue, query, numbers):
+    fill(queue)
+    assert listed(visit(f"/conversations?{query}")) == numbers
+
+
+def test_links_lead_from_a_fault_to_its_conversations_and_on_to_the_next_page(visit, queue, monkeypatch):
+    monkeypatch.setattr(site, "ROWS", 1)
+    fill(queue)
+    first = visit(link(visit("/"), "lookup"))
+    second = visit(link(first, "Next page"))
+    assert (listed(first), listed(second), "Next page" in second.text) == ([6], [5], False)
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/?since=soon", 400, "since: write a date"),
+        ("/conversations?outcome=bad", 400, "choose from fail"),
+        ("/conversations?after=x", 400, "not a place"),
+        ("/conversations?since=0001-01-01&until=9999-12-31", 200, "No conversations match"),
+        ("/conversations/none", 404, "may have expired"),
+        ("/nowhere", 404, "no page"),
+    ],
+)
+def test_a_wrong_address_gets_a_page_that_names_the_cause(visit, path, status, words):
+    reply = visit(path)
+    assert (reply.status, words in reply.text) == (status, True)
+
+
+def test_a_mark_moves_to_the_next_step_and_then_the_next_conversation(visit, queue):
+    fill(queue)
+    assert f"{home(6)}?outcome=fail&step={step_id(60)}" in mark(visit, 6, "fail", query="outcome=fail")
+    assert home(7) in mark(visit, 60, "pass", within=6, query="outcome=fail")
+    assert home(5) in mark(visit, 7, "pass", query="outcome=fail")
+    assert "end of this list" in visit(mark(visit, 5, "fail", query="outcome=fail")).text
+    assert "0 of 1" in visit("/").text  # the judge had failed step 7
+
+
+def test_marks_are_undone_one_after_another(visit, queue):
+    queue.put(batch([job(1)]))
+    first = mark(visit, 1, "fail", note=" too curt ")
+    second = mark(visit, 1, "pass", query=first.partition("?")[2])
+    back = undo(visit, second)
+    assert (entries(queue)[0].label.outcome, entries(queue)[0].label.note) == ("fail", "too curt")
+    undo(visit, back)
+    assert (entries(queue)[0].label, entries(queue)[0].state) == (None, "queued")
+
+
+def test_text_from_spans_judges_and_people_stays_text(visit, queue):
+    hostile = job(1, text=MARKUP, instructions=MARKUP, tool=MARKUP, reason=MARKUP, version=MARKUP[:-1])
+    queue.put(batch([replace(hostile, version=MARKUP[:-1], model=MARKUP)]))
+    queue.lease("t", bids([1]))
+    queue.settle([ending(1, result=result("fail", explanation=MARKUP, answers={"fault": {"choice": MARKUP}}))])
+    mark(visit, 1, "fail", note=MARKUP[:-1])
+    for path in ("/", "/conversations?q=%22%3E%3Cscript", f"/conversations/{home(1)}"):
+        text = visit(path).text
+        assert ("&lt;script&gt;alert" in text, text.count("<script")) == (True, 1)
+
+
+def test_expired_content_is_shown_nowhere(visit, queue, monkeypatch):
+    queue.put(batch([job(1, text="private")]))
+    paths = ("/conversations", f"/conversations/{home(1)}", "/conversations?q=priv")
+    assert all("private" in visit(path).text for path in paths)
+    Clock(monkeypatch).days = 8
+    assert not any("private" in visit(path).text for path in paths)
+
+
+def test_the_lines_for_a_recurring_false_alarm_stop_it_for_that_tool_alone(visit, queue, tmp_path):
+    queue.put(batch([bad(1), bad(2)]))
+    mark(visit, 1, "pass")
+    assert "rules_off" not in visit("/").text
+    mark(visit, 2, "pass")
+    lines = html.unescape(re.search(r"<pre>(\[tools.*?)</pre>", visit("/").text, re.DOTALL)[1])
+    Path(config := tmp_path / "otel-gate.toml").write_text(lines)
+    verdicts = [last(tool(name, {}, {"error": "order not found"}), config=config) for name in ("lookup", "refund")]
+    assert [verdict.split()[0] for verdict in verdicts] == ["UNCERTAIN", "BAD"]
+
+
+def test_those_lines_quote_the_tool_and_keep_what_is_off_already():
+    name = 'shop.find "x"]\n😀'
+    lines = alarms.remedy("error_result", name, Settings(tools={name: ToolFacts(rules_off=("empty_result",))}))
+    assert tomllib.loads(lines) == {"tools": {name: {"rules_off": ["empty_result", "error_result"]}}}
+
+
+def test_only_steps_that_were_ok_are_ticked(visit, queue):
+    with Service(queue=queue.name) as service:
+        service.play(tool("get_a", {}, {"n": 1}), tool("get_b", {}, {"error": "x"}), tool("get_c", {}, {"error": "y"}))
+    [conversation] = queue.conversations()
+    assert visit(f"/conversations/{conversation.key}").text.count("✓ OK") == 1
+    queue.purge({conversation.key: [conversation.steps[0].id]})
+    assert "✓ OK" not in visit(f"/conversations/{conversation.key}").text
+
+
+def test_each_release_is_set_beside_the_one_before():
+    def row(day, version, faults, service="shop"):
+        return Row(service, day, version, Sums(float, {"OK": 1000 - faults, "BAD": faults}))
+
+    rows = [row(1, "1.10", 14), row(1, "1.9", 10), row(2, "1.9", 10), row(90, "0.1", 80, "shop (backlog)")]
+    compared = [(r.version, r.before, r.change and r.change.is_more_than_noise) for r in overview.releases_of(rows)]
+    assert compared == [("0.1", "1.10", True), ("1.10", "1.9", False), ("1.9", None, None)]
+    chart = overview.chart_of(rows)
+    assert (len(chart.columns), chart.top, sum(column.rate.steps for column in chart.columns)) == (30, 0.1, 4000)
