@@ -15,7 +15,7 @@ LINE = "line"  # by worth, best first
 DEAR = "dear"  # over the budget, by price
 WAITING = "waiting"  # by the arrival of its oldest waiting job
 EXPIRY = "expiry"  # by the time from which its next step to expire is counted
-SPARE = "spare"  # it has only unjudged jobs to lose: lowest risk first, and then newest
+SPARE = "spare"  # it has unjudged jobs to lose: lowest risk first, and then newest
 SAMPLE = "sample"  # the same, but it is or may yet be drawn at random: highest lot first
 SETTLED = "settled"  # it has results, or only BAD steps: oldest first
 
@@ -42,10 +42,10 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
             own[DEAR] = conversation.price
         if expiring := [kept_since(step) for step in conversation.steps if not step.label]:
             own[EXPIRY] = min(expiring)
-        if (kind := _kind_of(conversation)) == SPARE:
-            risk = max(job.risk for job in conversation.jobs(*UNJUDGED_STATES))
-            own[SPARE] = round(risk, 3) * 1e13 - conversation.created
-        elif kind == SAMPLE:
+        kind, unjudged = _kind_of(conversation), conversation.jobs(*UNJUDGED_STATES)
+        if kind == SPARE or (kind == SETTLED and unjudged and not conversation.drawn):
+            own[SPARE] = round(max(job.risk for job in unjudged), 3) * 1e13 - conversation.created
+        if kind == SAMPLE:
             own[SAMPLE] = -conversation.lot
         elif kind == SETTLED:
             own[SETTLED] = max(map(kept_since, conversation.steps))

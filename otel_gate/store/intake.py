@@ -33,11 +33,11 @@ class Intake:
         for sighting in batch.sightings:
             if not (sighting.is_kept and sighting.step.id in stored_before):
                 by_name[sighting.name].append(sighting)
-        names = [*by_name, *(name for news in batch.news for name in _names_in(news))]
-        self._open = self._shelf.load(name.key for name in names)
+        in_news = {name for news in batch.news for name in _names_in(news)}
+        self._open = self._shelf.load(name.key for name in (*by_name, *in_news))
         self._tokens_before = {key: indexes.tokens_of(conversation) for key, conversation in self._open.items()}
         for name, sightings in by_name.items():
-            if name.key in self._open or any(sighting.is_kept for sighting in sightings):
+            if name.key in self._open or name in in_news or any(sighting.is_kept for sighting in sightings):
                 for sighting in sightings:
                     self._add(name, sighting)
         for news in batch.news:

@@ -1,9 +1,9 @@
 """Money. Each account is running totals, noted down from time to time; a window's sum is a total less a note.
 
 The whole queue has an account, and so has each service. A worker that serves the whole queue spends from the pool,
-and each service is taken to have paid for that in proportion to its production cost. So however workers of both
-kinds are mixed, together they stay under the cap. A backlog has no part in the pool and no window: it may spend
-its share of its own production cost whenever it is judged.
+and each service is taken to have paid for that in proportion to its production cost, or more if the other services
+have too little left. So however workers of both kinds are mixed, together they stay under the cap. A backlog has no
+part in the pool and no window: it may spend its share of its own production cost whenever it is judged.
 """
 
 from collections.abc import Collection
@@ -36,8 +36,8 @@ class Balance(Struct):
 class Books:
     """The ledger within one transaction."""
 
-    def __init__(self, tx: Transaction, window_seconds: float) -> None:
-        self._tx, self._window = tx, window_seconds
+    def __init__(self, tx: Transaction, window_seconds: float, budget: float) -> None:
+        self._tx, self._window, self._budget = tx, window_seconds, budget
         self._grain = min(60.0, window_seconds / 100)
         self._noted: set[str] = set()
 
@@ -76,7 +76,7 @@ class Books:
             return Balance(whole["production"], whole["spent"], whole["reserved"], whole["ever"])
         accounts = [self._in_window(account_of(service)) for service in services]
         own = {field: sum(account[field] for account in accounts) for field in whole}
-        share = min(1.0, own["production"] / whole["production"]) if whole["production"] else 0.0
+        share = self._share_of_pool(own, whole)
         spent, reserved = (own[field] + share * whole[f"pooled_{field}"] for field in ("spent", "reserved"))
         return Balance(own["production"], spent, reserved, own["ever"])
 
@@ -84,6 +84,14 @@ class Books:
         for index in map(notes_of, [WHOLE, *map(account_of, services)]):
             for _, old in self._tx.range([index], 1000, high=trusted_now - LEDGER_DAYS * 86400):
                 self._tx.entries[index, old] = None
+
+    def _share_of_pool(self, own: dict[str, float], whole: dict[str, float]) -> float:
+        pooled = whole["pooled_spent"] + whole["pooled_reserved"]
+        if pooled <= 0 or whole["production"] <= 0:
+            return 0.0
+        others = {field: whole[field] - own[field] for field in whole}
+        others_have = self._budget * others["production"] - (others["spent"] + others["reserved"] - pooled)
+        return min(1.0, max(own["production"] / whole["production"], 1 - others_have / pooled))
 
     def _add(self, account: str, field: str, usd: float) -> None:
         if not usd:

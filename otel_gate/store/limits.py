@@ -87,10 +87,12 @@ def shed(shelf: Shelf, services: Collection[str], settings: Settings) -> Swept:
         if keys := [key for _, key in shelf.tx.range(names, wanted)]:
             break
     for conversation in shelf.load_listed(names, keys):
-        excess_bytes -= shelf.size_of(conversation)
+        keep = [step for step in conversation.steps if kind == SPARE and step.state not in UNJUDGED_STATES]
+        size = shelf.size_of(conversation)
         excess_jobs -= len(conversation.jobs(*UNJUDGED_STATES))
         excess_results -= len(conversation.jobs(State.DONE))
-        lost["shed"] += drop(shelf, conversation, [], "shed")
+        lost["shed"] += drop(shelf, conversation, keep, "shed")
+        excess_bytes -= size - shelf.size_of(conversation)
         if max(excess_bytes, excess_jobs if kind == SPARE else excess_results) <= 0:
             break
     return +lost, bool(keys)

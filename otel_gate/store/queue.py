@@ -250,7 +250,7 @@ class Queue:
         self.close()
 
     def _books(self, tx: Transaction, window_seconds: float | None = None) -> Books:
-        return Books(tx, window_seconds or self._settings.budget_window_hours * 3600)
+        return Books(tx, window_seconds or self._settings.budget_window_hours * 3600, self._settings.budget)
 
     def _own(self) -> tuple[str, ...] | None:
         """A copy, since a processor's set of services grows on another thread."""

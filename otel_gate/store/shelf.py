@@ -62,8 +62,9 @@ class Shelf:
         return found
 
     def load_listed(self, index_names: list[str], keys: list[str]) -> list[Conversation]:
-        """The same for keys that were found in these indexes, which forget any whose record is damaged."""
-        found = self.load(keys)
+        """The same for keys that were found in these indexes, less any that have left them since, or are damaged."""
+        loaded = self.load(keys)
+        found = {key: each for key, each in loaded.items() if self._stored[key].entries.keys() & index_names}
         self.tx.entries |= {(index, key): None for key in keys if key not in found for index in index_names}
         return list(found.values())
 
@@ -108,7 +109,7 @@ class Shelf:
                 else:
                     page[line.digest] = texts[line.digest]
         if page:
-            conversation.pages.append(name := digest_of(conversation.key, repr(self.tx.now), *page))
+            conversation.pages.append(name := digest_of(conversation.steps[0].id, repr(self.tx.now), *page))
             self.tx.records[f"t/{name}"] = record = encode(page)
             conversation.page_bytes += len(record)
 

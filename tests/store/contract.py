@@ -120,6 +120,21 @@ class QueueContract:
         assert (stored.key, states(queue)) == (Name("shop", "session-9", False).key, {"queued": 2})
         assert transcript_of(queue, stored) == ["Be exact.", "Refund the order.", "step-1-end", "Thanks.", "step-2-end"]
 
+    def test_earlier_ok_turns_are_stored_with_the_trace_that_joins_them(self, queue):
+        earlier = replace(job(1, verdict="OK", state=None), name=Name("shop", "session-9", False))
+        later = replace(job(2), seen=[message("user", "Thanks.")])
+        queue.put(batch([later], closed=False))
+        queue.put(Batch([earlier], news=[TraceNews("shop", later.name.id, "session-9")]))
+        [stored] = queue.conversations()
+        assert (transcript_of(queue, stored)[2:], stored.ok_steps) == (["step-1-end", "Thanks.", "step-2-end"], 1)
+
+    def test_parts_with_the_same_words_keep_their_own_texts(self, queue, monkeypatch):
+        monkeypatch.setattr(transcript, "MAX_STEPS", 2)
+        queue.put(batch([job(number, within=0, text="Again.") for number in range(4)]))
+        first, second = queue.conversations()
+        queue.purge({first.key: [step_id(0), step_id(1)]})
+        assert transcript_of(queue, second)[-1] == "Again."
+
     def test_an_endless_conversation_goes_on_in_parts(self, queue, monkeypatch):
         monkeypatch.setattr(transcript, "MAX_STEPS", 3)
         for start in (0, 4):
@@ -197,6 +212,30 @@ class QueueContract:
         assert queue.put(batch([job(4, 0.9), job(5, 0.5)])) == {"shed": 2}
         assert (numbers(queue), lost(connect())) == ([1, 3, 4], {"shed": 2})
 
+    def test_shedding_a_conversations_jobs_leaves_its_bad_steps(self, connect):
+        queue = connect(queue_limit=1)
+        assert queue.put(batch([job(1, 0.1), job(2, within=1, verdict="BAD", state=None), job(3, 0.5)])) == {"shed": 1}
+        assert [[step.verdict for step in each.steps] for each in queue.conversations()] == [["BAD"], ["UNCERTAIN"]]
+
+    def test_jobs_that_a_call_left_out_make_way_for_riskier_ones(self, connect):
+        queue = connect(queue_limit=3)
+        queue.put(batch([job(1), job(2, 0.01, within=1), job(3, 0.01, within=1)]))
+        queue.lease("t", bids([1]))
+        queue.settle([ending(1, result=result())])
+        assert (queue.put(batch([job(4, 0.9), job(5, 0.9)])), numbers(queue)) == ({"shed": 2}, [1, 4, 5])
+
+    def test_a_conversation_that_was_leased_since_its_index_was_read_is_not_shed(self, connect, queue, monkeypatch):
+        queue.put(batch([job(1, 0.1)], [charge(1, 100)]))
+        queue.lease("t", bids([1], 2))
+        read = backend.Transaction.range
+
+        def stale(tx, names, *bounds, **ends):
+            return [(0.0, home(1))] * (names == ["spare/shop"]) + read(tx, names, *bounds, **ends)
+
+        monkeypatch.setattr(backend.Transaction, "range", stale)
+        connect(queue_limit=1).put(batch([job(3), job(4)]))
+        assert (queue.settle([ending(1, usd=1, result=result())]), queue.balance()) == ([True], Balance(100, 1, 0, 100))
+
     def test_the_size_limit_sheds_the_lowest_risk_first(self, connect):
         queue = connect(queue_megabytes=0.5)
         for number in range(40):
@@ -272,6 +311,14 @@ class QueueContract:
     def test_workers_of_one_service_and_of_all_stay_under_the_cap_together(self, connect, queue):
         queue.put(batch([job(1), job(2, service="bank")], [charge(1, 40), charge(2, 40, "bank")]))
         assert queue.lease("t", bids([1], 16)).leased
+        bank = connect(services=["bank"])
+        assert bank.lease("u", bids([2], 3, service="bank")).refused
+        assert bank.lease("u", bids([2], 2, service="bank")).leased
+
+    def test_a_pool_that_one_service_cannot_pay_for_is_charged_to_the_others(self, connect, queue):
+        queue.put(batch([job(1), job(2, service="bank"), job(3)], [charge(1, 40), charge(2, 40, "bank")]))
+        assert connect(services=["shop"]).lease("s", bids([1], 10)).leased
+        assert queue.lease("t", bids([3], 8)).leased
         bank = connect(services=["bank"])
         assert bank.lease("u", bids([2], 3, service="bank")).refused
         assert bank.lease("u", bids([2], 2, service="bank")).leased
