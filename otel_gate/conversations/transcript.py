@@ -12,6 +12,7 @@ Spans may come in any order, so a step goes where its time puts it.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import takewhile
+from math import inf
 
 from msgspec.structs import replace
 
@@ -57,6 +58,8 @@ def absorb(conversation: Conversation, trace: Conversation) -> None:
     """Take in a trace that was recorded apart, before a span named its conversation."""
     known = {line.step for line in conversation.lines}
     seen = list(takewhile(lambda line: not line.step, trace.lines))
+    if [line.role for line in seen[-2:]] == ["user", "call"]:  # the program's own call, which is in no history
+        seen.pop()
     if said := [line for line in trace.lines[len(seen) :] if not line.step or line.step not in known]:
         _add_reply(conversation.lines, seen, said)
     conversation.steps += [step for step in trace.steps if step.id not in known]
@@ -79,22 +82,23 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
     instructions = list(takewhile(lambda line: line.role == "instructions", seen))
     history = seen[len(instructions) :]
     split = _last(history, len(history), lambda line: line.role in _BY_AGENT) + 1
-    end = _place_in_time(lines, at)
+    unasked, end = _take_unasked(lines, at, history)
     if split:
         end = _recall(lines, history[:split], end, at)
         start, end = _latest_turn(lines, history[:split], end)
     else:
-        # Some agents resend the task and all results, and never their own words.
-        known = {line.digest for line in lines}
-        split = len(list(takewhile(lambda line: line.digest in known, history[:-1])))
         start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
+    if not split or (history[-1].role == "result" and not history[-1].tool):
+        # Some histories have the task and all results, and lack some or all of the agent's own words.
+        known = {name for line in lines for name in (line.digest, line.alias)}
+        split += len(list(takewhile(lambda line: line.digest in known, history[split:-1])))
     fresh, end = _unrecorded(lines, history[split:], start, end)
     if instructions and (in_force := _in_force(lines, end)) != [line.digest for line in instructions]:
         place = end if in_force or any(line.role in _BY_AGENT and line.step for line in lines[:end]) else 0
         lines[place:place] = [replace(line, at=at if place else 0.0) for line in instructions]
         end += len(instructions)
-    lines[end:end] = [replace(line, at=at) for line in fresh]
-    end += len(fresh)
+    lines[end:end] = [replace(line, at=at) for line in fresh] + unasked
+    end += len(fresh) + len(unasked)
     for line in said:
         shown = next((index for index in range(end, len(lines)) if _is_preview(lines[index], line)), None)
         if shown is None:
@@ -116,6 +120,28 @@ def _add_result(lines: list[Line], call: list[Line], said: list[Line]) -> None:
     roles = [line.role for line in lines if line.tool == result.tool]
     unrecorded_call = call if roles.count("call") <= roles.count("result") else []
     lines[end:end] = [*(replace(line, at=result.at) for line in unrecorded_call), *said]
+
+
+def _take_unasked(lines: list[Line], at: float, history: list[Line]) -> tuple[list[Line], int]:
+    """Take out the tools that the program itself ran for the user's latest message, since they belong after it.
+
+    The user is taken to have spoken in the longest pause. Returns those lines, and where they were.
+    """
+    start = end = _place_in_time(lines, at)
+    if not history or history[-1].role != "user":
+        return [], end
+    shown = {line.digest for line in history}
+    while start >= 2 and lines[start - 1].role == "result" and lines[start - 1].step:
+        if (call := lines[start - 2]).role != "call" or call.step or call.digest in shown:
+            break
+        start -= 2
+
+    def pause_before(index: int) -> float:
+        return (at if index == end else lines[index].at) - lines[index - 1].at if index else inf
+
+    start = max(range(start, end + 1, 2), key=pause_before)
+    unasked, lines[start:end] = lines[start:end], []
+    return unasked, start
 
 
 def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
@@ -173,7 +199,8 @@ def _unrecorded(lines: list[Line], fresh: Sequence[Line], start: int, end: int) 
                 unmatched.append(line)
             else:
                 end = max(end, index + 1)
-                del candidates[index]
+                if not _is_equal(candidates.pop(index), line):
+                    lines[index] = replace(lines[index], alias=line.digest)
         fresh = unmatched
     return unmatched, end
 

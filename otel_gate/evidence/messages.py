@@ -37,6 +37,7 @@ class Messages:
 
     def __init__(self, settings: Settings, mask: Callable[[str], str]) -> None:
         self._settings, self._mask = settings, mask
+        self._has_own_masks = bool(settings.mask_patterns or settings.mask_function)
         self._cache: OrderedDict[int, Message] = OrderedDict()
         self._cached_bytes = 0
         self.bytes_made = 0
@@ -87,6 +88,9 @@ class Messages:
         is_json = False
         if role in ("call", "result", "note") and text[:1] in ("{", "[") and len(text) <= 4 * LONGEST_OTHER:
             # Without spaces and escapes, it is shorter, and the same wherever it was recorded.
+            # The user's own masks may be written for either form, so they see both.
+            if self._has_own_masks and as_text(parse(text)) != text:
+                text = self._mask(text)
             is_json = isinstance(value := parse(text), dict | list)
             text = as_text(value) if is_json else text
         text, tool = self._masked(text, LONGEST.get(role, LONGEST_OTHER)), tool and self._mask(tool[:200])

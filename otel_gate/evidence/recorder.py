@@ -43,6 +43,8 @@ class Recorder:
         name = name if name.is_trace else replace(name, id=self._masked_id(name.id))
         step, made = triaged.step, self._messages.bytes_made
         seen, said = self._messages.seen_by(step), self._messages.said_by(step)
+        if step.output_missing and triaged.decision.rule == "no_content":
+            said = []  # a note that says so is nothing to judge
         opened = self._open.get(name)
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
         at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
@@ -53,7 +55,7 @@ class Recorder:
             said,
             at,
             step.span.version[:100],
-            agent_name(step.span),
+            (agent := agent_name(step.span)) and self._masked_id(agent),
             step.model[:100] if step.kind == "model" else "",
             self._quotes(opened, step, seen, said),
         )

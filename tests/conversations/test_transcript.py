@@ -92,6 +92,41 @@ def test_a_call_that_the_history_writes_differently_is_not_added_again():
     assert texts(*recorded(rewritten)) == WHOLE
 
 
+@pytest.mark.parametrize("calls_shown", [0, 1])
+def test_results_that_the_history_rewrites_and_shows_without_their_calls_are_not_added_again(calls_shown):
+    history, spans, expected = [user("Watch P-1.")], [], ["Watch P-1."]
+    for turn, depot in enumerate(("Leeds", "York", "York", "Hull")):
+        spans += [chat(call("get_parcel"), history=history), tool("get_parcel", {}, {"depot": depot})]
+        asked = [assistant(call("get_parcel"))] * (turn < calls_shown)
+        history = [*history, *asked, result(str({"depot": depot}))]
+        expected += ["{}", f'{{"depot":"{depot}"}}']
+    assert texts(*spans, chat("In Hull.", history=history)) == [*expected, "In Hull."]
+
+
+@pytest.mark.parametrize("named_late", [False, True])
+@pytest.mark.parametrize("kept", [9, 1])
+def test_a_search_that_the_program_makes_follows_the_question_that_it_is_for(kept, named_late):
+    history, spans, expected = [], [], []
+    for turn, question in enumerate(("Where is it?", "And now?", "And now?")):
+        history.append(user(question))
+        name = {"session.id": "chat-1"}
+        steps = [tool("search_docs", {"q": question}, f"page {turn}"), chat(f"answer {turn}", history=history[-kept:])]
+        spans += [span(3 * turn + n, s if named_late else s | name, **own_trace(turn)) for n, s in enumerate(steps)]
+        spans.append(span(50, name, span_id=ROOT, parent_id="", **own_trace(turn)))
+        history.append(assistant(f"answer {turn}"))
+        expected += [question, f'{{"q":"{question}"}}', f"page {turn}", f"answer {turn}"]
+    assert texts(*spans) == expected
+
+
+def test_what_the_program_saves_after_an_answer_stays_before_the_next_question():
+    assert texts(
+        span(0, chat("Noted.", history=[user("I live in Hull.")])),
+        span(1, tool("save_memory", {"home": "Hull"}, "saved")),
+        span(8, tool("search_docs", {}, "rain")),
+        span(9, chat("Rain.", history=[user("Weather?")])),
+    ) == ["I live in Hull.", "Noted.", '{"home":"Hull"}', "saved", "Weather?", "{}", "rain", "Rain."]
+
+
 def test_a_summary_that_replaces_the_history_is_added_beside_what_it_replaced():
     def summarised(history):
         return [user("Summary: P-1 is in Leeds."), *history[5:]] if len(history) > 6 else history

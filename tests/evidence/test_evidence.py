@@ -155,6 +155,13 @@ def test_secrets_are_masked_in_every_message_and_in_the_conversations_id():
     assert KEY not in stored and CARD not in stored and stored.count("[masked") >= 12
 
 
+@pytest.mark.parametrize("pattern", ['"born": "[^"]*"', '"born":"[^"]*"'])
+def test_a_users_pattern_matches_json_as_the_span_has_it_and_as_the_evidence_does(pattern):
+    run = tool("get_person", {}, '{"born": "1970-03-02"}'), chat("Found.") | {"gen_ai.agent.name": KEY}
+    stored = repr(closed(*run, mask_patterns=[pattern]))
+    assert "Found." in stored and "1970-03-02" not in stored and KEY not in stored
+
+
 def test_a_secret_at_the_edge_of_a_cut_is_still_masked():
     for offset in range(17_985, 18_000, 3):
         page = "x " * (offset // 2) + KEY + " y" * 50_000
@@ -175,9 +182,10 @@ def test_when_the_mask_function_raises_nothing_is_stored_or_logged_and_the_loss_
     assert "parcel" not in caplog.text
 
 
-def test_a_step_with_no_recorded_content_is_counted_and_makes_no_job():
+@pytest.mark.parametrize("input_too", [["gen_ai.input.messages"], []])
+def test_a_step_with_no_recorded_content_is_counted_and_makes_no_job(input_too):
     one = gate()
-    batch = one.account([one.triage(span(0, without(chat("x"), "gen_ai.input.messages", "gen_ai.output.messages")))])
+    batch = one.account([one.triage(span(0, without(chat("x"), *input_too, "gen_ai.output.messages")))])
     one.project()
     assert (batch.jobs, [tally.lost for tally in batch.tallies]) == ([], ["no_content"])
     assert one.ledger.total("gate.jobs.lost", reason="no_content") == one.ledger.total("gate.steps") == 1
