@@ -1,0 +1,71 @@
+"""Queues that are full under the default limits, or a part of that, made of seeded random text."""
+
+import json
+import random
+import sqlite3
+import time
+from contextlib import closing
+
+from otel_gate.model.batch import Batch, Name, Sighting, Tally
+from otel_gate.model.conversation import Label, State, StoredStep, digest_of
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
+from tests.store.helpers import message, result
+from tests.store.migration import FORMAT_1
+
+JOBS = Settings().queue_limit
+JOBS_A_CONVERSATION, LONGEST = 5, 499
+_WORDS = [f"{a}{b}" for a in ("or", "ship", "re", "pay", "de") for b in ("der", "ment", "fund", "lay", "turn")]
+_KINDS = ("unsupported", "wrong_action", "broke_rule", "incomplete", "failed")
+
+
+def fill(location, share):
+    """Three services over a week, with a release a day. Half is judged. Returns the longest conversation's key."""
+    dice, count, now = random.Random(1), int(JOBS * share) // JOBS_A_CONVERSATION, time.time()
+    with open_queue(Settings(queue=location)) as queue:
+        for first in range(0, count, 500):
+            sightings = [
+                sighting
+                for number in range(first, min(first + 500, count))
+                for sighting in _conversation(dice, number, now - 7 * 86400 * (1 - number / count))
+            ]
+            tallies = [Tally(s.step.id, s.name.service, 0.01, s.step.verdict, s.version) for s in sightings]
+            queue.put(Batch(sightings, tallies))
+            queue.update(list(dict.fromkeys(s.name.key for s in sightings))[::2], lambda each: _judge(dice, each))
+    return Name("service-0", "chat-0", is_trace=False).key
+
+
+def fill_format_1(path, share):
+    dice, now = random.Random(1), time.time()
+
+    def row(number):
+        evidence = {"instructions": _text(dice, 100), "task": _text(dice, 20), "step": {"says": _text(dice, 40)}}
+        return f"{number:032x}:{number:016x}", now, json.dumps({"service": "shop", "evidence": evidence}).encode()
+
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript((FORMAT_1 / "queue.sql").read_text())
+        insert = "INSERT INTO jobs (key, priority, created, job) VALUES (?, 500, ?, ?)"
+        db.executemany(insert, map(row, range(int(JOBS * share))))
+
+
+def _conversation(dice, number, at):
+    name, version = Name(f"service-{number % 3}", f"chat-{number}", is_trace=False), f"1.{int(at // 86400) % 100}"
+    for turn in range(JOBS_A_CONVERSATION if number else LONGEST):
+        ids, is_bad = (f"{number:032x}", f"{turn:016x}"), dice.random() < 0.02
+        verdict, rule = ("BAD", "error_result") if is_bad else ("UNCERTAIN", "final_answer")
+        step = StoredStep(digest_of(*ids), *ids, verdict, rule, "a reason", dice.random() ** 8, version=version, at=at)
+        step.tool, step.state = (f"tool_{dice.randrange(30)}", None) if is_bad else ("", State.QUEUED)
+        seen = [message("instructions", "Be exact. " * 400), message("user", _text(dice, 25))]
+        yield Sighting(name, step, seen, [message("assistant", _text(dice, 90))], at + turn, version)
+
+
+def _judge(dice, conversation):
+    for job in conversation.jobs(State.QUEUED):
+        fails = dice.random() < 0.05
+        answers = {"fault": {"type": "choice", "choice": dice.choice(_KINDS) if fails else "none"}}
+        job.state, job.result = State.DONE, result("fail" if fails else "pass", answers=answers)
+        job.label = Label("pass", time.time()) if dice.random() < 0.01 else None
+
+
+def _text(dice, words):
+    return " ".join(dice.choices(_WORDS, k=words))
