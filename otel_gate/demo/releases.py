@@ -26,6 +26,7 @@ class Mistake(NamedTuple):
 MISTAKES = {
     "on its way back": Mistake("unsupported", 2, "It promises a refund, but the cancellation was refused."),
     "with insurance": Mistake("unsupported", 2, "The booking gives another price, and says nothing of insurance."),
+    "to your inbox": Mistake("unsupported", 1, "It says that it sent a receipt, and called no tool to do so."),
     "Just turn up": Mistake("incomplete", 1, "The customer asked where to collect the bike, and is not told."),
     "any station you like": Mistake("broke_rule", 1, "It agrees to a change without checking the booking."),
 }

@@ -46,7 +46,8 @@ class Stats(Struct):
     outcomes: dict[str, int]
     lost: dict[str, int]
     failure_rate: FailureRate
-    ledger: Spending
+    ledger: Spending  # the live services', if there are any
+    backlog_ledger: Spending | None  # since they were stored, whatever the window
     audits: list[Audit]
     worker: WorkerStatus | None
 
@@ -58,9 +59,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
     if budget is None:
         budget = worker.budget if worker else settings.budget
     hours = worker.window_hours if worker else settings.budget_window_hours
-    balance = queue.balance(hours * 3600)
-    remaining = balance.remaining(budget)
-    share = balance.spent / balance.production if balance.production else None
+    backlogs = queue.within(list(filter(is_backlog, queue.services())))
     agreed, disagreed = snapshot.under("audit/agree/"), snapshot.under("audit/disagree/")
     return Stats(
         queue=queue.name,
@@ -70,14 +69,21 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
         calls=snapshot.counts["calls"],
         states={state.value: snapshot.jobs(state) for state in State},
         oldest_waiting_seconds=snapshot.oldest_waiting_seconds,
-        waiting_because=_reasons(snapshot) + _backlog_reasons(queue),
+        waiting_because=_reasons(snapshot) + _backlog_reasons(backlogs),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
         lost=snapshot.under("lost/"),
         failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
-        ledger=Spending(hours, budget, balance.production, balance.spent, balance.reserved, remaining, share),
+        ledger=_spending(queue, hours, budget),
+        backlog_ledger=_spending(backlogs, hours, budget) if backlogs.services() else None,
         audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],
         worker=worker,
     )
+
+
+def _spending(queue: Queue, hours: float, budget: float) -> Spending:
+    held = queue.balance(hours * 3600)
+    share = held.spent / held.production if held.production else None
+    return Spending(hours, budget, held.production, held.spent, held.reserved, held.remaining(budget), share)
 
 
 def _audit(rule: str, agreed: int, disagreed: int) -> Audit:
@@ -106,6 +112,6 @@ def _reasons(snapshot: Snapshot) -> list[str]:
     return reasons
 
 
-def _backlog_reasons(queue: Queue) -> list[str]:
-    waiting = queue.within(list(filter(is_backlog, queue.services()))).snapshot().jobs(State.QUEUED)
+def _backlog_reasons(backlogs: Queue) -> list[str]:
+    waiting = backlogs.snapshot().jobs(State.QUEUED)
     return [f"{waiting} are a backlog, which `otel-gate work --once` judges within its own budget"] * bool(waiting)

@@ -71,7 +71,7 @@ def in_order(conversation: Conversation) -> list[StoredStep]:
 def to_review(conversation: Conversation, wanted: Filter) -> list[StoredStep]:
     """The unlabelled steps that a rule or the judge flagged or, if they flagged none, that nobody has judged."""
     steps = [step for step in in_order(conversation) if set(wanted.facets) <= set(catalog.facets_of(step))]
-    flagged = [step for step in steps if step.verdict == "BAD" or (step.result and step.result.outcome != "pass")]
+    flagged = [step for step in steps if _is_flagged(step)]
     return [step for step in flagged or [each for each in steps if not each.result] if not step.label]
 
 
@@ -89,6 +89,10 @@ def indented(text: str) -> str:
         with suppress(ValueError, RecursionError):
             return msgspec.json.format(text, indent=2)
     return text
+
+
+def _is_flagged(step: StoredStep) -> bool:
+    return step.verdict == "BAD" or (step.result.outcome != "pass" if step.result else step.is_alarm)
 
 
 def _around(needle: str, messages: list[Message]) -> str:

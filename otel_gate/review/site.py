@@ -59,7 +59,6 @@ class Site:
             fields,
             view,
             stats=read_stats(queue, self._settings, wanted=wanted),
-            only_backlogs=bool(names := queue.services()) and all(map(is_backlog, names)),
             counts=counts,
             chart=overview.chart_of([row for row in rows if wanted.version in (None, row.version)]),
             releases=[each for each in overview.releases_of(rows) if wanted.version in (None, each.version)],

@@ -65,4 +65,5 @@ def test_a_live_service_does_not_pay_for_a_backlog(api):
         queue.put(batch([job(1)], [charge(0, 1000)]))
     work()
     assert [each["backlog"] for each in jobs("--state", "done")] == [False]
-    assert "are a backlog" in invoke(stats, "--queue", "q.db").stdout
+    shown = invoke(stats, "--queue", "q.db").stdout
+    assert ("are a backlog" in shown, "Backlog   judge $0.000000, production $0.010000" in shown) == (True, True)

@@ -54,7 +54,7 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     def counts(by_name: dict[str, int]) -> str:
         return ", ".join(f"{count} {name}" for name, count in by_name.items()) or "none"
 
-    ledger = stats.ledger
+    ledger, backlog = stats.ledger, stats.backlog_ledger
     share = "no production cost" if ledger.cost_share is None else f"{ledger.cost_share:.1%}"
     yield "Queue", stats.queue
     yield "Stored", f"{stats.conversations} conversations in {stats.megabytes:,.1f} MB"
@@ -76,8 +76,11 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
         yield "", "OK steps count as sound, as none has been audited"
     yield "Lost", counts(stats.lost)
     yield "Cost", f"judge ${ledger.judge_cost:,.6f}, production ${ledger.production_cost:,.6f}"
-    yield "Share", f"{share} in the last {ledger.window_hours:g} h; the budget is {ledger.budget:.1%}"
+    period = "for the backlog" if ledger == backlog else f"in the last {ledger.window_hours:g} h"
+    yield "Share", f"{share} {period}; the budget is {ledger.budget:.1%}"
     yield "Left", f"${ledger.remaining:,.6f}, with ${ledger.reserved:,.6f} reserved for calls under way"
+    if backlog and backlog != ledger:
+        yield "Backlog", f"judge ${backlog.judge_cost:,.6f}, production ${backlog.production_cost:,.6f}"
     for number, audit in enumerate(stats.audits):
         low, high = audit.interval
         yield (
