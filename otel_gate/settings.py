@@ -78,6 +78,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     budget_window_hours: Positive = 24
     lease_seconds: Positive = 120
     quiet_seconds: Amount = 60
+    results_to: tuple[str, ...] = ()
 
     # Servers
     grpc: str = "127.0.0.1:4317"
@@ -95,7 +96,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_LISTS = ("rules", "rules_off")
+_LISTS = ("rules", "rules_off", "results_to")
 _JSON = ("tools", "prices", "mask_patterns")
 _HOW_TO_WRITE = {
     "float": "; write a plain number, such as 0.25",
@@ -202,6 +203,8 @@ def _checked(name: str, value: Any, where: str) -> Any:
         raise SettingsError(f"{where}: unknown setting{did_you_mean(name, _TYPES)}")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if name == "results_to" and isinstance(value, str):
+        value = [value]
     if name in ("tools", "prices") and isinstance(value, dict):
         entry_type = ToolFacts if name == "tools" else Price
         return {key: _converted(entry, entry_type, f"{where}.{key}") for key, entry in value.items()}

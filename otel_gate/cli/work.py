@@ -1,9 +1,12 @@
 """`otel-gate work`: judge queued steps."""
 
 import logging
+import math
+import os
 import signal
+import time
 from collections import Counter
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,9 +19,17 @@ from otel_gate.cli.common import (
     option,
     settings_from,
 )
+from otel_gate.model.errors import GateError
 from otel_gate.store.backlogs import is_backlog, with_backlogs
 
+if TYPE_CHECKING:
+    from otel_gate.publish.courier import Courier
+    from otel_gate.worker.loop import Worker
+
 GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
+LINGER_SECONDS = 5  # for the last results to be sent, and with --once for their spans to arrive
+# The outbox retries. MLflow's client would do so too, for four minutes, and is set only by these variables.
+NO_CLIENT_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +46,12 @@ def work(
     concurrency: Annotated[int | None, option("N", "Calls at a time. [default: 8]")] = None,
     judge_price: JudgePriceOption = None,
     judge_url: Annotated[str | None, option("URL", "The judge's server.")] = None,
+    results_to: Annotated[
+        list[str] | None, option("TOOL", "Write results and labels to phoenix, mlflow or langfuse; repeat it for more.")
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Judge queued steps, a conversation to a call, within the budget."""
+    """Judge queued steps, a conversation to a call, within the budget, and send the results on."""
     from opentelemetry.sdk.metrics import MeterProvider
 
     from otel_gate.metrics.export import otlp_metric_reader, own_resource
@@ -45,6 +59,7 @@ def work(
     from otel_gate.metrics.ledger import Ledger
     from otel_gate.store import QueueError, open_queue
     from otel_gate.worker.loop import Worker
+    from otel_gate.worker.publisher import Publisher
     from otel_gate.worker.telemetry import Telemetry
 
     settings = settings_from(
@@ -58,6 +73,7 @@ def work(
         concurrency=concurrency,
         judge_price=judge_price,
         judge_url=judge_url,
+        results_to=results_to or None,
     )
     resource = own_resource()
     reader = otlp_metric_reader()
@@ -72,31 +88,62 @@ def work(
 
     ledger = Ledger()
     meter = publish(ledger, settings.budget, provider, backlog=backlog)
-    workers = [Worker(settings, Telemetry(ledger, meter, resource))]
+    workers = [Worker(settings, Telemetry(ledger, meter))] if settings.judge or not settings.results_to else []
+    for variable, value in NO_CLIENT_RETRIES.items():
+        os.environ.setdefault(variable, value)
+    publisher = Publisher(settings, ledger, resource, with_backlogs(service))
     opened = open_queue(settings, create=not once, services=with_backlogs(service) if once else service or None)
     queues = [opened]
     names = opened.services()
-    if once and 0 < len(backlogs := list(filter(is_backlog, names))) < len(names):  # they have a budget of their own
-        workers.append(Worker(settings, Telemetry(ledger, meter, resource)))
+    if workers and once and 0 < len(backlogs := list(filter(is_backlog, names))) < len(names):
+        workers.append(Worker(settings, Telemetry(ledger, meter)))  # backlogs have a budget of their own
         queues.append(opened.within(backlogs))
 
-    graces = iter([GRACE_SECONDS])  # a second signal stops at once
+    signals = 0
 
     def stop(*_: object) -> None:
-        grace = next(graces, 0)
+        nonlocal signals
+        signals += 1
         for worker in workers:
-            worker.stop(grace)
+            worker.stop(GRACE_SECONDS if signals == 1 else 0)  # a second signal stops at once
+        publisher.cut_short(GRACE_SECONDS + LINGER_SECONDS if signals == 1 else 0)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    judge_name = workers[0].panel.name
-    log.info("judging %s with %s, within %g%% of production cost", opened.name, judge_name, settings.budget * 100)
-    for worker, its_queue in zip(workers, queues, strict=True):
-        worker.run(its_queue, once)
+    if workers:
+        name = workers[0].panel.name
+        log.info("judging %s with %s, within %g%% of production cost", opened.name, name, settings.budget * 100)
+    if publisher.tools:
+        log.info("writing results and labels to %s", ", ".join(tool.name for tool in publisher.tools))
+    publisher.start()
+    try:
+        for worker, its_queue in zip(workers, queues, strict=False):
+            worker.run(its_queue, once)
+        while not (workers or once or signals):
+            time.sleep(0.1)
+    finally:
+        if once and not signals:
+            publisher.finish(math.inf, linger=LINGER_SECONDS)
+        else:
+            publisher.finish(LINGER_SECONDS)
 
+    if workers:
+        print(_judged(workers, backlog()))
+    for tool in publisher.tools:
+        print(_sent(tool))
+    if once and (troubles := [f"{tool.name}: {tool.trouble}" for tool in publisher.tools if tool.trouble]):
+        raise GateError(f"results stay in the queue for the next run: {'; '.join(troubles)}")
+
+
+def _judged(workers: "list[Worker]", left: tuple[int, float] | None) -> str:
     judged = sum((worker.outcomes for worker in workers), Counter[str]())
     made, spent = sum(worker.calls_made for worker in workers), sum(worker.spent for worker in workers)
     outcomes = ", ".join(f"{judged[name]} {name}" for name in ("pass", "fail", "needs-review"))
-    left = backlog()
     waiting = f" Still waiting: {left[0]}." if left else ""
-    print(f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{waiting}")
+    return f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{waiting}"
+
+
+def _sent(tool: "Courier") -> str:
+    given_up = f" Given up: {tool.given_up}." * bool(tool.given_up)
+    waiting = f" Conversations still to send: {tool.left_waiting}." * bool(tool.left_waiting)
+    return f"Sent {tool.delivered} to {tool.name}.{given_up}{waiting}"

@@ -17,6 +17,18 @@ _COUNTERS = {
     "gate.jobs.lost": ("{job}", "Jobs that were shed, expired or skipped."),
     "gate.judge.outcomes": ("{job}", "Jobs judged."),
     "gate.judge.audits": ("{job}", "Audited OK and BAD steps, by whether the judge agreed."),
+    "gate.judge.calls": ("{call}", "Calls to the judge, by how they ended."),
+    "gate.results.sent": ("{try}", "Tries at sending a result or label to a target, by how they ended."),
+}
+_READINGS = {
+    "gate.failure_rate": "The share of recent steps that are BAD or would fail the judge, with its 95% interval.",
+    "gate.failure_rate.steps": "The steps that the failure rate covers.",
+    "gate.failure_rate.change": "The failure rate less that of the week before, with its 95% interval.",
+    "gate.faults.caught_share": "The faults that were found, over the estimated number of faults.",
+    "gate.version.steps": "The steps of a service version.",
+    "gate.version.bad_rate": "The share of a version's steps that are BAD.",
+    "gate.version.failure_rate": "A version's failure rate, with its 95% interval.",
+    "gate.version.failure_rate.change": "A version's failure rate less the last version's, with its 95% interval.",
 }
 _gates_on: dict[int, int] = {}  # by the provider's id, because Logfire's cannot be hashed
 
@@ -57,6 +69,9 @@ def publish(
     def queue(field: int, _: CallbackOptions) -> Iterable[Observation]:
         return [observed(known[field])] if (known := backlog()) else []
 
+    def reading(name: str, _: CallbackOptions) -> Iterable[Observation]:
+        return [observed(value, **labels) for gauge, labels, value in ledger.readings if gauge == name]
+
     for name, (unit, description) in _COUNTERS.items():
         meter.create_observable_counter(name, [partial(counter, name)], unit, description)
     gauge = meter.create_observable_gauge
@@ -64,4 +79,6 @@ def publish(
     gauge("gate.judge.budget", [lambda _: [observed(budget)]], "", "The cost share to stay under.")
     gauge("gate.queue.depth", [partial(queue, 0)], "{job}", "Jobs waiting for the judge.")
     gauge("gate.queue.age", [partial(queue, 1)], "s", "How long the oldest waiting job has waited.")
+    for name, description in _READINGS.items():
+        gauge(name, [partial(reading, name)], "", description)
     return meter

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import defaultdict
+from typing import NamedTuple
 
 # Each counter's labels, in the order that `Ledger.add` takes them.
 COUNTERS = {
@@ -13,10 +14,18 @@ COUNTERS = {
     "gate.jobs.lost": ("reason",),
     "gate.judge.outcomes": ("service", "outcome"),
     "gate.judge.audits": ("service", "gate.rule", "agreement"),
+    "gate.judge.calls": ("service", "status"),
+    "gate.results.sent": ("service", "target", "status"),
 }
 BASES = ("projected", "ungated", "per_conversation", "actual")
 MAX_LABEL_VALUES = 200
 MAX_LABEL_LENGTH = 100
+
+
+class Reading(NamedTuple):
+    gauge: str
+    labels: dict[str, str]
+    value: float
 
 
 class Ledger:
@@ -27,6 +36,7 @@ class Ledger:
         """Start from zero, as a forked child must: its parent has reported what it inherited."""
         # Labels each series, so that none is shared by two processes or carried across a restart.
         self.process = os.urandom(6).hex()
+        self.readings: list[Reading] = []  # a worker replaces them whole
         self._lock = threading.Lock()
         self._totals: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in COUNTERS}
         self._label_values: defaultdict[str, set[str]] = defaultdict(set)

@@ -12,8 +12,10 @@ from msgspec import Struct
 
 Role = Literal["instructions", "system", "user", "assistant", "call", "result", "note"]
 Outcome = Literal["pass", "fail", "needs-review"]
+Kind = Literal["result", "label"]
 Texts = Mapping[str, str]  # the masked text of each line, by its digest
 
+TARGETS = ("otlp", "phoenix", "mlflow", "langfuse")  # where results and labels can be sent
 ALARM_RISK = 0.8
 SAMPLE_SHARE = 0.1  # of the budget and of the queue, for conversations drawn at random
 
@@ -76,6 +78,16 @@ class Label(Struct, omit_defaults=True):
     note: str = ""
 
 
+class Delivery(Struct, array_like=True, omit_defaults=True, gc=False):
+    """How far a step's result or label has got with one target."""
+
+    version: float = 0.0  # of what the target holds; see store/owed.py
+    removals: int = 0
+    due: float = 0.0  # it is not sent before this
+    held: bool = False  # a worker is sending it, until `due`
+    early_since: float = 0.0  # when the target first lacked the span
+
+
 class StoredStep(Struct, omit_defaults=True, gc=False):
     """A BAD step, or a job: an UNCERTAIN or audited step, which has a state."""
 
@@ -98,6 +110,9 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     asked: str = ""  # the digest of the call that holds it or answered it
     result: Result | None = None
     label: Label | None = None
+    unlabelled: float = 0.0  # when its label was removed; it is kept from then, so that the targets hear of it
+    result_sent: dict[str, Delivery] = {}  # by target
+    label_sent: dict[str, Delivery] = {}
 
     @property
     def key(self) -> str:
@@ -107,6 +122,9 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     def outcome(self) -> Outcome | None:
         answer = self.label or self.result
         return answer.outcome if answer else None
+
+    def sent(self, kind: Kind) -> dict[str, Delivery]:
+        return self.result_sent if kind == "result" else self.label_sent
 
     @property
     def happened(self) -> float:

@@ -155,7 +155,7 @@ class GateSpanProcessor(SpanProcessor):
         self._has_steps = False
 
     def _start_worker(self) -> None:
-        if self._settings.judge:
+        if self._settings.judge or self._settings.results_to:
             from otel_gate.worker import BackgroundWorker
 
             self._worker = BackgroundWorker(

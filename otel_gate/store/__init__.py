@@ -3,6 +3,7 @@
 queue.py                                   what the rest of the program calls; each method is one atomic step
 intake  leases  limits  ledger  history    the policy, written once
 catalog  search                            finding conversations for review
+outbox  owed                               results and labels on their way to other tools
 shelf  indexes                             conversations as records, and the indexes that follow from them
 backend: sqlite, redis                     records, sorted indexes and counters, changed atomically
 """

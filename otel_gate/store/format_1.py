@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from otel_gate.model.conversation import Conversation, Lease, Line, Result, State, StoredStep, digest_of
+from otel_gate.model.conversation import Conversation, Delivery, Lease, Line, Result, State, StoredStep, digest_of
 from otel_gate.model.values import as_text
 from otel_gate.pricing.tokens import count_tokens
 from otel_gate.settings import Settings
@@ -133,6 +133,7 @@ def _converted(place: int, key: str, deadline: float | None, *row: Any) -> tuple
         failures=int(failures or 0),
         problem=problem,
         result=result or None,
+        result_sent={"otlp": Delivery(result.judged_at)} if result else {},  # its event has been emitted
     )
     conversation = Conversation(
         digest_of("format 1", key),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from otel_gate.model.conversation import Conversation, Texts, digest_of
-from otel_gate.store import catalog, history, indexes
+from otel_gate.store import catalog, history, indexes, owed
 from otel_gate.store.backend import Transaction, encode
 
 # A conversation takes this much more than its records: its index entries, and the unused ends of pages.
@@ -193,7 +193,7 @@ def _decoded(tx: Transaction, keys: Iterable[str]) -> Iterable[tuple[Conversatio
 
 def _stored(conversation: Conversation, record_bytes: int) -> _Stored:
     size = int((record_bytes + conversation.page_bytes) * OVERHEAD_FACTOR) + OVERHEAD_BYTES
-    listed = catalog.entries_of(conversation)
+    listed = catalog.entries_of(conversation) | owed.entries_of(conversation)
     return _Stored(
         indexes.entries_of(conversation) | listed,
         indexes.counts_of(conversation, size + len(listed) * catalog.ENTRY_BYTES),

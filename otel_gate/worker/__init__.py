@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Collection
 
 from opentelemetry.metrics import Meter
@@ -11,11 +12,12 @@ from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
 from otel_gate.worker.loop import Worker
+from otel_gate.worker.publisher import Publisher
 from otel_gate.worker.telemetry import Telemetry
 
 
 class BackgroundWorker:
-    """A worker on a thread of its own. Making one checks the judge and its price, and sends nothing."""
+    """A worker on threads of its own. Making one checks the judge, its price and `results_to`, and sends nothing."""
 
     def __init__(
         self,
@@ -27,15 +29,22 @@ class BackgroundWorker:
     ) -> None:
         # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-            raise SettingsError("judge: a gevent process cannot run the judge; run `otel-gate work` beside it")
-        self._worker = Worker(settings, Telemetry(ledger, meter, resource), services)
-        self._thread = threading.Thread(target=self._worker.run, name="otel-gate-worker", daemon=True)
+            setting = "judge" if settings.judge else "results_to"
+            raise SettingsError(f"{setting}: a gevent process cannot run the worker; run `otel-gate work` beside it")
+        self._worker = Worker(settings, Telemetry(ledger, meter), services) if settings.judge else None
+        self._publisher = Publisher(settings, ledger, resource, services)
+        judge = self._worker.run if self._worker else None
+        self._thread = threading.Thread(target=judge, name="otel-gate-worker", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
+        self._publisher.start()
 
     def stop(self, timeout_seconds: float, finish_seconds: float = 0.0) -> None:
         """Let calls under way finish for most of the timeout. Jobs without a result go back to the queue."""
-        self._worker.stop(0.7 * timeout_seconds, finish_seconds)
+        deadline = time.monotonic() + timeout_seconds
+        if self._worker:
+            self._worker.stop(0.7 * timeout_seconds, finish_seconds)
         if self._thread.is_alive():
             self._thread.join(timeout_seconds)
+        self._publisher.finish(max(0.0, deadline - time.monotonic()))

@@ -101,7 +101,6 @@ class Worker:
             self._end(calls, self._refusals.release())
             if queue:
                 self._leave(queue)
-            self._telemetry.close()
 
     @property
     def _takes_jobs(self) -> bool:
@@ -141,6 +140,7 @@ class Worker:
         try:
             return calls.prepared(POLL_SECONDS)
         except Unavailable as error:
+            self._telemetry.unreachable()
             self._outage.failed("", error, probe=bool(self._outage.cause))
             return False
 
@@ -177,7 +177,7 @@ class Worker:
             self._ended.append(call)
             self.calls_made += bool(call.results)
             self.spent += call.spent
-            self._telemetry.spent(call.conversation.service, call.spent, call.seconds)
+            self._telemetry.called(call)
             if call.results or call.answered:
                 self._outage.answered(call.bid.key)
             elif call.outage:

@@ -21,6 +21,7 @@ from tests.store.helpers import (
     step_id,
 )
 from tests.store.migration import FORMAT_1, MigrationContract
+from tests.store.outbox import OutboxContract
 from tests.store.searching import SearchContract
 
 PASSWORD = "hunter2/@#"
@@ -32,7 +33,7 @@ def shared_server(request, tmp_path_factory):
         yield server
 
 
-class TestContract(QueueContract, SearchContract):
+class TestContract(QueueContract, SearchContract, OutboxContract):
     @pytest.fixture
     def location(self, shared_server):
         shared_server.command("FLUSHALL")

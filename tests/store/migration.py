@@ -10,6 +10,7 @@ from otel_gate.evidence.render import evidence_for_step
 from otel_gate.settings import Settings
 from otel_gate.store import format_1, open_queue
 from otel_gate.store.ledger import Balance
+from otel_gate.store.outbox import Outbox
 from tests.store.contract import DAY, Clock
 from tests.store.helpers import TRACE, batch, entries, job, key, numbers, states, step_id
 
@@ -48,6 +49,10 @@ class MigrationContract:
         with open_queue(Settings(queue=location, queue_megabytes=0.01)) as queue:
             assert queue.put(batch([job(1), job(5), job(9)])) == {}
             assert numbers(queue) == [1, 2, 3, 4, 5, 6, 9]
+
+    def test_its_results_go_to_the_tools_but_not_out_as_events_again(self, location):
+        with open_queue(Settings(queue=location)) as queue:
+            assert [len(Outbox(queue, target).take(9, 60)) for target in ("otlp", "phoenix")] == [0, 1]
 
     def test_a_lease_that_was_held_lapses_and_is_paid_for(self, location, clock):
         with open_queue(Settings(queue=location)) as queue:

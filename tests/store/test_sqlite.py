@@ -13,6 +13,7 @@ from otel_gate.store import QueueError, open_queue, sqlite_file
 from tests.store.contract import QueueContract
 from tests.store.helpers import batch, home, job, numbers, states
 from tests.store.migration import FORMAT_1, MigrationContract
+from tests.store.outbox import OutboxContract
 from tests.store.searching import SearchContract
 
 PRELUDE = """
@@ -24,7 +25,7 @@ settings = Settings(queue=sys.argv[1])
 """
 
 
-class TestContract(QueueContract, SearchContract):
+class TestContract(QueueContract, SearchContract, OutboxContract):
     @pytest.fixture
     def location(self, tmp_path):
         return str(tmp_path / "odd ?#% name.db")

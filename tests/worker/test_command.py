@@ -24,17 +24,20 @@ from tests.store.helpers import (
 
 @pytest.fixture
 def otlp():
-    """An OTLP/HTTP endpoint that keeps the last body sent to each path."""
+    """An OTLP/HTTP endpoint that keeps the last body sent to each path, and every log record."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             server.bodies[self.path] = self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(200)
+            if self.path == "/v1/logs" and server.status == 200:
+                logs = ExportLogsServiceRequest.FromString(server.bodies[self.path])
+                server.records += logs.resource_logs[0].scope_logs[0].log_records
+            self.send_response(server.status)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.bodies = {}
+        server.bodies, server.records, server.status = {}, [], 200
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -54,8 +57,7 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
         done.stderr
     )
 
-    logs = ExportLogsServiceRequest.FromString(otlp.bodies["/v1/logs"])
-    failed, errored = logs.resource_logs[0].scope_logs[0].log_records
+    failed, errored = sorted(otlp.records, key=lambda record: record.span_id)
     assert (failed.event_name, failed.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE)
     assert failed.span_id.hex() == job(1).step.span_id
     assert {
@@ -77,8 +79,20 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
     [duration] = metrics["gate.judge.duration"].histogram.data_points
     assert (duration.count, attributes(duration)["service"]) == (2, "shop")
 
+    calls = metrics["gate.judge.calls"].sum.data_points
+    assert {attributes(point)["status"] for point in calls} == {"ok", "invalid_request"}
+
     shown = json.loads(run("queue", "show", job(1).step.span_id, "--queue", queue.name, "--format", "json").stdout)
     assert shown["result"]["explanation"] == EXPLANATION
+
+
+def test_records_that_the_endpoint_refused_are_sent_by_a_later_run_and_only_once(api, queue, otlp):
+    queue.put(batch([job(1)]))
+    environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{otlp.server_port}"}
+    for otlp.status, records in ((405, 0), (200, 1), (200, 1)):
+        done = run("work", "--once", "--queue", queue.name, "--judge", "jev:house", "--judge-price", 1, env=environment)
+        assert (done.returncode, len(otlp.records)) == (0, records)
+        assert ("OTEL_LOGS_EXPORTER=none" in done.stderr) == (otlp.status == 405)
 
 
 def test_a_key_in_the_environment_is_not_consent(api, queue):

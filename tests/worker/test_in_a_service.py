@@ -43,4 +43,4 @@ def test_a_service_that_forks_judges_each_of_its_steps_once_and_exits_quietly(ap
 
 def test_a_gevent_service_is_told_to_run_the_worker_apart(api, queue):
     done = run_service(queue, "from gevent import monkey; monkey.patch_all()")
-    assert "SettingsError: judge: a gevent process cannot run the judge" in done.stderr
+    assert "SettingsError: judge: a gevent process cannot run the worker" in done.stderr

@@ -1,0 +1,95 @@
+"""OpenTelemetry: a `gen_ai.evaluation.result` log record on the span.
+
+Records go to the process's LoggerProvider, or over OTLP when it has none and the environment asks for that.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import Context as Variables
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+
+from otel_gate.metrics.export import otlp_protocol
+from otel_gate.model.conversation import StoredStep, digest_of
+from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
+from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
+from otel_gate.store.outbox import Fate, Parcel
+
+EVENT = "gen_ai.evaluation.result"
+
+_PRIVATE = "" if find_spec("opentelemetry.logs") else "_"  # the modules lost their underscore in 1.46
+_api: Any = import_module(f"opentelemetry.{_PRIVATE}logs")
+_sdk: Any = import_module(f"opentelemetry.sdk.{_PRIVATE}logs")
+_export: Any = import_module(f"{_sdk.__name__}.export")
+
+
+class Events(Target):
+    name = "otlp"
+
+    def __init__(self, resource: Resource | None = None) -> None:
+        self._resource = resource
+        self._exporter: Any = None
+
+    def is_ready(self) -> bool:
+        """The host may set its provider at any time."""
+        unset = type(_api.get_logger_provider()).__module__.startswith(_api.__name__)  # the API's own do nothing
+        return not unset or otlp_protocol("LOGS") is not None
+
+    def send(self, parcels: Sequence[Parcel]) -> Fates:
+        writes, _ = split_removals(parcels)  # an event cannot be taken back
+        provider, protocol = _api.get_logger_provider(), otlp_protocol("LOGS")
+        if isinstance(provider, _sdk.LoggerProvider) or not protocol:
+            # In a context of their own, since a provider may drop what is emitted while tracing is suppressed.
+            Variables().run(_emit, provider, writes)
+            if hasattr(provider, "force_flush"):
+                provider.force_flush(TIMEOUT_SECONDS * 1000)
+        elif writes:
+            self._export(protocol, writes)
+        yield parcels, Fate.DELIVERED
+
+    def close(self) -> None:
+        if self._exporter:
+            self._exporter.shutdown()
+
+    def _export(self, protocol: str, parcels: list[Parcel]) -> None:
+        """A provider does not say whether its export worked, so ours only makes the records."""
+        made = _export.InMemoryLogRecordExporter()
+        provider = _sdk.LoggerProvider(resource=self._resource, shutdown_on_exit=False)
+        provider.add_log_record_processor(_export.SimpleLogRecordProcessor(made))
+        _emit(provider, parcels)
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{_PRIVATE}log_exporter")
+        self._exporter = self._exporter or module.OTLPLogExporter()
+        if self._exporter.export(made.get_finished_logs()).name != "SUCCESS":
+            raise Unavailable("the endpoint took no log records; if it never will, set OTEL_LOGS_EXPORTER=none")
+
+
+def _emit(provider: Any, parcels: list[Parcel]) -> None:
+    logger = provider.get_logger("otel_gate")
+    for evaluation, parcel in sorted(((evaluation_of(each), each) for each in parcels), key=lambda pair: pair[0].at):
+        attributes = {
+            "gen_ai.evaluation.name": name_of(parcel),
+            "gen_ai.evaluation.score.label": evaluation.outcome,
+            "gen_ai.evaluation.score.value": evaluation.probability,
+            "gen_ai.evaluation.explanation": evaluation.explanation,
+            "gen_ai.response.id": parcel.step.response_id or None,
+            "log.record.uid": digest_of(id_of(parcel), repr(parcel.version)),
+        }
+        logger.emit(
+            event_name=EVENT,
+            timestamp=int(evaluation.at * 1e9),
+            context=_span_of(parcel.step),
+            attributes={name: value for name, value in attributes.items() if value is not None} | evaluation.details,
+        )
+
+
+def _span_of(step: StoredStep) -> Context:
+    span = trace.INVALID_SPAN
+    with suppress(ValueError):
+        sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        span = trace.NonRecordingSpan(trace.SpanContext(int(step.trace_id, 16), int(step.span_id, 16), True, sampled))
+    return trace.set_span_in_context(span, Context())

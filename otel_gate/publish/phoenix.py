@@ -1,0 +1,79 @@
+"""Phoenix: a span annotation. One with the same name, span and identifier replaces the last."""
+
+from collections.abc import Sequence
+
+import httpx
+from phoenix.client import Client
+from phoenix.client.resources.spans import SpanAnnotationData
+from phoenix.client.utils.config import get_base_url, get_env_client_headers
+
+from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
+from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
+from otel_gate.store.outbox import Fate, Parcel
+
+_SCORES = {"pass": 1.0, "fail": 0.0}  # so that the mean which Phoenix shows is the share that passed
+
+
+class Phoenix(Target):
+    name = "phoenix"
+
+    def __init__(self) -> None:
+        self._http = httpx.Client(base_url=get_base_url(), headers=get_env_client_headers(), timeout=TIMEOUT_SECONDS)
+        self._client = Client(http_client=self._http)
+
+    def send(self, parcels: Sequence[Parcel]) -> Fates:
+        writes, removals = split_removals(parcels)
+        where = self._http.base_url.netloc.decode()
+        try:
+            yield from self._write(writes)
+            yield from self._delete(removals)
+        except httpx.HTTPStatusError as error:
+            raise Unavailable(f"{where} answered {error.response.status_code} to {error.request.url.path}") from error
+        except httpx.HTTPError as error:
+            raise Unavailable(f"{where} cannot be reached ({type(error).__name__})") from error
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _write(self, parcels: list[Parcel]) -> Fates:
+        """Without `sync`, Phoenix answers 200 whether or not it has the span."""
+        if not parcels:
+            return
+        try:
+            self._client.spans.log_span_annotations(span_annotations=map(_annotation, parcels), sync=True)
+        except httpx.HTTPStatusError as error:
+            # It takes all or none, and names the spans that it lacks. Any other 404 is a wrong address.
+            early = [parcel for parcel in parcels if parcel.step.span_id in error.response.text]
+            if error.response.status_code != 404 or not early:
+                raise
+            yield early, Fate.EARLY
+            yield from self._write([parcel for parcel in parcels if parcel not in early])
+        else:
+            yield parcels, Fate.DELIVERED
+
+    def _delete(self, parcels: list[Parcel]) -> Fates:
+        """The client has no method for this. The server wants the span's project, which we do not know."""
+        projects = self._client.projects.list() if parcels else []
+        for parcel in parcels:
+            # `delete_all` stands for "at any time": the name and identifier still select the one annotation.
+            only = {"name": name_of(parcel), "identifier": id_of(parcel), "delete_all": "true"}
+            for project in projects:
+                self._http.delete(f"v1/projects/{project['id']}/span_annotations", params=only).raise_for_status()
+            yield [parcel], Fate.DELIVERED
+
+
+def _annotation(parcel: Parcel) -> SpanAnnotationData:
+    evaluation = evaluation_of(parcel)
+    annotation = SpanAnnotationData(
+        name=name_of(parcel),
+        identifier=id_of(parcel),
+        span_id=parcel.step.span_id,
+        annotator_kind="LLM" if evaluation.judge else "HUMAN",
+        result={"label": evaluation.outcome},
+        metadata=evaluation.metadata,
+    )
+    if evaluation.outcome in _SCORES:
+        annotation["result"]["score"] = _SCORES[evaluation.outcome]
+    if evaluation.explanation:
+        annotation["result"]["explanation"] = evaluation.explanation
+    return annotation

@@ -1,0 +1,79 @@
+"""The part of a worker that needs no judge: it sends results and labels on, and keeps the quality gauges fresh.
+
+It has threads and connections of its own, so that judging never waits for it.
+"""
+
+import threading
+import time
+from collections.abc import Collection
+
+from opentelemetry.sdk.resources import Resource
+
+from otel_gate.judge.untraced import untraced
+from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.errors import SettingsError
+from otel_gate.publish import open_tools
+from otel_gate.publish.courier import Courier
+from otel_gate.publish.events import Events
+from otel_gate.publish.target import Target
+from otel_gate.ranking.failure_rate import read_history
+from otel_gate.settings import Settings
+from otel_gate.store import QueueError, open_queue
+from otel_gate.store.history import DAY
+from otel_gate.worker.quality import readings
+
+REFRESH_SECONDS = (1, 2, 4, 8, 15)  # and then every 30: a service's first steps should show soon
+
+
+class Publisher:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        resource: Resource | None = None,
+        services: Collection[str] | None = None,
+    ) -> None:
+        if settings.queue is None:
+            raise SettingsError("results_to needs a queue: an SQLite file or a redis:// URL")
+        self._settings, self._ledger, self._services = settings, ledger, services
+        self.tools = [self._courier(tool) for tool in open_tools(settings.results_to)]
+        self._couriers = [*self.tools, self._courier(Events(resource))]
+        self._finishing = threading.Event()
+        self._gauges = threading.Thread(target=self._keep_gauges_fresh, name="otel-gate-quality", daemon=True)
+
+    def start(self) -> None:
+        self._gauges.start()
+        for courier in self._couriers:
+            courier.start()
+
+    def finish(self, timeout: float, linger: float = 0.0) -> None:
+        """Send what is due and read the gauges once more. `linger` is how long to wait for a span or a failing tool."""
+        self._finishing.set()
+        for courier in self._couriers:
+            courier.finish(timeout, linger)
+        if self._gauges.is_alive():
+            self._gauges.join(min(timeout, 10))
+        for courier in self._couriers:
+            courier.join()
+
+    def cut_short(self, timeout: float) -> None:
+        """Safe from a signal handler."""
+        for courier in self._couriers:
+            courier.cut_short(timeout)
+
+    def _courier(self, target: Target) -> Courier:
+        def count(service: str, fate: str) -> None:
+            self._ledger.add("gate.results.sent", 1, service, target.name, fate)
+
+        return Courier(target, self._settings, self._services, count)
+
+    def _keep_gauges_fresh(self) -> None:
+        pauses, is_last = iter(REFRESH_SECONDS), False
+        with untraced():
+            while not is_last:
+                is_last = self._finishing.wait(next(pauses, 30))
+                try:
+                    with open_queue(self._settings, create=False, services=self._services) as queue:
+                        self._ledger.readings = readings(read_history(queue), int(time.time() // DAY))
+                except QueueError:
+                    self._ledger.readings = []

@@ -1,0 +1,57 @@
+import pytest
+
+from otel_gate.metrics.ledger import MAX_LABEL_VALUES
+from otel_gate.ranking.failure_rate import Row, Sums
+from otel_gate.store.backlogs import backlog_of
+from otel_gate.worker.quality import MOST_VERSIONS, readings
+
+TODAY = 20_000
+
+
+def row(days_ago, version, *, ok, bad, service="shop", **more):
+    return Row(service, TODAY - days_ago, version, Sums(float, OK=ok, BAD=bad, **more))
+
+
+def gauges(*rows):
+    found = readings(sorted(rows, key=lambda each: each.day), TODAY)
+    return {(name, *labels.values()): value for name, labels, value in found}
+
+
+def test_a_service_has_its_rate_for_today_and_yesterday_beside_the_week_before():
+    shown = gauges(
+        row(9, "1", ok=0, bad=999),
+        row(8, "1", ok=990, bad=10),
+        row(1, "1", ok=450, bad=50),
+        row(0, "1", ok=450, bad=50),
+    )
+    assert shown["gate.failure_rate", "shop", "estimate"] == pytest.approx(0.1)
+    assert shown["gate.failure_rate.steps", "shop"] == 1000
+    assert shown["gate.faults.caught_share", "shop"] == 1
+    low, estimate, high = (shown["gate.failure_rate.change", "shop", bound] for bound in ("low", "estimate", "high"))
+    assert 0 < low < estimate == pytest.approx(0.09) and estimate < high
+
+
+def test_with_nothing_judged_there_are_bounds_but_no_estimate():
+    shown = gauges(row(0, "", ok=40, bad=10, UNCERTAIN=50))
+    assert {key[2]: value for key, value in shown.items() if key[0] == "gate.failure_rate"} == {"low": 0.1, "high": 0.6}
+    assert ("gate.faults.caught_share", "shop") not in shown
+    assert shown["gate.version.bad_rate", "shop", "unknown"] == 0.1
+
+
+def test_a_running_version_is_compared_with_the_last_that_began_on_an_earlier_day():
+    shown = gauges(
+        row(30, "c", ok=50, bad=50), row(5, "b", ok=99, bad=1), row(0, "a", ok=80, bad=20), row(0, "z", ok=99, bad=1)
+    )
+    changes = {key[2]: v for key, v in shown.items() if key[::3] == ("gate.version.failure_rate.change", "estimate")}
+    assert changes == pytest.approx({"a": 0.19, "z": 0})
+
+
+def test_labels_are_bounded_and_backlogs_left_out():
+    versions = [row(number, f"v{number}", ok=1, bad=1) for number in range(20)]
+    services = [row(1, "1", ok=1, bad=1, service=f"s{number}") for number in range(300)]
+    shown = gauges(*versions, *services, row(0, "1", ok=1, bad=1, service=backlog_of("shop")))
+    named = {key[1] for key in shown}
+    assert len(named) == MAX_LABEL_VALUES and backlog_of("shop") not in named
+    assert {key[2] for key in shown if key[:2] == ("gate.version.steps", "shop")} == {
+        f"v{number}" for number in range(MOST_VERSIONS)
+    }
