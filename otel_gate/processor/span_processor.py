@@ -17,7 +17,7 @@ from otel_gate.metrics.instruments import publish
 from otel_gate.model.decision import Verdict
 from otel_gate.model.step import Step
 from otel_gate.pricing.published import find
-from otel_gate.processor import attribute_limit
+from otel_gate.processor import attribute_limit, thread_pools
 from otel_gate.processor.children import flush_before_the_end
 from otel_gate.processor.exporter_sink import ExporterSink
 from otel_gate.processor.phoenix import keep_exporter_beside
@@ -156,6 +156,7 @@ class GateSpanProcessor(SpanProcessor):
 
     def _start_worker(self) -> None:
         if self._settings.judge or self._settings.results_to:
+            thread_pools.import_safely()
             from otel_gate.worker import BackgroundWorker
 
             self._worker = BackgroundWorker(
