@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
+from math import inf
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -51,14 +52,15 @@ class Old(NamedTuple):
 def migration(old: Old, settings: Settings) -> Iterator[Callable[[Transaction], None]]:
     """The transactions to run, in order. Running any of them twice changes nothing."""
     services: set[str] = set()
+    oldest = inf
     jobs, charged = (_converted(place, *row) for place, row in enumerate(old.jobs)), iter(old.charged)
     while some := list(islice(jobs, CHUNK)):
         services.update(conversation.service for conversation, _ in some)
+        oldest = min(oldest, *(conversation.created for conversation, _ in some))
         yield partial(_store_jobs, some)
     while keys := list(islice(charged, 20 * CHUNK)):
         yield partial(_store_charged, keys)
-    # The process that migrates may not be the one that stored the jobs, so it must not shorten their lives.
-    yield partial(_store_totals, old, services, max(settings.retention_days, Settings().retention_days) * 86400)
+    yield partial(_store_totals, old, services, oldest, settings)
 
 
 def from_sqlite(db: Connection) -> Old:
@@ -168,12 +170,14 @@ def _store_charged(keys: list[str], tx: Transaction) -> None:
     tx.entries |= {(SEEN, digest_of(*key.split(":", 1))): 1.0 for key in keys}
 
 
-def _store_totals(old: Old, services: set[str], retention: float, tx: Transaction) -> None:
+def _store_totals(old: Old, services: set[str], oldest: float, settings: Settings, tx: Transaction) -> None:
     """Format 1 did not know whose money was whose. If every job is one service's, so is the ledger."""
     if tx.get(["migrated"]) != [None]:
         return
     tx.records |= {"migrated": b"1", "worker": old.worker, "worker-of-all": old.worker}
     owner = min(services) if len(services) == 1 else ""
+    # Only a service knows its retention. Until it writes again, its jobs' lives start afresh.
+    retention = max(settings.retention_days, Settings().retention_days) * 86400 + max(0.0, tx.now - oldest)
     tx.entries |= {(indexes.SERVICES, service): retention for service in {owner, *services}}
     for name, count in old.counts.items():
         tx.additions[f"counts/{owner}", name] += count

@@ -54,6 +54,13 @@ class MigrationContract:
         with open_queue(Settings(queue=location)) as queue:
             assert [len(Outbox(queue, target).take(9, 60)) for target in ("otlp", "phoenix")] == [0, 1]
 
+    def test_old_jobs_are_kept_until_their_own_service_says_for_how_long(self, location, clock):
+        clock.days += 20
+        with open_queue(Settings(queue=location)) as queue:
+            assert (queue.expire(), numbers(queue)) == ({}, [1, 2, 3, 4, 5, 6])
+            queue.put(batch([job(9, service="bank")]))
+            assert numbers(queue) == [1, 2, 3, 4, 5, 9]
+
     def test_a_lease_that_was_held_lapses_and_is_paid_for(self, location, clock):
         with open_queue(Settings(queue=location)) as queue:
             clock.days += 0.01
