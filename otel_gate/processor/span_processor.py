@@ -1,9 +1,12 @@
 """The door for Python services: an SDK span processor."""
 
 import os
+import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +17,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 
 from otel_gate.gate import Gate
 from otel_gate.metrics.instruments import publish
+from otel_gate.model.conversation import digest_of
 from otel_gate.model.decision import Verdict
 from otel_gate.model.step import Step
 from otel_gate.pricing.published import find
@@ -27,6 +31,8 @@ from otel_gate.processor.sieve import Sieve
 from otel_gate.processor.sinks import Sink
 from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
+
+_UNNAMED = ("", "unknown_service")  # the SDK adds the name of Python's executable
 
 SHUTDOWN_SECONDS = 10
 REFRESH_SECONDS = 5  # half of the time that the SDK gives a collection of metrics
@@ -65,6 +71,8 @@ class GateSpanProcessor(SpanProcessor):
             **settings, **{key: value for key, value in named.items() if value is not _UNSET}
         )
         self._gate = Gate(self._settings, expect_resends=False, one_by_one=self._exporter is not None)
+        # All of a user's programs share the default queue, and a judge named in one must not read another's.
+        self._program = _name_of_program() if self._settings.queue == "default" else ""
         self._sieve = Sieve(lambda message: self._writer.say(message))
         self._hears_ending = self._has_steps = False
         keep_exporter_beside(GateSpanProcessor)
@@ -114,6 +122,8 @@ class GateSpanProcessor(SpanProcessor):
                 return
             whole = fields.read(span)
             attribute_limit.restore(span)
+            if self._program and whole.service.partition(":")[0] in _UNNAMED:
+                whole.service = self._program
             if (step := self._gate.triage(whole)) is not None:
                 fields.tag(span, step.decision.tags())
                 self._writer.submit(step, None if self._exporter is None else span)
@@ -171,6 +181,14 @@ class GateSpanProcessor(SpanProcessor):
             self._gate.reset()
             self._start_writer()
             self._start_worker()
+
+
+def _name_of_program() -> str:
+    """The same for each run of one command in one folder."""
+    command, folder = sys.argv[0] if sys.argv else "", ""
+    with suppress(OSError):  # it has been deleted
+        folder = str(Path.cwd())
+    return f"unknown_service:{Path(command).stem}-{digest_of(str(Path(folder, command)), folder)[:6]}"
 
 
 def _false_would_skip_an_exporter() -> bool:

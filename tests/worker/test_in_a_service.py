@@ -44,3 +44,22 @@ def test_a_service_that_forks_judges_each_of_its_steps_once_and_exits_quietly(ap
 def test_a_gevent_service_is_told_to_run_the_worker_apart(api, queue):
     done = run_service(queue, "from gevent import monkey; monkey.patch_all()")
     assert "SettingsError: judge: a gevent process cannot run the worker" in done.stderr
+
+
+UNNAMED = """
+import sys
+from opentelemetry.sdk.trace import TracerProvider
+from otel_gate import GateSpanProcessor
+
+provider = TracerProvider()
+provider.add_span_processor(GateSpanProcessor(**{"judge": "jev:house", "judge_price": 0} if sys.argv[2:] else {}))
+provider.get_tracer("app").start_span("step", attributes={"gate.output": f'{{"a": "{sys.argv[1]}"}}'}).end()
+"""
+
+
+def test_a_program_with_no_service_name_judges_its_own_earlier_runs_and_no_other_programs(api, tmp_path):
+    for name, *arguments in (("diary", "private"), ("shop", "first"), ("shop", "second", "judged")):
+        (script := tmp_path / f"{name}.py").write_text(UNNAMED)
+        subprocess.run([sys.executable, script, *arguments], check=True, timeout=120)
+    sent = " ".join(request.text for request in api.requests)
+    assert [word in sent for word in ("private", "first", "second")] == [False, True, True]
