@@ -12,7 +12,7 @@ from otel_gate.ranking.logistic import Array, np, solve
 from otel_gate.triage.risk.features import GENERAL_SIGNS, KINDS, SIGNS
 from otel_gate.triage.risk.model import RiskModel
 
-GENERAL_PENALTY, LOCAL_PENALTY = 0.15, 3.0
+GENERAL_PENALTY, LOCAL_PENALTY = 0.1, 10.0
 FAMILY_PENALTY, KIND_PENALTY = 0.001, 0.1
 FEWEST = 3  # faults, and sound steps, from which a comparison is made
 HALF_WEIGHT = 10  # a comparison with this many counts for half

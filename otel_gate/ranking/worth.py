@@ -4,16 +4,25 @@ A call reads the transcript up to its last marked step, so going further costs m
 split into stretches of falling worth, and a call takes the stretches that are worth more than the budget's margin.
 """
 
+import heapq
+import math
 from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
 
-from otel_gate.evidence.plan import tokens_up_to
-from otel_gate.model.conversation import Conversation, State, StoredStep, Stretch
+from otel_gate.evidence.plan import CAP, tokens_up_to
+from otel_gate.model.conversation import ALARM_RISK, Conversation, State, StoredStep, Stretch
 
 # The default rubric, in tokens, as the dearer kinds of judge are sent it.
 CALL_TOKENS = 170
 STEP_TOKENS = 55
 
-ALREADY_FOUND = 0.2  # what is left to find in a call whose result is BAD
+ALREADY_FOUND = 0.2  # what is left to find in a call whose result is BAD or an alarm
+
+
+class Choice(NamedTuple):
+    jobs: list[StoredStep]
+    worth: float
 
 
 def stretches_of(conversation: Conversation, by_the_call: bool = False) -> list[Stretch]:
@@ -42,18 +51,33 @@ def margin_of(tokens_by_worth: Mapping[float, float], affordable_tokens: float) 
     return 0.0
 
 
-def chosen_jobs(conversation: Conversation, margin: float) -> list[StoredStep]:
-    """The jobs to ask about now, in order. The best stretch is always among them."""
+def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most_tokens: float = math.inf) -> Choice:
+    """The jobs to ask about now, in order: the best stretch, and those after it that are worth the margin.
+
+    If that would take more than `most_tokens`, the call stops where it is worth most.
+    """
     best, *others = conversation.stretches
     count = best.jobs + sum(stretch.jobs for stretch in others if stretch.worth >= margin)
-    jobs = _queued(conversation, tokens_up_to(conversation.lines))[:count]
-    faults = _new_faults(conversation)
-    return [job for job in jobs if faults[job.id] >= margin * STEP_TOKENS] or jobs
+    reach, faults = tokens_up_to(conversation.lines), _new_faults(conversation)
+    jobs = _queued(conversation, reach)[:count]
+    jobs = [job for job in jobs if faults[job.id] >= margin * STEP_TOKENS] or jobs
+    if margin and len(jobs) > most_steps:  # a second call would pay for the transcript again
+        riskiest = {job.id for job in heapq.nlargest(most_steps, jobs, key=lambda job: faults[job.id])}
+        jobs = [job for job in jobs if job.id in riskiest]
+    found = accumulate(faults[job.id] for job in jobs)
+    calls = [
+        Stretch(number, so_far, CALL_TOKENS + min(reach[job.id], CAP) + number * STEP_TOKENS)
+        for number, (job, so_far) in enumerate(zip(jobs, found, strict=True), 1)
+    ]
+    if not calls or calls[-1].tokens <= most_tokens:
+        return Choice(jobs, calls[-1].worth if calls else 0.0)
+    fitting = max((call for call in calls if call.tokens <= most_tokens), key=lambda call: call.worth, default=None)
+    return Choice(jobs[: fitting.jobs], fitting.worth) if fitting else Choice(jobs[:1], 0.0)
 
 
 def calls_proven_bad(conversation: Conversation) -> set[str]:
-    """The ids of the steps that asked for a call whose own step is BAD."""
-    bad = {step.id for step in conversation.steps if step.verdict == "BAD"}
+    """The ids of the steps that asked for a call whose own step is BAD or an alarm."""
+    bad = {step.id for step in conversation.steps if step.verdict == "BAD" or step.risk >= ALARM_RISK}
     asked_by, proven = {}, set()
     for line in conversation.lines if bad else ():
         if line.role == "call":

@@ -16,6 +16,7 @@ from otel_gate.ranking import sample
 from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, stretches_of
 from otel_gate.settings import Settings
 from otel_gate.store.backlogs import is_backlog
+from otel_gate.store.indexes import tokens_of
 from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
@@ -29,6 +30,7 @@ RANKED_AT_A_TIME = 32
 # How long leasing waits for a backlog to be ranked: when the budget covers all of it, and when it does not.
 BRIEF_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 60.0
 MAX_PASSED_OVER = 200
+RESERVED_A_TOKEN = 4.2  # a reservation takes each byte for a token
 
 
 class Chooser:
@@ -38,7 +40,7 @@ class Chooser:
         self._settings, self._panel, self._on_copy = settings, panel, on_copy
         self._model = load_model(settings.risk_model)
         self._backlog_since: float | None = None
-        self._margin = self._chance = 0.0
+        self._margin = self._chance = self._allowance = 0.0
         self._passed_over: set[str] = set()
 
     def rank(self, queue: Queue, hurry: bool) -> bool:
@@ -58,7 +60,7 @@ class Chooser:
                 for step, refined in zip(stored.steps, mine.steps, strict=True):
                     step.risk, step.reason = refined.risk, refined.reason
                 stored.stretches = mine.stretches
-                sample.draw(stored, self._chance)
+                sample.draw(stored, self._chance, self._allowance, self._cost(tokens_of(stored), 1))
 
         queue.update(ranked, store_ranking)
         has_backlog = len(quiet) == RANKED_AT_A_TIME
@@ -80,10 +82,8 @@ class Chooser:
             return [], True
         texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
         calls: dict[str, Call] = {}
-        for conversation in head:
-            call = self._call(
-                conversation, texts, chosen_jobs(conversation, 0.0 if conversation.drawn else self._margin)
-            )
+        for conversation, jobs in self._choose(head, balance, last_round):
+            call = self._call(conversation, texts, jobs)
             if call.bid.usd > left and not (balance.reserved or calls):  # no call under way could free more
                 call = self._cheapest_form(call, texts, left, balance, last_round)
             calls[conversation.key] = call
@@ -101,6 +101,19 @@ class Chooser:
             goes_on = self._refused(queue, calls[grant.refused], grant.balance, last_round)
         return [calls[key] for key in grant.leased], not goes_on
 
+    def _choose(
+        self, head: list[Conversation], balance: Balance, last_round: bool
+    ) -> list[tuple[Conversation, list[StoredStep]]]:
+        """The jobs to ask about in each. When the last of the money makes a call stop short, others may overtake it."""
+        rate, most_steps, most_tokens = self._panel.usd_a_token, self._panel.fit.steps, math.inf
+        if last_round and rate:
+            most_tokens = (self._settings.budget * balance.production - balance.spent) / rate / RESERVED_A_TOKEN
+        margins = (0.0 if each.drawn else self._margin for each in head)
+        choices = [(c, chosen_jobs(c, m, most_steps, most_tokens)) for c, m in zip(head, margins, strict=True)]
+        if most_tokens < math.inf:
+            choices.sort(key=lambda each: -math.inf if each[0].drawn else -each[1].worth)
+        return [(conversation, choice.jobs) for conversation, choice in choices]
+
     def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
         """Money must not go on the first of a backlog before the best of it is known. This also sets the margin."""
         snapshot, rate = queue.snapshot_to_judge(), self._panel.usd_a_token
@@ -117,8 +130,8 @@ class Chooser:
     def _chance_of_being_drawn(self, queue: Queue) -> float:
         counts = queue.snapshot_to_judge().counts
         backlog = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
-        allowance = self._settings.budget * queue.balance().production
-        return sample.chance_of(allowance, max(backlog, self._cost(*queue.demand())))
+        self._allowance = self._settings.budget * queue.balance().production
+        return sample.chance_of(self._allowance, max(backlog, self._cost(*queue.demand())))
 
     def _cost(self, tokens: float, calls: float) -> float:
         """Roughly, for calls that mark a few steps each."""

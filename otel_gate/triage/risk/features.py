@@ -21,7 +21,6 @@ GENERAL_SIGNS = {
     "unsourced_words": "many of its words are in no source",
     "unsourced_phrases": "much of its phrasing is in no source",
     "unsourced_numbers": "it gives a number or an id that no source has",
-    "late_answer": "it comes late in a long conversation",
     "invented_value": "an id, address or URL in it appears nowhere earlier",
     "invented_before": "an earlier call used a value that no source has",
     "like_earlier": "it is much like an earlier call",
@@ -37,6 +36,7 @@ LOCAL_SIGNS = {
     "call_failed": "the call then failed",
     "tried_again": "the same call was made again later",
     "same_result": "the same result came before",
+    "late_answer": "it comes late in a long conversation",
     "user_came_back": "the user came back with much the same request",
     "ends_the_run": "the run ends here",
 }
@@ -55,6 +55,7 @@ KIND_BY_RULE = {
 }
 _BY_AGENT = ("assistant", "call")
 _EMPTY_LENGTH = 4  # as of [], {} and null
+_AMPLE_SOURCES = 600  # tokens. Any answer is unlike sources that say next to nothing.
 _COMPARED_CALLS = 4
 _HAS_DIGIT = re.compile(rb"\d").search
 
@@ -119,9 +120,10 @@ class _Reading:
         if self._wrote_since_request:  # what it says of its own action need be in no source
             return Features(step, "report", signs, words)
         unsourced, pairs = self._sources.lacking(distinct), set(pairwise(words))
+        telling = min(1.0, self._sources.tokens / _AMPLE_SOURCES)
         signs |= {
-            "unsourced_words": min(1.0, 2 * len(unsourced) / (len(distinct) + 2)),
-            "unsourced_phrases": len(self._sources.lacking_pairs(pairs)) / (len(pairs) + 2),
+            "unsourced_words": telling * min(1.0, 2 * len(unsourced) / (len(distinct) + 2)),
+            "unsourced_phrases": telling * len(self._sources.lacking_pairs(pairs)) / (len(pairs) + 2),
             "unsourced_numbers": _saturated(len(list(filter(_HAS_DIGIT, unsourced))), 1),
             "late_answer": _scaled(self._replies, 50),
             "ends_the_run": following is None,

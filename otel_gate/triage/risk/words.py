@@ -36,6 +36,7 @@ class Sources:
     """What the agent has been told so far: instructions, messages and results. Each is read once, when first needed."""
 
     def __init__(self) -> None:
+        self.tokens = 0
         self._digests: set[str] = set()
         self._unread: list[str] = []
         self._unpaired: list[list[Word]] = []
@@ -46,6 +47,7 @@ class Sources:
     def add(self, line: Line, text: str) -> None:
         if line.digest not in self._digests:
             self._digests.add(line.digest)
+            self.tokens += line.tokens
             is_shared = line.role == "instructions" and len(self._instructions) < 4
             (self._instructions if is_shared else self._unread).append(text)
 
