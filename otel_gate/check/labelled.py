@@ -33,7 +33,7 @@ def examples_in(folder: Path, settings: Settings) -> list[Example]:
 
     def collect(opened: OpenConversation) -> None:
         proven = calls_proven_bad(opened.conversation)
-        for step, kind, signs, _ in features_of(opened.conversation, opened.texts):
+        for step, kind, signs, *_ in features_of(opened.conversation, opened.texts):
             fault = fault_of.get(step.span_id)
             is_known = step.span_id in sound or not sound if fault is None else fault not in found
             if is_known and step.id not in proven:

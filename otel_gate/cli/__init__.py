@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from otel_gate.cli import check, demo, export, judge, learn, queue, review, serve, work
+from otel_gate.cli import check, demo, export, judge, label, learn, queue, review, serve, work
 from otel_gate.cli.common import printable
 from otel_gate.model.errors import GateError
 
@@ -34,7 +34,9 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for command in (demo.demo, check.check, serve.serve, work.work, review.review, export.export, learn.fit):
+    for command in (demo.demo, check.check, serve.serve, work.work, review.review, export.export):
+        app.command()(command)
+    for command in (label.label, learn.learn, learn.fit):
         app.command()(command)
     app.add_typer(queue.app, name="queue")
     app.add_typer(judge.app, name="judge")

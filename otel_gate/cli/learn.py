@@ -1,11 +1,57 @@
 """`otel-gate learn` and `otel-gate fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
-from otel_gate.cli.common import ConfigOption, option, printable, settings_from
+from otel_gate.cli.common import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    QueueOption,
+    ServiceOption,
+    option,
+    printable,
+    settings_from,
+)
+from otel_gate.model.errors import GateError
+from otel_gate.store import open_queue
+from otel_gate.store.backlogs import live_name
+
+if TYPE_CHECKING:
+    from otel_gate.ranking.learning import Lesson
+
+
+def learn(
+    out: Annotated[Path | None, option("FILE", "Also write the model then in force, for risk_model.")] = None,
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    format: FormatOption = Format.text,
+    config: ConfigOption = None,
+) -> None:
+    """Fit each service's risk to its results and labels, and adopt it if it ranks held-back conversations better."""
+    from otel_gate.check.outputs import written
+    from otel_gate.ranking import learning
+    from otel_gate.ranking.risks import Risks
+
+    settings = settings_from(config, queue=queue)
+    risks = Risks(settings.risk_model)
+    with open_queue(settings, create=False) as opened:
+        known = sorted({*map(live_name, opened.services())})
+        if unknown := [name for name in service or () if name not in known]:
+            raise GateError(f"{opened.name} has no service named {unknown[0]}")
+        lessons = [learning.learn(opened, name, risks) for name in service or known]
+        in_force = risks.in_force(opened, service or known)
+    if format is Format.json:
+        print(msgspec.json.format(msgspec.json.encode(lessons)).decode())
+    else:
+        print(printable("\n".join(map(_told, lessons)) or "The queue has no steps to learn from."))
+    if out:
+        learned = risks.base.services | {name: model for name, model in in_force.items() if model.answers}
+        with written(out, [Path(opened.name)]) as file:
+            file.write(msgspec.structs.replace(risks.base, services=learned).as_json())
 
 
 def fit(
@@ -26,3 +72,17 @@ def fit(
     model = fitting.fit(examples, credit)
     with written(out, folders) as file:
         file.write(model.as_json())
+
+
+def _told(lesson: "Lesson") -> str:
+    from otel_gate.ranking.learning import FEWEST
+
+    answers = f"{lesson.answers:,} answers ({lesson.failed:,} failed)"
+    if lesson.auc_before is None:
+        return (
+            f"{lesson.service}: kept the model; of {answers}, a test needs {FEWEST} new passes and {FEWEST} new fails"
+        )
+    test = f"AUC on {lesson.tested_on:,} held-back steps went from {lesson.auc_before:.3f} to {lesson.auc_after:.3f}"
+    if lesson.adopted:
+        return f"{lesson.service}: adopted a model fitted on {answers}; {test}"
+    return f"{lesson.service}: kept the model; with {answers}, {test}, which is no sure gain"

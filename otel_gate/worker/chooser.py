@@ -13,6 +13,7 @@ from otel_gate.judge import JudgeError
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
 from otel_gate.ranking import sample
+from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, stretches_of
 from otel_gate.settings import Settings
 from otel_gate.store.backlogs import is_backlog
@@ -20,8 +21,6 @@ from otel_gate.store.indexes import tokens_of
 from otel_gate.store.leases import ROUNDING, Bid
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
-from otel_gate.triage.risk.model import load_model
-from otel_gate.triage.risk.refined import refine
 from otel_gate.worker.calls import Call
 from otel_gate.worker.fit import can_shrink
 from otel_gate.worker.panel import Panel
@@ -38,7 +37,7 @@ class Chooser:
         """`on_copy` is given each job, with its service, that gets the result of an identical call."""
         self.short_of_budget: str | None = None
         self._settings, self._panel, self._on_copy = settings, panel, on_copy
-        self._model = load_model(settings.risk_model)
+        self._risks = Risks(settings.risk_model)
         self._backlog_since: float | None = None
         self._margin = self._chance = self._allowance = 0.0
         self._passed_over: set[str] = set()
@@ -49,9 +48,9 @@ class Chooser:
         if quiet and self._backlog_since is None:  # all of one backlog has the same chance
             self._chance = self._chance_of_being_drawn(queue)
         ranked = {conversation.key: conversation for conversation in quiet}
-        texts = queue.texts(quiet) if quiet else {}
+        if quiet:
+            self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
-            refine(conversation, texts, self._model.of(conversation.service))
             conversation.stretches = stretches_of(conversation, by_the_call=not self._panel.usd_a_token)
 
         def store_ranking(stored: Conversation) -> None:

@@ -18,6 +18,7 @@ from otel_gate.store.ledger import LEDGER_DAYS
 from otel_gate.store.queue import Queue, WorkerStatus
 from otel_gate.worker.calls import Call, Calls
 from otel_gate.worker.chooser import Chooser
+from otel_gate.worker.learner import Learner
 from otel_gate.worker.outage import LONGEST_PAUSE, Outage
 from otel_gate.worker.panel import Panel
 from otel_gate.worker.refusals import Refusals
@@ -46,6 +47,7 @@ class Worker:
         self.spent = 0.0
         self._settings, self._telemetry, self._services = settings, telemetry, services
         self._chooser = Chooser(settings, self.panel, self._judged)
+        self._learner = Learner(settings)
         self._outage = Outage()
         self._refusals = Refusals()
         self._is_prepared = False
@@ -79,6 +81,7 @@ class Worker:
                         pass
                     started = True
                     if self._exchange(queue, calls, once, hurry=once or finishing) and (once or finishing):
+                        self._learner.catch_up(queue, lambda: self._stop_by < math.inf)
                         return
                     if failure:
                         log.info("the queue is working again")
@@ -150,6 +153,7 @@ class Worker:
         if leased := self._calling + self._refusals.held:
             queue.renew({call.bid.key: call.token for call in leased})
         queue.end_lapsed_leases()
+        self._learner.keep_up(queue)
         self._telemetry.lost(queue.expire())
         queue.readmit(self._settings.budget * queue.balance().production)
         self._next_upkeep = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
@@ -222,6 +226,7 @@ class Worker:
             self._reported, self._next_report = why, now + REPORT_SECONDS
 
     def _leave(self, queue: Queue) -> None:
+        self._learner.stop(queue)
         try:
             self._settle(queue)
             self._report(queue, running=False)

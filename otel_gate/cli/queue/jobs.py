@@ -3,12 +3,21 @@
 import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
-from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, ServiceOption, printable
+from otel_gate.cli.common import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    QueueOption,
+    ServiceOption,
+    printable,
+    settings_from,
+)
 from otel_gate.cli.selection import (
     ID_HELP,
     SinceOption,
@@ -25,6 +34,7 @@ from otel_gate.model.times import iso_time
 from otel_gate.store.backlogs import is_backlog, live_name
 
 if TYPE_CHECKING:
+    from otel_gate.ranking.risks import Risks
     from otel_gate.store.queue import Queue
     from otel_gate.store.search import Entry
 
@@ -53,7 +63,8 @@ def list_jobs(
 
     wanted = filter_of(version, since, until)
     with existing_queue(config, queue, service) as opened:
-        listed = _with_texts(opened, islice((e for e in selected(opened, wanted) if is_wanted(e[1])), limit))
+        entries = islice((e for e in selected(opened, wanted) if is_wanted(e[1])), limit)
+        listed = _with_texts(opened, entries, _risks(config))
         if format is Format.json:
             print("[", end="")
             for number, (conversation, step, text) in enumerate(listed):
@@ -86,7 +97,9 @@ def show(
         if others:
             keys = ", ".join(each.key for _, each in found[:10])
             raise GateError(f"{len(found)} steps have the id {id}; name one, such as {keys}")
-        evidence = evidence_for_step(conversation, opened.texts([conversation]), step.id)
+        texts = opened.texts([conversation])
+        _risks(config).refine_unranked(opened, conversation, texts)
+        evidence = evidence_for_step(conversation, texts, step.id)
     fields = _fields(conversation, step)
     if format is Format.json:
         print(json.dumps(fields | {"evidence": evidence}, indent=2))
@@ -100,10 +113,19 @@ def show(
     print("evidence", printable(json.dumps(evidence, indent=2, ensure_ascii=False)), sep="\n")
 
 
-def _with_texts(queue: "Queue", entries: Iterable["Entry"]) -> Iterator[tuple[Conversation, StoredStep, str]]:
+def _risks(config: Path | None) -> "Risks":
+    from otel_gate.ranking.risks import Risks
+
+    return Risks(settings_from(config).risk_model)
+
+
+def _with_texts(
+    queue: "Queue", entries: Iterable["Entry"], risks: "Risks"
+) -> Iterator[tuple[Conversation, StoredStep, str]]:
     from otel_gate.store.search import with_texts
 
     for conversation, steps, texts in with_texts(queue, entries):
+        risks.refine_unranked(queue, conversation, texts)
         messages = messages_of(conversation, texts)
         yield from ((conversation, step, start_of(messages, step.id, TEXT_LENGTH)) for step in steps)
 

@@ -6,7 +6,7 @@ A step is of one kind, which sets its base rate, and has signs between 0 and 1, 
 import math
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ LOCAL_SIGNS = {
     "after_failure": "it follows a failed call",
     "tool_failed_before": "the same tool failed before",
     "call_failed": "the call then failed",
+    "changed_nothing": "it repeats a call, with the same result",
     "tried_again": "the same call was made again later",
     "same_result": "the same result came before",
     "late_answer": "it comes late in a long conversation",
@@ -57,6 +58,7 @@ _BY_AGENT = ("assistant", "call")
 _EMPTY_LENGTH = 4  # as of [], {} and null
 _AMPLE_SOURCES = 600  # tokens. Any answer is unlike sources that say next to nothing.
 _COMPARED_CALLS = 4
+_OUTCOME_LENGTH = 80
 _HAS_DIGIT = re.compile(rb"\d").search
 
 
@@ -65,6 +67,7 @@ class Features(NamedTuple):
     kind: str
     signs: dict[str, float]
     words: list[Word]  # of what the step wrote or returned
+    outcome: Sequence[Word] = ()  # the first words of a call's result
 
 
 def features_of(conversation: Conversation, texts: Texts) -> Iterator[Features]:
@@ -140,7 +143,7 @@ class _Reading:
         distinct = set(words)
         # Dates and amounts are often worked out, so only a value with letters in it can be told to be invented.
         invented = not all(self._sources.have(words_of(value)) for value in values if value.lower() != value.upper())
-        following = self._turns[place + 1 : place + 1 + len(calls)]
+        results = [other[0] for other in self._turns[place + 1 : place + 1 + len(calls)] if other[0].role == "result"]
         signs = {
             "invented_value": invented,
             "invented_before": self._has_invented,
@@ -148,14 +151,16 @@ class _Reading:
             "like_earlier": max([_likeness(distinct, other) for other in self._calls[call.tool]], default=0.0),
             "earlier_writes": _saturated(self._writes, 2),
             "tool_failed_before": call.tool in self._failed_tools,
-            "call_failed": any(self._went_wrong(other[0]) for other in following),
+            "call_failed": any(map(self._went_wrong, results)),
+            "changed_nothing": any(map(self._is_repeat, results)),
             "tried_again": self._to_come[call.digest] > 0,
             "after_failure": self._after_failure,
             "after_nothing": self._after_nothing,
         }
+        outcome = words_of(self._text(results[0])[:_OUTCOME_LENGTH]) if results else []
         self._calls[call.tool].append(distinct)
         self._has_invented |= invented
-        return Features(step, KIND_BY_RULE[step.rule], signs, words)
+        return Features(step, KIND_BY_RULE[step.rule], signs, words, outcome)
 
     def _of_result(self, step: StoredStep, line: Line) -> Features:
         signs: dict[str, float] = {
@@ -186,7 +191,10 @@ class _Reading:
     def _went_wrong(self, line: Line) -> bool:
         step = self._steps.get(line.step)
         is_doubted = step is not None and (step.verdict == "BAD" or step.rule == "doubtful_result")
-        return line.role == "result" and (line.failed or is_doubted)
+        return line.failed or (is_doubted and not self._is_repeat(line))
+
+    def _is_repeat(self, line: Line) -> bool:
+        return line.step in self._steps and self._steps[line.step].rule == "duplicate_call"
 
     def _text(self, line: Line) -> str:
         return self._texts.get(line.digest, "")

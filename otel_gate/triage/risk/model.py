@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Annotated, Literal
 from zlib import crc32
@@ -26,7 +26,7 @@ class Learned(Struct, kw_only=True):
     """One service's own weights. Its tools and words are known only by their hashes."""
 
     weights: dict[str, Weight]
-    hashed: dict[int, Weight] = {}
+    hashed: dict[Annotated[int, Meta(ge=0, lt=BUCKETS)], Weight] = {}
     answers: int = 0  # how many results and labels it was fitted on
     until: float = 0.0  # the time of the latest
 
@@ -66,7 +66,8 @@ def hashes_of(features: Features) -> tuple[int, set[int]]:
     """The hash of a step's tool, and those of its words. Each kind of step has its own."""
     kind = crc32(features.kind.encode())
     tool = crc32(f" {features.step.rule} {features.step.tool}".encode(errors="replace"), kind) % BUCKETS
-    return tool, {code % BUCKETS for code in map(crc32, features.words[:MOST_WORDS], repeat(kind))}
+    codes = chain(map(crc32, features.words[:MOST_WORDS], repeat(kind)), map(crc32, features.outcome))
+    return tool, {code % BUCKETS for code in codes}
 
 
 def risk_of(log_odds: float) -> float:

@@ -1,0 +1,100 @@
+"""`otel-gate label`."""
+
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, ServiceOption, option, printable
+from otel_gate.cli.selection import existing_queue
+from otel_gate.model.conversation import Label
+from otel_gate.model.errors import GateError
+
+
+class Answer(StrEnum):
+    passed = "pass"
+    failed = "fail"
+    none = "none"
+
+
+class _Line(msgspec.Struct):
+    trace_id: str
+    span_id: str
+    label: str
+    note: str | None = None
+
+
+def label(
+    id: Annotated[str | None, typer.Argument(help="A span id, or TRACE_ID:SPAN_ID.", show_default=False)] = None,
+    answer: Annotated[Answer | None, typer.Argument(help="none removes the label.", show_default=False)] = None,
+    file: Annotated[
+        Path | None, option("FILE", "JSON lines of trace_id, span_id and label; - for standard input.")
+    ] = None,
+    note: Annotated[str, option("TEXT", "A remark to keep with the label.")] = "",
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    format: FormatOption = Format.text,
+    config: ConfigOption = None,
+) -> None:
+    """Store a person's or another evaluator's answer on a step. It overrules the judge's, and never expires."""
+    from otel_gate.store.labels import set_labels
+
+    if file and not id:
+        wanted = dict(_labels_in(file, note))
+    elif id and answer and not file:
+        wanted = {id.strip().lower(): _label(answer, note)}
+    else:
+        raise GateError("give an id and then pass, fail or none; or give --file")
+    labels: defaultdict[str, dict[str, Label | None]] = defaultdict(dict)
+    found: dict[str, str] = {}
+    with existing_queue(config, queue, service) as opened:
+        for conversation, step in ((each, step) for each in opened.conversations() for step in each.steps):
+            for name in wanted.keys() & {step.key.lower(), step.span_id.lower(), step.trace_id.lower()}:
+                if found.setdefault(name, step.key) != step.key:
+                    raise GateError(f"several steps have the id {id}; name one, such as {found[name]} or {step.key}")
+                labels[conversation.key][step.id] = wanted[name]
+        missing = [name for name in wanted if name not in found]
+        why = "only jobs and BAD steps are stored, until they expire"
+        if not found:
+            raise GateError(f"no step in {opened.name} has the id {missing[0]}; {why}")
+        set_labels(opened, labels)
+    if format is Format.json:
+        print(json.dumps({"labelled": len(found), "not_found": missing}))
+    else:
+        print(f"Labels {'removed' if answer is Answer.none else 'stored'}: {len(found)}")
+        if missing:
+            print(printable(f"Not in the queue: {len(missing)}, such as {missing[0]}; {why}"))
+
+
+def _labels_in(path: Path, note: str) -> Iterator[tuple[str, Label | None]]:
+    """By TRACE_ID:SPAN_ID. A step's last line stands."""
+    try:
+        text = (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
+    except OSError as error:
+        raise GateError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise GateError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    if not text.strip():
+        raise GateError(f"{path} has no labels")
+    for number, written in enumerate(text.split("\n"), 1):
+        if not written.strip():
+            continue
+        try:
+            line = msgspec.json.decode(written, type=_Line)
+        except (ValueError, RecursionError) as error:
+            raise GateError(f"{path}, line {number}: {error}; each line is one JSON object") from error
+        if (answer := line.label.strip().lower()) not in list(Answer):
+            raise GateError(f"{path}, line {number}: the label is {line.label[:40]!r}, not pass, fail or none")
+        ids = (each.strip().lower().removeprefix("0x") for each in (line.trace_id, line.span_id))
+        yield ":".join(ids), _label(Answer(answer), line.note or note)
+
+
+def _label(answer: Answer, note: str) -> Label | None:
+    return None if answer is Answer.none else Label("pass" if answer is Answer.passed else "fail", time.time(), note)
