@@ -36,8 +36,8 @@ def main() -> None:
     app.callback()(_options)
     for command in (demo.demo, check.check, serve.serve, work.work, review.review, export.export):
         app.command()(command)
-    for command in (label.label, learn.learn, learn.fit):
-        app.command()(command)
+    for teaching in (label.label, learn.learn, learn.fit):
+        app.command()(teaching)
     app.add_typer(queue.app, name="queue")
     app.add_typer(judge.app, name="judge")
     logging.basicConfig(format="otel-gate: %(message)s")

@@ -133,7 +133,7 @@ def changes_between(before: str, after: str) -> str | None:
     old, new = dict.fromkeys(before.splitlines()), dict.fromkeys(after.splitlines())
     changes = [f"- {line}" for line in old if line not in new] + [f"+ {line}" for line in new if line not in old]
     text = "\n".join(["[the instructions above, without the - lines and with the + lines]", *changes])
-    return text if changes and 2 * len(text) < len(after) else None
+    return text if before and changes and 2 * len(text) < len(after) else None
 
 
 def _answered(waiting: list[Call], result: Turn) -> str:

@@ -197,3 +197,12 @@ def test_ok_steps_reach_the_store_only_once_their_conversation_has_a_job():
     run = [chat(call("get_parcel")), tool("get_parcel", {}, "3 kg"), without(chat("3 kg"), "gen_ai.input.messages")]
     batches = [one.account([one.triage(span(number, each))]) for number, each in enumerate(run)]
     assert [len(batch.sightings) for batch in batches] == [0, 0, 3]
+
+
+@pytest.mark.parametrize(("left_out", "times"), [(0, 1), (1, 2)])
+def test_passages_that_the_prompt_has_whole_are_shown_once(left_out, times):
+    passages = [f"Depot {name} opens at nine, and takes parcels of any weight. " * 8 for name in "AB"]
+    found = tool("search_depots", {"query": "hours"}, [{"id": n, "content": text} for n, text in enumerate(passages)])
+    prompt = user("\n".join(["When do they open?", *passages[: 2 - left_out]]))
+    shown = json.dumps(evidence(found, chat("At nine.", history=[prompt])))
+    assert (shown.count(passages[0].strip()), shown.count(passages[1].strip())) == (times, 1)
