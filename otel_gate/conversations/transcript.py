@@ -62,7 +62,8 @@ def absorb(conversation: Conversation, trace: Conversation) -> None:
         seen.pop()
     if said := [line for line in trace.lines[len(seen) :] if not line.step or line.step not in known]:
         _add_reply(conversation.lines, seen, said)
-    conversation.steps += [step for step in trace.steps if step.id not in known]
+    kept = {step.id for step in conversation.steps}
+    conversation.steps += [step for step in trace.steps if step.id not in kept]
     conversation.ok_steps += trace.ok_steps
     _describe(conversation, trace.started, trace.ended, trace.version, trace.agents, trace.models)
 

@@ -84,8 +84,6 @@ class Intake:
         if transcript.add(conversation, sighting, self._tx.now):
             self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
             self._touch(conversation, was_unranked)
-            if sighting.step.state and sighting.step.risk >= ALARM_RISK:
-                conversation.unranked_since = 0.0
 
     def _follow(self, news: TraceNews) -> None:
         trace_name, *named = _names_in(news)
@@ -123,7 +121,9 @@ class Intake:
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
         conversation.updated, conversation.stretches = self._tx.now, []
-        if not was_unranked:
+        if any(job.risk >= ALARM_RISK for job in conversation.jobs(State.QUEUED)):
+            conversation.unranked_since = 0.0
+        elif not was_unranked:
             conversation.unranked_since = self._tx.now
         self._changed[conversation.key] = conversation
 

@@ -56,6 +56,7 @@ class Snapshot(Struct):
 class Queue:
     def __init__(self, backend: Backend, settings: Settings, services: Collection[str] | None) -> None:
         self.name = backend.name
+        self.hides_expired = True  # from readers, until it is deleted
         self._backend, self._settings, self._services = backend, settings, services
         self._written: set[str] = set()  # this process's limits apply to these services alone
         self._next_expiry = 0.0
@@ -303,7 +304,7 @@ class Queue:
                 return found
 
     def _unexpired(self, tx: Transaction, conversations: list[Conversation]) -> list[Conversation]:
-        since = limits.kept_since_by_service(tx)
+        since = limits.kept_since_by_service(tx) if self.hides_expired else {}
         for each in conversations:
             each.steps = limits.unexpired(each, since.get(each.service, -inf))
         return [each for each in conversations if each.steps]

@@ -9,6 +9,7 @@ from otel_gate.ranking.stats import wilson_interval
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.leases import MAX_FAILURES
+from tests.store.contract import Clock
 from tests.store.helpers import (
     TRACE,
     batch,
@@ -154,6 +155,12 @@ def test_purge_deletes_only_results_unless_told_otherwise(queue):
     stats = data(queue, "stats")
     assert (stats["conversations"], stats["megabytes"]) == (0, 0)
     assert (stats["lost"], stats["ledger"]["judge_cost"]) == ({"purged": 2, "shed": 1}, 4)
+
+
+def test_purge_also_deletes_what_has_expired_in_an_idle_queue(queue, monkeypatch):
+    Clock(monkeypatch).days = 8
+    assert data(queue, "purge", "--all")["left"] == 0
+    assert queue.snapshot().under("bytes/") == {}
 
 
 def test_a_missing_queue_is_exit_2_and_is_not_created(tmp_path):

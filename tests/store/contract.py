@@ -120,6 +120,13 @@ class QueueContract:
         assert (stored.key, states(queue)) == (Name("shop", "session-9", False).key, {"queued": 2})
         assert transcript_of(queue, stored) == ["Be exact.", "Refund the order.", "step-1-end", "Thanks.", "step-2-end"]
 
+    def test_a_job_survives_joining_a_conversation_that_has_a_resend_of_it_as_ok(self, queue):
+        session = Name("shop", "session-9", False)
+        queue.put(batch([job(1)], closed=False))
+        queue.put(batch([replace(each, name=session) for each in (job(1, verdict="OK", state=None), job(2))]))
+        queue.put(Batch(news=[TraceNews("shop", job(1).name.id, "session-9")]))
+        assert sorted(numbers(queue)) == [1, 2]
+
     def test_earlier_ok_turns_are_stored_with_the_trace_that_joins_them(self, queue):
         earlier = replace(job(1, verdict="OK", state=None), name=Name("shop", "session-9", False))
         later = replace(job(2), seen=[message("user", "Thanks.")])
@@ -331,6 +338,12 @@ class QueueContract:
         assert {each.key for each in queue.quiet(60, 10)} == {home(2), home(3)}
         clock.days = 61 / DAY
         assert len(queue.quiet(60, 10)) == 3
+
+    def test_an_alarm_that_is_in_line_does_not_wait_again_when_another_step_comes(self, queue):
+        queue.put(batch([job(1, 0.9)], closed=False))
+        queue.update([home(1)], lambda each: setattr(each, "stretches", [Stretch(1, 0.9, 100)]))
+        queue.put(batch([job(2, 0.1, within=1)], closed=False))
+        assert [each.key for each in queue.quiet(60, 10)] == [home(1)]
 
     def test_a_conversation_that_never_pauses_is_ready_after_the_longest_wait(self, queue, clock):
         ready = []

@@ -68,6 +68,7 @@ def purge(
 
     wanted = filter_of(version, since, until)
     with existing_queue(config, queue, service) as opened:
+        opened.hides_expired = False  # after a long pause, expiry doubts the clock and deletes nothing yet
         chosen = (entry for entry in selected(opened, wanted, ids) if is_chosen(entry[1]))
         opened.expire()
         purged = sum(opened.purge(steps) for steps in _by_conversation(chosen))
