@@ -9,6 +9,7 @@ import msgspec
 
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Line, Role, digest_of
+from otel_gate.model.pacing import pause
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import READ_ONLY
 from otel_gate.model.values import as_text, parse
@@ -81,6 +82,7 @@ class Messages:
         return [*said, self.message("note", as_text(notes))] if notes else said
 
     def message(self, role: Role, text: str, tool: str = "", *, failed: bool = False, writes: bool = False) -> Message:
+        pause()
         key = hash((role, text, tool, failed))
         if (message := self._cache.get(key)) is not None:
             self._cache.move_to_end(key)

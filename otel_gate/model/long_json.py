@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from otel_gate.model.pacing import pause
+
 PIECE = 100_000  # characters, which take under a millisecond
 FIRST_MESSAGES, LAST_MESSAGES = 30, 1_100  # more than a transcript keeps of one history
 _DEEPEST = 8  # a value nested deeper is parsed whole, since each level costs a piece that is parsed in vain
@@ -34,6 +36,7 @@ class _Reader:
         return self._text[self._at : self._at + 1]
 
     def value(self, depth: int) -> Any:
+        pause()
         mark = self.next_mark()
         if depth > _DEEPEST or mark not in ("[", "{", '"'):
             value, self._at = _decode(self._text, self._at)
@@ -64,6 +67,7 @@ class _Reader:
     def _string(self) -> str:
         parts: list[str] = []
         while self._at < len(self._text):
+            pause()
             piece = self._text[self._at : self._at + PIECE]
             if self._at + PIECE < len(self._text) and (slash := piece.rfind("\\", -6)) >= 0:  # do not cut an escape
                 piece = piece[: slash - (slash - len(piece[:slash].rstrip("\\"))) % 2]

@@ -10,6 +10,7 @@ from opentelemetry.trace import Link, Status
 
 from otel_gate.evidence.masking import named_masker
 from otel_gate.model.batch import Batch
+from otel_gate.model.pacing import pause
 from otel_gate.processor.sinks import Closed, Parcel
 from otel_gate.settings import Settings
 
@@ -35,6 +36,7 @@ class ExporterSink:
         """An exporter does its own retrying, so its failure is final."""
         copies, lost = [], Counter[str]()
         for parcel in parcels:
+            pause()
             try:
                 copies.append(self._masked_copy(parcel.content[1]))
             except Exception:  # most likely the user's mask function

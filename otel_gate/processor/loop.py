@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from opentelemetry import context
 
+from otel_gate.model.pacing import pace_this_thread
+
 
 class _Round:
     def __init__(self) -> None:
@@ -38,6 +40,7 @@ class Loop:
     def _run(self) -> None:
         # Our own Redis and HTTP calls must not become spans in the host's traces.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        pace_this_thread()
         while not self.stopped:
             self._woken.wait(self._interval)
             self._woken.clear()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from otel_gate.model.conversation import Conversation, Texts, digest_of
+from otel_gate.model.pacing import pause
 from otel_gate.store import catalog, history, indexes, owed
 from otel_gate.store.backend import Transaction, encode
 
@@ -110,7 +111,9 @@ class Shelf:
                     page[line.digest] = texts[line.digest]
         if page:
             conversation.pages.append(name := digest_of(conversation.steps[0].id, repr(self.tx.now), *page))
+            pause()
             self.tx.records[f"t/{name}"] = record = encode(page)
+            pause()
             conversation.page_bytes += len(record)
 
     def _change(self, conversation: Conversation, before: _Stored, after: _Stored) -> None:
