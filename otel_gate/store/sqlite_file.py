@@ -1,9 +1,9 @@
 """Transactions on a queue file that stay safe across forks, deletion and other people's files."""
 
+import _thread
 import logging
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 
 # SQLite's locks belong to the process. A child that inherits a connection believes that it holds them, even through
 # a new connection, and loses data. So every connection is closed before a fork, and opened again when next needed.
-_lock = threading.RLock()
+# gevent patches threading.RLock into one that can miss a release on another thread, which would hang the fork.
+_lock = _thread.RLock()
 _files: "WeakSet[QueueFile]" = WeakSet()
 
 
@@ -46,7 +47,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = _thread.RLock()
 
 
 if hasattr(os, "register_at_fork"):
