@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
@@ -115,6 +116,7 @@ def work(
         log.info("judging %s with %s, within %g%% of production cost", opened.name, name, settings.budget * 100)
     if publisher.tools:
         log.info("writing results and labels to %s", ", ".join(tool.name for tool in publisher.tools))
+    sys.setswitchinterval(0.0005)  # a reply must not wait 5 ms at each await for the thread that ranks
     publisher.start()
     try:
         for worker, its_queue in zip(workers, queues, strict=False):

@@ -90,7 +90,7 @@ class Intake:
         if (trace := self._open.get(trace_name.key)) is None or not trace.steps:
             return
         if not named:
-            trace.unranked_since = 0.0  # no more steps will come
+            trace.unranked_since = min(trace.unranked_since, 0.0)  # no more steps will come
             self._changed[trace.key] = trace
         elif not trace.lease:
             self._texts |= shelf.read_texts(self._tx, [trace])
@@ -122,7 +122,7 @@ class Intake:
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
         conversation.updated, conversation.stretches = self._tx.now, []
         if any(job.risk >= ALARM_RISK for job in conversation.jobs(State.QUEUED)):
-            conversation.unranked_since = 0.0
+            conversation.unranked_since = -1.0  # ahead even of a backlog of closed traces
         elif not was_unranked:
             conversation.unranked_since = self._tx.now
         self._changed[conversation.key] = conversation

@@ -26,6 +26,7 @@ from otel_gate.worker.fit import can_shrink
 from otel_gate.worker.panel import Panel
 
 RANKED_AT_A_TIME = 32
+RANKING_PAUSE_SECONDS = 0.5
 # How long leasing waits for a backlog to be ranked: when the budget covers all of it, and when it does not.
 BRIEF_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 60.0
 MAX_PASSED_OVER = 200
@@ -40,10 +41,21 @@ class Chooser:
         self._risks = Risks(settings.risk_model)
         self._backlog_since: float | None = None
         self._margin = self._chance = self._allowance = 0.0
+        self._ranked_ahead = 0  # conversations that this worker has ranked and not yet leased
+        self._covers_backlog = False
+        self._next_ranking = 0.0
         self._passed_over: set[str] = set()
+
+    @property
+    def can_put_off_ranking(self) -> bool:
+        """A backlog that will be judged whole need not be ranked at the expense of the calls."""
+        return self._covers_backlog and self._ranked_ahead > RANKED_AT_A_TIME
 
     def rank(self, queue: Queue, hurry: bool) -> bool:
         """Rank some quiet conversations or, in a `hurry`, any. True while more are waiting for that."""
+        if self.can_put_off_ranking and time.monotonic() < self._next_ranking:
+            return True
+        self._next_ranking = time.monotonic() + RANKING_PAUSE_SECONDS
         quiet = queue.quiet(-math.inf if hurry else self._settings.quiet_seconds, RANKED_AT_A_TIME)
         if quiet and self._backlog_since is None:  # all of one backlog has the same chance
             self._chance = self._chance_of_being_drawn(queue)
@@ -63,6 +75,8 @@ class Chooser:
 
         queue.update(ranked, store_ranking)
         has_backlog = len(quiet) == RANKED_AT_A_TIME
+        self._ranked_ahead += len(quiet)
+        self._covers_backlog &= has_backlog
         self._backlog_since = (self._backlog_since or time.monotonic()) if has_backlog else None
         return has_backlog
 
@@ -76,6 +90,7 @@ class Chooser:
         if self._should_rank_first(queue, balance, last_round):
             return [], False
         head = [each for each in queue.line(room + len(self._passed_over)) if each.key not in self._passed_over][:room]
+        self._ranked_ahead = self._ranked_ahead - room if len(head) == room else 0
         if not head:
             self.short_of_budget = self.short_of_budget if self._passed_over else None
             return [], True
@@ -124,7 +139,9 @@ class Chooser:
         tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked/tokens"]
         covers_all = money >= self._cost(tokens, snapshot.jobs(State.QUEUED))
         longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
-        return time.monotonic() < self._backlog_since + longest
+        must_wait = time.monotonic() < self._backlog_since + longest
+        self._covers_backlog = covers_all and not must_wait
+        return must_wait
 
     def _chance_of_being_drawn(self, queue: Queue) -> float:
         counts = queue.snapshot_to_judge().counts

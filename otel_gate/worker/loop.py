@@ -128,7 +128,8 @@ class Worker:
             if self.panel.reprice():
                 queue.readmit(math.inf)
             calls.open = calls.open or not self._calling
-            self._is_busy = has_backlog = self._chooser.rank(queue, hurry)
+            has_backlog = self._chooser.rank(queue, hurry)
+            self._is_busy = has_backlog and not self._chooser.can_put_off_ranking
             if (room := 2 * self._settings.concurrency - len(self._calling)) > 0:
                 leased, exhausted = self._chooser.lease(queue, room, last_round=once)
                 self._start(calls, leased)
