@@ -110,6 +110,8 @@ class Messages:
             yield self.message(role, text)
         for call in turn.calls[:MAX_CALLS]:
             yield self._call(call, step)
+        if len(turn.calls) > MAX_CALLS:
+            yield self.message(role, f"[{len(turn.calls) - MAX_CALLS} more calls are left out]")
 
     def _call(self, call: Call, step: Step) -> Message:
         text = NOT_RECORDED if call.arguments is None else _canonical(call.arguments)

@@ -110,7 +110,7 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     asked: str = ""  # the digest of the call that holds it or answered it
     result: Result | None = None
     label: Label | None = None
-    unlabelled: float = 0.0  # when its label was removed; it is kept from then, so that the targets hear of it
+    renewed: float = 0.0  # its retention runs from here, once it has lost a label or a result
     result_sent: dict[str, Delivery] = {}  # by target
     label_sent: dict[str, Delivery] = {}
 

@@ -72,7 +72,7 @@ def tokens_of(conversation: Conversation) -> int:
 
 
 def kept_since(step: StoredStep) -> float:
-    return max(step.created, step.unlabelled, step.result.judged_at if step.result else 0.0)
+    return max(step.created, step.renewed, step.result.judged_at if step.result else 0.0)
 
 
 def instructions_of(conversation: Conversation) -> set[str]:

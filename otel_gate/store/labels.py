@@ -33,7 +33,7 @@ def _label(shelved: Shelf, conversation: Conversation, labels: Mapping[str, Labe
     steps = [step for step in conversation.steps if step.id in labels]
     for step in steps:
         if step.label_sent and not labels[step.id]:
-            step.unlabelled = shelved.tx.now
+            step.renewed = shelved.tx.now
         step.label = labels[step.id]
         if step.label and step.state in UNJUDGED_STATES:
             step.state = State.DONE

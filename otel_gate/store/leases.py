@@ -113,6 +113,7 @@ def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
     """Put these jobs in line afresh, and return how many they were."""
     count = 0
     for job in jobs:
+        job.renewed = max(job.renewed, job.result.judged_at if job.result else 0.0)
         job.state, job.failures, job.problem, job.asked, job.result = State.QUEUED, 0, None, "", None
         conversation.stretches, conversation.unranked_since = [], 0.0
         count += 1

@@ -320,4 +320,8 @@ class Queue:
 
 
 def _overdue(conversation: Conversation, since: Mapping[str, float]) -> list[StoredStep]:
-    return [job for job in conversation.jobs(State.QUEUED) if job.created < since.get(conversation.service, -inf)]
+    return [
+        job
+        for job in conversation.jobs(State.QUEUED)
+        if indexes.kept_since(job) < since.get(conversation.service, -inf)
+    ]

@@ -141,6 +141,11 @@ def test_json_too_deep_for_a_judge_stays_text():
     assert evidence(chat("Seen.", history=history))["transcript"][2]["result"] == deep
 
 
+def test_calls_past_the_limit_are_marked_as_left_out():
+    shown = evidence(chat(*[call("send_label", n=n) for n in range(103)]))
+    assert shown["transcript"][-1] == {"step": 1, "assistant": "[3 more calls are left out]"}
+
+
 def test_an_image_is_marked_as_left_out():
     shown = evidence(chat({"type": "blob", "modality": "image"}, finish="stop"))
     assert shown["transcript"][-1]["assistant"] == "[a part that is not text]"

@@ -277,6 +277,14 @@ class QueueContract:
         assert (clock.run_to(7.1, queue), numbers(queue)) == ({"expired": 1}, [1, 3])
         assert (clock.run_to(14, queue), numbers(queue), lost(queue)) == ({}, [3], {"expired": 1})
 
+    def test_a_job_that_is_retried_lasts_as_long_as_its_result_would_have(self, queue, clock):
+        queue.put(batch([job(1)]))
+        queue.lease("t", bids([1]))
+        queue.settle([ending(1, result=result(judged_at=time.time() + 6 * DAY))])
+        clock.run_to(8, queue)
+        assert queue.retry({home(1): [step_id(1)]}) == 1
+        assert (clock.run_to(9, queue), len(queue.quiet(0, 10))) == ({}, 1)
+
     def test_expired_steps_are_neither_shown_nor_judged_before_they_are_deleted(self, queue, clock):
         queue.put(batch([job(1)]))
         clock.days = 8
