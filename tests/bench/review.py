@@ -9,10 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import nullcontext
 from pathlib import Path
 from urllib.request import urlopen
 
+from otel_gate.ranking.stats import read_stats
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
 from tests.bench.commands import BIN, measured
 from tests.bench.full_queue import fill, fill_format_1
 from tests.integration.redis_server import RedisServer
@@ -53,14 +57,20 @@ def figures(share, on_redis):
         stored = json.loads(subprocess.check_output([*stats, queue]))
         yield from {"Jobs": sum(stored["states"].values()), "Stored, MB": stored["megabytes"]}.items()
         yield from pages(queue, longest)
-        (start_up, _), (seconds, _) = measured([GATE, "--help"], [*stats, queue])
-        yield from {"--help, CPU ms": start_up * 1000, "queue stats, CPU ms": seconds * 1000}.items()
+        [(seconds, _)] = measured([*stats, queue], rounds=5)
+        yield "queue stats, CPU ms", seconds * 1000
+        yield "  of which reading the queue, ms", min(timeit.repeat(lambda: _stats(queue), number=1)) * 1000
         [(seconds, megabytes)] = measured([GATE, "export", "--queue", queue], rounds=1)
         yield from {"export, CPU ms": seconds * 1000, "export, peak MB": megabytes}.items()
         if not on_redis:
             fill_format_1(old, share)
             [(seconds, megabytes)] = measured([*stats, old], rounds=1)
             yield from {"Migration, CPU ms": seconds * 1000, "Migration, peak MB": megabytes}.items()
+
+
+def _stats(location):
+    with open_queue(settings := Settings(queue=location), create=False) as queue:
+        read_stats(queue, settings)
 
 
 def _fetch(url):
