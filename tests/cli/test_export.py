@@ -1,7 +1,9 @@
+import inspect
 import json
 import time
 
 import pytest
+from langfuse import Langfuse
 
 from otel_gate.cli import export as command
 from otel_gate.model.conversation import Label
@@ -42,6 +44,8 @@ def test_which_steps_are_exported(judged, options, spans):
 
 def test_only_a_step_that_passed_is_an_expected_output(judged):
     lines = export("--for", "langfuse")
+    for line in lines:
+        inspect.signature(Langfuse.create_dataset_item).bind(None, dataset_name="faults", **line)
     assert [line["expected_output"] is not None for line in lines] == [False, False, True]
     assert (lines[2]["metadata"]["result"], lines[2]["metadata"]["note"]) == ("fail", "allowed")
 
