@@ -7,8 +7,22 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableOption, VariableRefresh, VariableSort
 
-from deploy.grafana.panels import DATASOURCE, bars, colored, lines, number, ranking, rule_table
-from deploy.grafana.queries import audit, budget, cost_share, judge_cost, latency, ranked, settled_share, total
+from deploy.grafana.panels import DATASOURCE, bars, colored, dashed, lines, number, per_service, ranking, share_table
+from deploy.grafana.queries import (
+    BOUNDS,
+    audit,
+    bad_rate,
+    budget,
+    caught_share,
+    cost_share,
+    failure_rate,
+    judge_cost,
+    latency,
+    ranked,
+    settled_share,
+    total,
+    versions,
+)
 
 FILE = Path(__file__).with_name("otel-gate.json")
 STEP = "$__interval"
@@ -37,10 +51,30 @@ def cost() -> list[Any]:
         bars(
             "Production cost",
             "What the agents' own model calls cost.",
-            "model",
+            ["model"],
             total("gate.production.cost", by="model", window=STEP),
             "currencyUSD",
             width=10,
+        ),
+    ]
+
+
+def quality() -> list[Any]:
+    legends = {bound: f"{{{{service}}}}: {name.lower()}" for bound, name in BOUNDS.items()}
+    about = "Steps since yesterday began (UTC) that are BAD or would fail the judge, with a 95% interval."
+    about += " OK steps count as sound unless they are audited."
+    now, trend = ({legends[bound]: failure_rate(bound, or_last) for bound in BOUNDS} for or_last in (True, False))
+    caught, bad = {"{{service}}": caught_share()}, {"{{service}}": bad_rate("1h")}
+    return [
+        per_service("Failure rate", f"{about} A worker reports it.", now, width=6),
+        per_service("Faults caught", "Of the estimated faults, those found within the budget.", caught, width=4),
+        dashed(lines("Failure rate over time", about, trend, "percentunit", width=7), "/: at (least|most)$/"),
+        lines("BAD rate", "Steps that a rule proved wrong, over the hour before.", bad, "percentunit", width=7),
+        share_table(
+            "By version",
+            "Each service.version over all its days, whatever the time range. The bounds are a 95% interval.",
+            {"service": "Service", "version": "Version"},
+            versions(),
         ),
     ]
 
@@ -52,7 +86,7 @@ def verdicts() -> list[Any]:
     return [
         number("Settled by rules", "Steps that needed no judge.", settled_share(), "percentunit", width=4).height(8),
         colored(
-            bars("Verdict mix", "Steps by verdict.", "gate_verdict", mix, "short", width=8), "OK", "BAD", "UNCERTAIN"
+            bars("Verdict mix", "Steps by verdict.", ["gate_verdict"], mix, "short", width=8), "OK", "BAD", "UNCERTAIN"
         ),
         ranking("BAD by rule", "Steps that a rule proved wrong.", bad, ["gate_rule"], "red", width=6),
         ranking("Why steps escalate", "Why no rule could settle a step.", uncertain, ["gate_rule"], "yellow", width=6),
@@ -74,6 +108,8 @@ def queue() -> list[Any]:
 
 def judge() -> list[Any]:
     outcomes = total("gate.judge.outcomes", by="outcome", window=STEP)
+    calls = total("gate.judge.calls", by="status", window=STEP)
+    sent = total("gate.results.sent", by="target, status", window=STEP)
     quantiles = {"Median": latency(0.5), "95th percentile": latency(0.95)}
     spend = number("Actual spend", "What the judge was paid.", judge_cost("actual"), "currencyUSD", width=4)
     share = number("Actual share", "Actual spend over production cost.", cost_share("actual"), "percentunit", width=4)
@@ -81,15 +117,18 @@ def judge() -> list[Any]:
         spend.height(8).no_value("None"),
         share.height(8).no_value("None"),
         colored(
-            bars("Judge outcomes", "Jobs judged.", "outcome", outcomes, "short", width=8),
+            bars("Judge outcomes", "Jobs judged.", ["outcome"], outcomes, "short", width=8),
             "pass",
             "fail",
             "needs-review",
         ),
         lines("Judge latency", "Time that the judge took over a call.", quantiles, "s", width=8),
-        rule_table(
+        bars("Judge calls", "Calls, by how they ended.", ["status"], calls, "short", width=12),
+        bars("Results sent", "Tries at sending a result or label.", ["target", "status"], sent, "short", width=12),
+        share_table(
             "Audit: where the judge disagrees with a rule",
             "A sample of OK and BAD steps, judged when audit_rate is set. The bounds are a 95% Wilson interval.",
+            {"gate_rule": "Rule"},
             audit(),
         ),
     ]
@@ -111,14 +150,15 @@ def render() -> str:
     board = (
         dashboard.Dashboard("otel-gate")
         .uid("otel-gate")
-        .description("What judging agent steps costs, beside what the agents cost.")
+        .description("How often agents fail, and what judging them costs beside what they cost.")
         .time("now-1h", "now")
         .refresh("30s")
         .tooltip(DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
         .with_variable(service)
     )
-    for title, panels in {"Cost": cost(), "Verdicts": verdicts(), "Queue and gaps": queue(), "Judge": judge()}.items():
+    rows = {"Cost": cost(), "Quality": quality(), "Verdicts": verdicts(), "Queue and gaps": queue(), "Judge": judge()}
+    for title, panels in rows.items():
         board.with_row(dashboard.Row(title))
         for panel in panels:
             board.with_panel(panel)

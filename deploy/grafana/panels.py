@@ -38,7 +38,7 @@ def number(title: str, about: str, query: str, unit: str, *, width: int, red_fro
 
 
 def ranking(title: str, about: str, query: str, labels: list[str], color: str, *, width: int) -> Any:
-    target = _target(query, " ".join(f"{{{{{label}}}}}" for label in labels)).instant()
+    target = _target(query, _legend(labels)).instant()
     return (
         _panel(bargauge.Panel(), title, about, "short", width)
         .with_target(target)
@@ -60,8 +60,8 @@ def lines(title: str, about: str, queries: dict[str, str], unit: str, *, width: 
     return panel
 
 
-def bars(title: str, about: str, label: str, query: str, unit: str, *, width: int) -> Any:
-    panel = lines(title, about, {f"{{{{{label}}}}}": query}, unit, width=width)
+def bars(title: str, about: str, labels: list[str], query: str, unit: str, *, width: int) -> Any:
+    panel = lines(title, about, {_legend(labels): query}, unit, width=width)
     panel.draw_style(style.GraphDrawStyle.BARS).bar_alignment(style.BarAlignment.BEFORE).fill_opacity(80)
     return panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL))
 
@@ -72,10 +72,24 @@ def colored(panel: Any, *names: str) -> Any:
     return panel
 
 
-def rule_table(title: str, about: str, columns: dict[str, str]) -> Any:
-    """One row a rule. The first column is a count and the others are shares."""
+def per_service(title: str, about: str, queries: dict[str, str], *, width: int) -> Any:
+    """A named share for each query and service."""
+    panel = _panel(stat.Panel(), title, about, "percentunit", width).decimals(1).no_value("Unknown")
+    for ref, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False):
+        panel.with_target(_target(query, legend, ref).instant())
+    panel.reduce_options(_last()).graph_mode(style.BigValueGraphMode.NONE).color_mode(style.BigValueColorMode.NONE)
+    return panel.text_mode(style.BigValueTextMode.VALUE_AND_NAME)
+
+
+def dashed(panel: Any, names: str) -> Any:
+    """`names` is a regular expression."""
+    return panel.override_by_regexp(names, [DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})])
+
+
+def share_table(title: str, about: str, rows: dict[str, str], columns: dict[str, str]) -> Any:
+    """`rows` has the labels that make a row, and their headings. The first column is a count and the others shares."""
     panel = _panel(table.Panel(), title, about, "percentunit", 24)
-    names = {"gate_rule": "Rule"}
+    names = dict(rows)
     for ref, (column, query) in zip(ascii_uppercase, columns.items(), strict=False):
         panel.with_target(_target(query, column, ref).instant().format(PromQueryFormat.TABLE))
         names[f"Value #{ref}"] = column
@@ -91,6 +105,10 @@ def _panel(builder: Any, title: str, about: str, unit: str, width: int) -> Any:
 
 def _target(query: str, legend: str, ref: str = "A") -> prometheus.Dataquery:
     return prometheus.Dataquery().datasource(DATASOURCE).expr(query).legend_format(legend).ref_id(ref)
+
+
+def _legend(labels: list[str]) -> str:
+    return " ".join(f"{{{{{label}}}}}" for label in labels)
 
 
 def _last() -> common.ReduceDataOptions:

@@ -1,26 +1,15 @@
-"""The dashboard's PromQL. docs/metrics.md says why it does not use increase()."""
+"""The dashboard's PromQL."""
 
+from deploy.promql import counted, growth, selector, wilson
 from otel_gate.metrics.ledger import COUNTERS
 
 RANGE = "$__range"
 SERVICE = 'service=~"$service"'
-Z = 1.96  # 95% confidence
-
-
-def growth(metric: str, labels: list[str], window: str, by: str, where: str = "") -> str:
-    """How much a counter grew in the window, first samples included, each process counted once."""
-    filters = ", ".join(filter(None, [SERVICE if "service" in labels else "", where]))
-    series = f"{metric}{{{filters}}}" if filters else metric
-    each_process = f"max by (gate_process, {', '.join(labels)})"
-    now = f"{each_process} (last_over_time({series}[{window}]))"
-    before = f"{each_process} (last_over_time({series}[1d] offset {window}))"
-    # The clamp is for a process read two ways, when the slower reading is the only one left.
-    return f"sum by ({by}) (clamp_min({now} - {before}, 0) or {now})"
+BOUNDS = {"estimate": "Failure rate", "low": "At least", "high": "At most"}
 
 
 def total(counter: str, where: str = "", *, by: str = "", window: str = RANGE) -> str:
-    labels = [label.replace(".", "_") for label in COUNTERS[counter]]
-    return growth(counter.replace(".", "_") + "_total", labels, window, by, where)
+    return counted(counter, SERVICE if "service" in COUNTERS[counter] else "", where, by=by, window=window)
 
 
 def ranked(counter: str, where: str = "", *, by: str) -> str:
@@ -52,8 +41,55 @@ def settled_share() -> str:
 
 
 def latency(quantile: float) -> str:
-    buckets = growth("gate_judge_duration_seconds_bucket", ["service", "le"], "$__interval", "le")
-    return f"histogram_quantile({quantile}, {buckets})"
+    """Prometheus 3 stores a bound as "1.0" when it scrapes it, and as "1" when it is pushed. They are one bucket."""
+    one_spelling = 'label_replace({}, "bound", "$1", "le", "(.*?)(?:[.]0)?")'
+    series = selector("gate_judge_duration_seconds_bucket", SERVICE)
+    buckets = growth(series, ["service", "bound"], "$__interval", "bound", relabel=one_spelling)
+    return f'histogram_quantile({quantile}, sum by (le) (label_replace({buckets}, "le", "$1", "bound", "(.*)")))'
+
+
+def bad_rate(window: str) -> str:
+    steps = f"({total('gate.steps', by='service', window=window)} > 0)"
+    bad = total("gate.steps", 'gate_verdict="BAD"', by="service", window=window)
+    return f"({bad} or 0 * {steps}) / {steps}"
+
+
+def reading(gauge: str, where: str = "", *, by: str, steps: str, or_last: bool = False) -> str:
+    """A worker's gauge. Workers on one queue agree, and those on different queues are weighted by their steps.
+
+    With `or_last`, a service whose workers have all stopped shows what they last said.
+    """
+
+    def mean(read: str) -> str:
+        value, weight = (
+            f"max by (gate_process, {by}) ({read.format(series)})"
+            for series in (selector(gauge, SERVICE, where), selector(steps, SERVICE))
+        )
+        return f"sum by ({by}) ({value} * {weight}) / sum by ({by}) ({weight} and {value})"
+
+    return f"({mean('{}')} or {mean(f'last_over_time({{}}[{RANGE}])')})" if or_last else mean("{}")
+
+
+def failure_rate(bound: str, or_last: bool = False) -> str:
+    return reading(
+        "gate_failure_rate", f'bound="{bound}"', by="service", steps="gate_failure_rate_steps", or_last=or_last
+    )
+
+
+def caught_share() -> str:
+    return reading("gate_faults_caught_share", by="service", steps="gate_failure_rate_steps", or_last=True)
+
+
+def versions() -> dict[str, str]:
+    def column(gauge: str, where: str = "") -> str:
+        return reading(gauge, where, by="service, version", steps="gate_version_steps", or_last=True)
+
+    return {
+        "Steps": f"max by (service, version) (last_over_time(gate_version_steps{{{SERVICE}}}[{RANGE}]))",
+        "BAD rate": column("gate_version_bad_rate"),
+        **{title: column("gate_version_failure_rate", f'bound="{bound}"') for bound, title in BOUNDS.items()},
+        "Change from the last": column("gate_version_failure_rate_change", 'bound="estimate"'),
+    }
 
 
 def audit() -> dict[str, str]:
@@ -61,8 +97,7 @@ def audit() -> dict[str, str]:
     audited = f"({total('gate.judge.audits', by='gate_rule')} > 0)"
     disagreed = total("gate.judge.audits", 'agreement="disagree"', by="gate_rule")
     disagreed = f"({disagreed} or 0 * {audited})"
-    spread = f"{Z} * sqrt({disagreed} - {disagreed} ^ 2 / {audited} + {Z} ^ 2 / 4)"
-    low, high = (f"({disagreed} + {Z} ^ 2 / 2 {sign} {spread}) / ({audited} + {Z} ^ 2)" for sign in "-+")
+    low, high = (wilson(disagreed, audited, sign) for sign in "-+")
     return {
         "Audited": audited,
         "Disagreement": f"{disagreed} / {audited}",

@@ -127,3 +127,83 @@ tests:
             exp_annotations:
               summary: A sidecar has been refusing spans for ten minutes (next_hop).
               description: Its queue or its next hop is failing, and senders will soon drop batches. See its log.
+
+  - name: a rise in BAD steps raises an alert, and neither a steady high rate nor a few steps do
+    interval: 1m
+    input_series:
+      - {series: 'gate_steps_total{gate_process="a",service="shop",gate_verdict="OK",gate_rule="r"}', values: 0+20x300 6016+16x90}
+      - {series: 'gate_steps_total{gate_process="a",service="shop",gate_verdict="BAD",gate_rule="r"}', values: _x301 4+4x90}
+      - {series: 'gate_steps_total{gate_process="a",service="steady",gate_verdict="OK",gate_rule="r"}', values: 0+10x390}
+      - {series: 'gate_steps_total{gate_process="a",service="steady",gate_verdict="BAD",gate_rule="r"}', values: 0+10x390}
+      - {series: 'gate_steps_total{gate_process="a",service="quiet",gate_verdict="OK",gate_rule="r"}', values: 0+1x240 240+0x150}
+      - {series: 'gate_steps_total{gate_process="a",service="quiet",gate_verdict="BAD",gate_rule="r"}', values: 0+0.1x240 24+0x90 26+0x60}
+      - {series: 'gate_steps_total{gate_process="a",service="new",gate_verdict="BAD",gate_rule="r"}', values: _x301 9+9x90}
+    alert_rule_test:
+      - {alertname: GateBadRateRising, eval_time: 300m}
+      - alertname: GateBadRateRising
+        eval_time: 370m
+        exp_alerts:
+          - exp_labels: {service: shop, severity: warning}
+            exp_annotations:
+              summary: 20% of the steps of shop were BAD in the last hour, well above the day before.
+              description: See BAD by rule on the dashboard, or run otel-gate review.
+
+  - name: a failure rate raises an alert only when its rise is beyond doubt, and once for all workers
+    interval: 1m
+    input_series:
+      - {series: 'gate_failure_rate_change{gate_process="a",service="shop",bound="low"}', values: 0.04+0x20}
+      - {series: 'gate_failure_rate_change{gate_process="b",service="shop",bound="low"}', values: 0.04+0x20}
+      - {series: 'gate_failure_rate_change{gate_process="a",service="bank",bound="low"}', values: -0.02+0x20}
+      - {series: 'gate_failure_rate_change{gate_process="a",service="bank",bound="estimate"}', values: 0.2+0x20}
+      - {series: 'gate_version_failure_rate_change{gate_process="a",service="bank",version="2",bound="low"}', values: 0.1+0x20}
+      - {series: 'gate_version_failure_rate_change{gate_process="a",service="shop",version="7",bound="low"}', values: 0.001+0x20}
+    alert_rule_test:
+      - {alertname: GateFailureRateRising, eval_time: 10m}
+      - alertname: GateFailureRateRising
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: shop, severity: warning}
+            exp_annotations:
+              summary: The failure rate of shop is at least 4% of its steps above that of the week before.
+              description: Run otel-gate review to see which conversations fail.
+      - alertname: GateVersionFailsMore
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: bank, version: "2", severity: warning}
+            exp_annotations:
+              summary: Version 2 of bank fails at least 10% more of its steps than the last.
+              description: Run otel-gate review to compare the versions.
+
+  - name: a judge that keeps erring raises an alert, and neither a burst nor a few errors do
+    interval: 1m
+    input_series:
+      - {series: 'gate_judge_calls_total{gate_process="a",service="shop",status="ok"}', values: 50+0x60}
+      - {series: 'gate_judge_calls_total{gate_process="a",service="shop",status="unavailable"}', values: _x10 1+1x50}
+      - {series: 'gate_judge_calls_total{gate_process="a",service="burst",status="unavailable"}', values: _x21 40+0x40}
+      - {series: 'gate_judge_calls_total{gate_process="a",service="few",status="ok"}', values: 9+9x60}
+      - {series: 'gate_judge_calls_total{gate_process="a",service="few",status="refused"}', values: 1+1x60}
+    alert_rule_test:
+      - {alertname: GateJudgeFailing, eval_time: 30m}
+      - alertname: GateJudgeFailing
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {service: shop, severity: warning}
+            exp_annotations:
+              summary: 100% of the calls to the judge keep failing.
+              description: Jobs wait, or end as needs-review. The worker's log and otel-gate queue stats give the cause.
+
+  - name: a target that takes nothing raises an alert, and one that lacks only some spans does not
+    interval: 1m
+    input_series:
+      - {series: 'gate_results_sent_total{gate_process="a",service="s",target="mlflow",status="failed"}', values: 1+1x40}
+      - {series: 'gate_results_sent_total{gate_process="a",service="s",target="phoenix",status="early"}', values: 5+5x40}
+      - {series: 'gate_results_sent_total{gate_process="a",service="s",target="phoenix",status="delivered"}', values: 1+1x40}
+    alert_rule_test:
+      - {alertname: GateResultsNotDelivered, eval_time: 25m}
+      - alertname: GateResultsNotDelivered
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {target: mlflow, severity: warning}
+            exp_annotations:
+              summary: No result has reached mlflow in half an hour of trying.
+              description: It is down, refuses the worker, or lacks the spans. See the worker's log.

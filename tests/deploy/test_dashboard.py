@@ -1,11 +1,13 @@
 import json
 import re
 
+import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.grafana.dashboard import FILE, render
+from deploy.prometheus import rules
 from otel_gate.metrics.ledger import COUNTERS
 
 BOARD = json.loads(FILE.read_text())
@@ -17,14 +19,20 @@ def test_the_committed_dashboard_is_what_its_source_builds():
     assert json.loads(render()) == BOARD, "run: python -m deploy.grafana.dashboard"
 
 
+def test_the_committed_rules_are_what_their_source_builds():
+    assert yaml.safe_load(rules.render()) == yaml.safe_load(rules.FILE.read_text()), (
+        "run: python -m deploy.prometheus.rules"
+    )
+
+
 def test_grafanas_schema_library_reads_it_back_without_losing_a_field():
     register_default_plugins()
     assert json.loads(JSONEncoder().encode(Dashboard.from_json(BOARD))) == BOARD
 
 
-def test_the_first_row_shows_cost_share_against_the_budget_and_what_was_saved():
+def test_the_first_row_shows_cost_share_against_the_budget_and_the_alternatives():
     top = [panel["title"] for panel in PANELS if panel["gridPos"]["y"] == 1]
-    assert top == ["Cost share", "Budget", "Budget used", "Ungated share", "Money saved"]
+    assert top == ["Cost share", "Budget", "Budget used", "Whole conversations", "Ungated share"]
 
 
 def test_panels_tile_the_grid_with_no_gap_or_overlap():

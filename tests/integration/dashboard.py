@@ -19,7 +19,7 @@ class Dashboard:
         """Each series of one query, as (labels, its values in time order)."""
         now = round(time.time(), 3)
         variables = {"$service": self.service, "$__range": f"{int((now - self.since) * 1000)}ms", "$__interval": "1m"}
-        query = re.sub(r"\$\w+", lambda name: variables[name[0]], target["expr"])
+        query = re.sub(r"\$[a-z_]+", lambda name: variables[name[0]], target["expr"])
         if target["instant"]:
             return [(row["metric"], [float(row["value"][1])]) for row in self.prometheus.query(query, time=now)]
         # Half a second later, so that rounding cannot drop the last step.
@@ -34,7 +34,7 @@ class Dashboard:
         for target in panel["targets"]:
             for labels, values in self.points(target):
                 legend = target["legendFormat"].replace("{{", "{").replace("}}", "}").format(**labels)
-                key = (labels["gate_rule"], legend) if panel["type"] == "table" else legend
+                key = (*(labels[name] for name in sorted(labels)), legend) if panel["type"] == "table" else legend
                 shown[key] = sum(values) if stacked else values[-1]
         return shown
 

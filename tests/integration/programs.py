@@ -94,12 +94,13 @@ def gate(folder, port, *flags, env=None):
 
 
 @contextmanager
-def prometheus(folder, config):
-    """Prometheus with `config` (a dict); yields a client for its API."""
+def prometheus(folder, config, version=3):
+    """Prometheus 2 or 3 with `config` (a dict); yields a client for its API."""
     port = free_port()
     (folder / "prometheus.json").write_text(json.dumps(config))
+    program = {2: ["prometheus"], 3: ["prometheus3", "--web.enable-otlp-receiver"]}[version]
     flags = ["--config.file=prometheus.json", f"--web.listen-address=127.0.0.1:{port}", "--storage.tsdb.path=tsdb"]
-    with running(folder, ["prometheus", *flags], ports=[port]):
+    with running(folder, [*program, *flags], ports=[port]):
         client = Prometheus(f"http://127.0.0.1:{port}")
         eventually(lambda: client.query("1"))
         yield client

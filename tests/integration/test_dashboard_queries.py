@@ -114,7 +114,8 @@ def world(request, tmp_path_factory):
         rules = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())
         rules["groups"][0]["interval"] = "1s"
         (folder / "rules.json").write_text(json.dumps(rules))
-        server = stack.enter_context(prometheus(folder, scraping(*scraped) | {"rule_files": ["rules.json"]}))
+        config = scraping(*scraped) | {"rule_files": ["rules.json"]}
+        server = stack.enter_context(prometheus(folder, config, version=3 if request.param == "sidecar" else 2))
 
         stack.enter_context(replica(BANK, OTEL_GATE_QUEUE_LIMIT=QUEUE_LIMIT))
         with replica(SHOP, OTEL_GATE_QUEUE_LIMIT=QUEUE_LIMIT):

@@ -11,7 +11,7 @@ while read -r tool packages; do
   uv venv --quiet --allow-existing --python python3 "$work/$tool"
   uv pip install --quiet --compile-bytecode --python "$work/$tool/bin/python" $packages
 done <<LIST
-phoenix arize-phoenix==20.26.1
+phoenix arize-phoenix==20.26.1 opentelemetry-sdk==1.45.2
 mlflow mlflow==3.19.0
 LIST
 echo "$stamp" >"$work/installed"
