@@ -1,6 +1,6 @@
 """Every dashboard query against real Prometheus, after known traffic through each door.
 
-Replicas for "shop" and "bank" share a queue that is too small. Shop's is then restarted with a judge and more
+Replicas for "shop" and "bank" share a queue that is too small for bank. Shop's is then restarted with a judge and more
 traffic than before, and a process for "batch" comes and goes without ever being scraped.
 """
 
@@ -24,7 +24,6 @@ from tests.integration.programs import ROOT, environment, eventually, free_port,
 from tests.judge import fakes
 
 JUDGE_PRICE = 0.001
-JUDGE_RATES = {"input": 0.1, "output": 0.5}
 BUDGETS = {"shop": 0.25, "bank": 0.5, "batch": 0.25}
 QUEUE_LIMIT = 20
 # (service, runs, input tokens a call)
@@ -41,6 +40,10 @@ def production_cost(loads):
     return sum(count * traffic.cost_of_run(tokens) for _, count, tokens in loads)
 
 
+def identity(load):
+    return f"service.name={load[0]},service.version={2 if load == SHOP_AGAIN else 1}"
+
+
 @contextmanager
 def sidecar_replica(folder, ends, load, settings):
     """Shop's is behind the Collector, scraped and pushing. Bank's is only scraped, and batch's only pushes."""
@@ -49,7 +52,7 @@ def sidecar_replica(folder, ends, load, settings):
     push = {} if service == "bank" else {"OTEL_EXPORTER_OTLP_ENDPOINT": url(ends.gated)}
     with gate(folder, port, "--forward", url(ends.gated), env=settings | push):
         target = url(ends.http if service == "shop" else port)
-        env = environment(OTEL_SERVICE_NAME=service, OTEL_EXPORTER_OTLP_ENDPOINT=target)
+        env = environment(OTEL_RESOURCE_ATTRIBUTES=identity(load), OTEL_EXPORTER_OTLP_ENDPOINT=target)
         subprocess.run(traffic.command("plain", count, tokens), env=env, check=True)
         yield
 
@@ -58,7 +61,7 @@ def sidecar_replica(folder, ends, load, settings):
 def processor_replica(folder, ends, load, settings):
     service, count, tokens = load
     # Every process has the same identity, as under an SDK that sets no service.instance.id.
-    env = settings | {"OTEL_SERVICE_NAME": service, "OTEL_RESOURCE_ATTRIBUTES": "service.instance.id=same"}
+    env = settings | {"OTEL_RESOURCE_ATTRIBUTES": f"{identity(load)},service.instance.id=same"}
     env["OTEL_EXPORTER_OTLP_ENDPOINT"] = url(ends.http)
     door = "processor" if service == "shop" else "install"
     stay = [] if service == "batch" else ["stay"]
@@ -79,29 +82,46 @@ def world(request, tmp_path_factory):
             "OTEL_GATE_QUEUE": queue,
             "OTEL_GATE_BUDGET": BUDGETS[load[0]],
             "OTEL_GATE_JUDGE_PRICE": JUDGE_PRICE,
-            "OTEL_GATE_PRICES": json.dumps(traffic.PRICES | {"house-judge": JUDGE_RATES}),
+            "OTEL_GATE_PRICES": json.dumps(traffic.PRICES),
             "OTEL_GATE_AUDIT_RATE": 1,
+            "OTEL_GATE_QUIET_SECONDS": 2,
             "OTEL_METRIC_EXPORT_INTERVAL": 500,
         }
         return start(folder, ends, load, settings | more)
 
+    def queue_says(*words):
+        command = ["otel-gate", "queue", *words, "--queue", queue, "--format", "json"]
+        return json.loads(subprocess.check_output(command, env=environment()))
+
     def jobs():
-        return json.loads(
-            subprocess.check_output(
-                ["otel-gate", "queue", "list", "--queue", queue, "--format", "json"], env=environment()
-            )
-        )
+        return queue_says("list")
 
     def has_counted(*loads):
         assert sum(Dashboard(server).series("Verdict mix").values()) == runs(loads) * STEPS_A_RUN
 
     def reports_of_a_full_queue():
-        assert len(server.query(f"max by (gate_process) (gate_queue_depth) == {QUEUE_LIMIT}")) == 2
-        assert sum(Dashboard(server).series("Jobs lost").values()) >= runs([SHOP, BANK]) * STEPS_A_RUN - QUEUE_LIMIT
+        kept = len(jobs())
+        assert server.query(f"count(max by (gate_process) (gate_queue_depth) == {kept}) == 2")
+        assert sum(Dashboard(server).series("Jobs lost").values()) == runs([SHOP, BANK]) * STEPS_A_RUN - kept > 0
+        return kept
 
     def has_judged_everything():
-        judged = sum(Dashboard(server).series("Judge outcomes").values())
-        assert judged == QUEUE_LIMIT + runs([SHOP_AGAIN]) * STEPS_A_RUN
+        """A processor's judge sees only its own service."""
+        due = [job for job in jobs() if request.param == "sidecar" or job["service"] == "shop"]
+        dashboard = Dashboard(server)
+        assert sum(job["service"] == "shop" for job in due) == runs([SHOP, SHOP_AGAIN]) * STEPS_A_RUN
+        assert sum(dashboard.series("Judge outcomes").values()) == len(due)
+        assert dashboard.series("Results sent") == {"otlp delivered": len(due)}
+
+    def shows_the_queues_failure_rate():
+        rate = queue_says("stats", "--service", "shop")["failure_rate"]
+        expected = {
+            "shop: failure rate": rate["estimate"],
+            "shop: at least": rate["low"],
+            "shop: at most": rate["high"],
+        }
+        assert Dashboard(server, service="shop").series("Failure rate") == approx(expected)
+        return rate
 
     def decide(request):
         return fakes.Pick(yes=0.05, option=1) if zlib.crc32(request.text.encode()) % 3 == 0 else fakes.Pick(yes=0.95)
@@ -120,7 +140,7 @@ def world(request, tmp_path_factory):
         stack.enter_context(replica(BANK, OTEL_GATE_QUEUE_LIMIT=QUEUE_LIMIT))
         with replica(SHOP, OTEL_GATE_QUEUE_LIMIT=QUEUE_LIMIT):
             eventually(lambda: has_counted(SHOP, BANK))
-            eventually(reports_of_a_full_queue)
+            kept = eventually(reports_of_a_full_queue)
             waiting = Dashboard(server).series("Waiting jobs")
             time.sleep(2)  # so that the slower of two readings of a process has caught up
         restart = time.time()
@@ -129,15 +149,19 @@ def world(request, tmp_path_factory):
             pass
         eventually(lambda: has_counted(*EVERYTHING))
         eventually(has_judged_everything)
+        rate = eventually(shows_the_queues_failure_rate)
         time.sleep(2)  # one export can fall between two counters of the last job
-        yield SimpleNamespace(server=server, waiting=waiting, restart=restart, api=api, jobs=jobs())
+        yield SimpleNamespace(
+            server=server, waiting=waiting, kept=kept, rate=rate, restart=restart, api=api, jobs=jobs()
+        )
 
 
 @pytest.mark.parametrize("service", [".*", "shop", "(shop|bank)"])
 def test_every_query_returns_data(world, service):
     dashboard = Dashboard(world.server, service=service)
     for title, panel in PANELS.items():
-        for target in panel["targets"]:
+        # Both of shop's versions began today, so neither is compared with the other.
+        for target in (each for each in panel["targets"] if each["legendFormat"] != "Change from the last"):
             latest = [values[-1] for _, values in dashboard.points(target)]
             assert latest and all(map(math.isfinite, latest)), (title, target["legendFormat"], latest)
 
@@ -183,14 +207,26 @@ def test_verdicts_and_unpriced_calls_are_counted_once(world):
     assert dashboard.series("Unpriced calls") == {"production model-with-no-price": total}
 
 
+def test_the_quality_row_agrees_with_the_traffic_and_with_queue_stats(world):
+    dashboard, bad = Dashboard(world.server, service="shop"), traffic.VERDICTS_A_RUN["BAD"] / STEPS_A_RUN
+    assert dashboard.series("BAD rate") == approx({"shop": bad})
+    assert dashboard.series("Faults caught") == approx({"shop": world.rate["caught_share"]})
+    table = dashboard.series("By version")
+    for version, load in (("1", SHOP), ("2", SHOP_AGAIN)):
+        assert table["shop", version, "Steps"] == runs([load]) * STEPS_A_RUN
+        assert table["shop", version, "BAD rate"] == approx(bad)
+    faults = sum(table["shop", version, "Steps"] * table["shop", version, "Failure rate"] for version in "12")
+    assert faults == approx(world.rate["estimate"] * world.rate["steps"])
+
+
 def test_a_queue_that_two_replicas_share_is_shown_once_with_what_it_shed(world):
-    assert world.waiting == {"Deepest queue": QUEUE_LIMIT}
-    assert Dashboard(world.server).series("Jobs lost") == {"shed": runs([SHOP, BANK]) * STEPS_A_RUN - QUEUE_LIMIT}
+    assert world.waiting == {"Deepest queue": world.kept}
+    assert Dashboard(world.server).series("Jobs lost") == {"shed": runs([SHOP, BANK]) * STEPS_A_RUN - world.kept}
 
 
-def test_actual_spend_is_what_the_judges_server_billed(world):
-    call = (fakes.INPUT_TOKENS * JUDGE_RATES["input"] + fakes.OUTPUT_TOKENS * JUDGE_RATES["output"]) / 1e6
-    spent, dashboard = len(world.api.requests) * call, Dashboard(world.server)
+def test_actual_spend_is_the_price_of_the_calls_that_the_judges_server_got(world):
+    spent, dashboard = len(world.api.requests) * JUDGE_PRICE, Dashboard(world.server)
+    assert dashboard.series("Judge calls") == {"ok": len(world.api.requests)}
     assert dashboard.number("Actual spend") == approx(spent)
     assert dashboard.number("Actual share") == approx(spent / production_cost(EVERYTHING))
     assert dashboard.series("Judge outcomes") == Counter(
