@@ -2,10 +2,11 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -16,15 +17,29 @@ from tests.judge.fakes import FakeApi
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+TUTORIAL = PROJECT / "docs" / "tutorial.md"
 PROVIDER = "from opentelemetry.sdk.trace import TracerProvider\nprovider = TracerProvider()\n"
 
 
+def examples(language, page):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
 def blocks(language, pages=PAGES):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(code, id=page.name) for page in pages for code in pattern.findall(page.read_text())]
+    return [pytest.param(code, id=page.name) for page in pages for code in examples(language, page)]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.fixture
+def shell(monkeypatch, tmp_path):
+    """Runs commands in a folder that has the repository's sample traces, and returns what they print."""
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests" / "data").symlink_to(PROJECT / "tests" / "data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return lambda commands: subprocess.check_output(["sh", "-ec", commands], text=True)
+
+
+@pytest.mark.parametrize("code", blocks("python", [page for page in PAGES if page != TUTORIAL]))
 def test_a_python_example_runs(code, tmp_path):
     with FakeApi() as api:
         environment = os.environ | api.environment()
@@ -41,11 +56,51 @@ def test_a_settings_example_is_accepted(text, tmp_path):
 
 
 @pytest.mark.parametrize("commands", blocks("sh", [PROJECT / "docs" / "check.md"]))
-def test_the_check_examples_pass(commands, tmp_path):
-    shutil.copytree(PROJECT / "tests" / "data", tmp_path / "tests" / "data")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
-    assert (tmp_path / "report.html").exists()
+def test_the_check_examples_pass(commands, shell):
+    assert "PASS" in shell(commands)
+
+
+def test_the_budget_page_prices_ever_cheaper_judges(shell):
+    page = PROJECT / "docs" / "budget.md"
+    printed = shell("".join(examples("sh", page)))
+    own, chat, jev = map(float, re.findall(r"PASS: judge cost share is ([\d.]+)%", printed))
+    assert own > chat > jev
+    assert examples("text", page)[0] in printed
+
+
+def test_the_tutorial_ends_at_a_failed_conversation_and_a_judged_step(shell, api, monkeypatch):
+    _install, run, review, judge = examples("sh", TUTORIAL)  # the tests' own environment has those packages
+    Path("agent.py").write_text(*examples("python", TUTORIAL))
+    assert examples("text", TUTORIAL)[0] in shell(run)
+
+    monkeypatch.setenv(*re.search(r"export (\w+)=(.*)", run).groups())
+    with subprocess.Popen([*review.split(), "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            site = re.search(r"(http://\S+)/", server.stdout.readline())[1]
+            listing = urlopen(f"{site}/conversations?outcome=fail").read().decode()
+            chat = urlopen(site + re.search(r'href="(/conversations/[^"?]+)', listing)[1]).read().decode()
+        finally:
+            server.terminate()
+    rules = re.findall(r", as `(\w+)`", TUTORIAL.read_text())
+    assert len(rules) == 3
+    assert sorted(rules, key=chat.index) == rules
+
+    monkeypatch.setenv("OTEL_GATE_JUDGE_URL", api.url)
+    assert re.search(r" done .* pass ", shell(judge))
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (PROJECT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_design_page_shows_the_layers_and_make_targets_that_exist():
+    design = (PROJECT / "docs" / "design.md").read_text()
+    [contract] = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    shown = design.partition("## Layers")[2].split("```")[1].strip().splitlines()
+    assert [line.split("  ")[0].replace(" ", " | ") for line in shown] == contract["layers"]
+    targets = re.search(r"\.PHONY: (.*)", (PROJECT / "Makefile").read_text())[1].split()
+    assert set(re.findall(r"^make (\w+)", design, re.MULTILINE)) == set(targets)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
