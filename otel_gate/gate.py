@@ -14,7 +14,7 @@ from otel_gate.evidence.masking import masker
 from otel_gate.evidence.recorder import Recorder
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import TALLY_BYTES, Batch, Tally
-from otel_gate.model.conversation import digest_of
+from otel_gate.model.conversation import digest_of, id_of_step
 from otel_gate.model.decision import Triaged
 from otel_gate.model.span import JUDGE_TRACE_PREFIX, Record, Span
 from otel_gate.model.step import Step
@@ -168,7 +168,7 @@ class Gate:
 
     def _id_of(self, span: Span) -> str:
         if span.trace_id and span.span_id:
-            return digest_of(span.trace_id, span.span_id)
+            return id_of_step(span.trace_id, span.span_id)
         return digest_of(self.ledger.process, str(next(self._unnamed_steps)))
 
     def _close(self, opened: OpenConversation) -> None:

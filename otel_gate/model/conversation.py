@@ -25,6 +25,11 @@ def digest_of(*parts: str) -> str:
     return blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
+def id_of_step(trace_id: str, span_id: str) -> str:
+    """Those of one trace begin alike, so that a store writes them to one page."""
+    return digest_of(trace_id)[:4] + digest_of(trace_id, span_id)[4:]
+
+
 class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One message's place in a transcript. Its text is kept apart, once, under its digest.
 

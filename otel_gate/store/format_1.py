@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from otel_gate.model.conversation import Conversation, Delivery, Lease, Line, Result, State, StoredStep, digest_of
+from otel_gate.model.conversation import (
+    Conversation,
+    Delivery,
+    Lease,
+    Line,
+    Result,
+    State,
+    StoredStep,
+    digest_of,
+    id_of_step,
+)
 from otel_gate.model.values import as_text
 from otel_gate.pricing.tokens import count_tokens
 from otel_gate.settings import Settings
@@ -122,7 +132,7 @@ def _converted(place: int, key: str, deadline: float | None, *row: Any) -> tuple
     trace_id, _, span_id = key.partition(":")
     text, created = as_text(job.evidence), float(created)
     step = StoredStep(
-        digest_of(trace_id, span_id),
+        id_of_step(trace_id, span_id),
         trace_id,
         span_id,
         job.verdict,

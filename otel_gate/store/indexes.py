@@ -28,7 +28,7 @@ UNJUDGED_STATES = (*WAITING_STATES, State.SET_ASIDE)
 def entries_of(conversation: Conversation) -> dict[str, float]:
     """Its score in each index that it belongs in."""
     own = {ARRIVALS: conversation.created}
-    shared = {users_of(conversation.service, digest): 0.0 for digest in instructions_of(conversation)}
+    shared = {users_of(conversation.service, digest): conversation.created for digest in instructions_of(conversation)}
     if waiting := conversation.jobs(*WAITING_STATES):
         own[WAITING] = min(job.created for job in waiting)
     if conversation.lease:

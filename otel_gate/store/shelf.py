@@ -110,7 +110,9 @@ class Shelf:
                 else:
                     page[line.digest] = texts[line.digest]
         if page:
-            conversation.pages.append(name := digest_of(conversation.steps[0].id, repr(self.tx.now), *page))
+            # Names that begin with the time are stored side by side.
+            name = f"{int(self.tx.now):x}{digest_of(conversation.steps[0].id, repr(self.tx.now), *page)}"
+            conversation.pages.append(name)
             pause()
             self.tx.records[f"t/{name}"] = record = encode(page)
             pause()

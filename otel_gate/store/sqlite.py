@@ -17,7 +17,8 @@ from otel_gate.store.sqlite_file import QueueFile
 
 SCHEMA = [
     "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
-    "CREATE TABLE entries (name TEXT, member TEXT, score REAL NOT NULL, PRIMARY KEY (name, member)) WITHOUT ROWID",
+    # By member first, so that a conversation's entries share a page, and a commit writes few pages.
+    "CREATE TABLE entries (name TEXT, member TEXT, score REAL NOT NULL, PRIMARY KEY (member, name)) WITHOUT ROWID",
     "CREATE INDEX by_score ON entries (name, score)",
     "CREATE TABLE counters (family TEXT, name TEXT, value REAL NOT NULL, PRIMARY KEY (family, name)) WITHOUT ROWID",
 ]
@@ -115,7 +116,7 @@ def _apply(db: Connection, work: Callable[[Transaction], T]) -> T:
     )
     _in_bulk(
         db,
-        "INSERT INTO entries VALUES {} ON CONFLICT (name, member) DO UPDATE SET score = excluded.score"
+        "INSERT INTO entries VALUES {} ON CONFLICT (member, name) DO UPDATE SET score = excluded.score"
         " WHERE score != excluded.score",
         [(*entry, score) for entry, score in entries if score is not None],
     )

@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 
 from otel_gate.model.batch import Batch, Name, Sighting, Tally
-from otel_gate.model.conversation import Label, State, StoredStep, digest_of
+from otel_gate.model.conversation import Label, State, StoredStep, id_of_step
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from tests.store.helpers import message, result
@@ -53,7 +53,7 @@ def _conversation(dice, number, at):
     for turn in range(JOBS_A_CONVERSATION if number else LONGEST):
         ids, is_bad = (f"{number:032x}", f"{turn:016x}"), dice.random() < 0.02
         verdict, rule = ("BAD", "error_result") if is_bad else ("UNCERTAIN", "final_answer")
-        step = StoredStep(digest_of(*ids), *ids, verdict, rule, "a reason", dice.random() ** 8, version=version, at=at)
+        step = StoredStep(id_of_step(*ids), *ids, verdict, rule, "a reason", dice.random() ** 8, version=version, at=at)
         step.tool, step.state = (f"tool_{dice.randrange(30)}", None) if is_bad else ("", State.QUEUED)
         seen = [message("instructions", "Be exact. " * 400), message("user", _text(dice, 25))]
         yield Sighting(name, step, seen, [message("assistant", _text(dice, 90))], at + turn, version)

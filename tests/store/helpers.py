@@ -4,7 +4,7 @@ import sys
 import time
 
 from otel_gate.model.batch import Batch, Message, Name, Sighting, Tally, TraceNews
-from otel_gate.model.conversation import Line, Result, State, StoredStep, digest_of
+from otel_gate.model.conversation import Line, Result, State, StoredStep, digest_of, id_of_step
 from otel_gate.store.leases import Bid, Settlement
 
 TRACE = "ab" * 16
@@ -16,7 +16,7 @@ def message(role, text):
 
 
 def step_id(number):
-    return digest_of(TRACE, f"{number:016x}")
+    return id_of_step(TRACE, f"{number:016x}")
 
 
 def job(number, risk=0.5, *, text=None, within=None, service="shop", instructions="Be exact.", **fields):
