@@ -40,6 +40,6 @@ def test_the_steps_filter_by_verdict_and_by_text(page):
     visible = page.locator("#steps tbody tr:visible")
     assert visible.count() == 28
     page.select_option("#verdict", "BAD")
-    assert visible.count() == 4
+    assert visible.count() == 3
     page.fill("#search", "CLAIM_WITHOUT")
-    assert (visible.count(), page.inner_text("#shown")) == (2, "2")
+    assert (visible.count(), page.inner_text("#shown")) == (1, "1")

@@ -15,10 +15,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate import GateSpanProcessor
+from otel_gate.cli.export import export
 from otel_gate.model.conversation import Label
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.labels import set_labels
+from tests.cli.invoking import invoke
 from tests.integration.programs import TOOLS, environment, eventually, free_port, running
 from tests.judge.fakes import EXPLANATION, Pick
 from tests.processor.scripted_model import scripted_model
@@ -202,3 +204,30 @@ def test_an_address_that_is_another_server_is_not_taken_for_a_missing_span(run, 
     swapped = run.work(PHOENIX_COLLECTOR_ENDPOINT=tools["mlflow"].url, MLFLOW_TRACKING_URI=tools["phoenix"].url)
     assert swapped.returncode == 2
     assert all(f"results for {name} wait in the queue" in swapped.stderr for name in tools), swapped.stderr
+
+
+def test_an_export_is_imported_as_a_data_set(run, tools, tmp_path):
+    run.export()
+    run.label("fail", "a\u2028b")
+    scripts = {
+        "phoenix": "from phoenix.client import Client\n"
+        "[row] = Client().datasets.create_dataset(name='faults', examples=rows).examples\n"
+        "print(json.dumps([row['input'], row['output'], row['metadata']]))",
+        "mlflow": "import mlflow\n"
+        "[row] = mlflow.genai.datasets.create_dataset('faults').merge_records(rows).to_dict()['records']\n"
+        "print(json.dumps([row['inputs'], row['outputs'], row['tags']]))",
+    }
+    for name, script in scripts.items():
+        lines = invoke(export, "--queue", run.path, "--for", name).stdout
+        command = [
+            SERVERS / name / "bin/python",
+            "-c",
+            f"import json, sys\nrows = list(map(json.loads, sys.stdin))\n{script}",
+        ]
+        done = subprocess.run(
+            command, input=lines, env=environment(**run.variables), cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        given, written, metadata = json.loads(done.stdout.splitlines()[-1])
+        assert (given["messages"][-1]["role"], metadata["label"], metadata["note"]) == ("tool", "fail", "a\u2028b")
+        assert "the label will be free" in written["messages"][0]["content"]
