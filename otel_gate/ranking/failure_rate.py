@@ -87,6 +87,8 @@ def failure_rate(rows: Iterable[Row]) -> FailureRate:
     known = bool(steps) and all(share.estimate is not None for _, share in shares)
     faults = sum(count * (share.estimate or 0.0) for count, share in shares)
     found = bad + uncertain["failed"] + audit["failed"]
+    # A sample may show fewer faults than were found, which does not mean that none is left among the unjudged.
+    is_telling = faults > found + 1e-6 or uncertain["answered"] >= uncertain["jobs"]
     return FailureRate(
         estimate=faults / steps if known else None,
         low=sum(count * share.low for count, share in shares) / steps if steps else 0.0,
@@ -94,7 +96,7 @@ def failure_rate(rows: Iterable[Row]) -> FailureRate:
         steps=round(steps),
         bad=round(bad),
         found=round(found),
-        caught_share=min(1.0, found / faults) if known and faults else None,
+        caught_share=min(1.0, found / faults) if known and faults and is_telling else None,
         sampled=round(uncertain["drawn"]),
         audited=round(audit["answered"]),
         clumping=uncertain["failed2"] / uncertain["failed"] if uncertain["failed"] else 1.0,

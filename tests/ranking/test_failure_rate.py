@@ -60,6 +60,11 @@ def test_the_interval_narrows_with_traffic_and_the_caught_share_is_near_the_trut
     assert rate.caught_share == pytest.approx(rate.found / (truth * rate.steps), rel=0.2)
 
 
+def test_while_jobs_are_unjudged_it_never_says_that_every_fault_was_caught():
+    caught = [simulated(seed, 300, 0.9)[0].caught_share for seed in range(20)]
+    assert None in caught and 0 < max(filter(None, caught)) < 1
+
+
 def test_versions_that_are_alike_seldom_differ_and_a_worse_one_does():
     rates = [simulated(seed, 200, 4)[0] for seed in range(100)]
     assert sum(change_between(*rates[n : n + 2]).is_more_than_noise for n in range(0, 100, 2)) <= 5
