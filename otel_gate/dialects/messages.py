@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_gate.dialects.beginnings import Beginnings
 from otel_gate.dialects.results import unwrap_result
 from otel_gate.model.media import without_media
 from otel_gate.model.step import Call, Step, Turn
@@ -27,13 +28,23 @@ _CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "tool_call_id",
 MOST_PARTS = 1_000  # messages, parts or calls in one output
 _LONG = 100_000  # characters, above which looking for media costs less than parsing it
 
+_beginnings = Beginnings()
+
 
 def turns_of(messages: Any) -> list[Turn] | None:
     """A list of messages, or its JSON text, as turns; None when it cannot be read."""
-    messages = parse(without_media(messages) if isinstance(messages, str) and len(messages) > _LONG else messages)
+    if not isinstance(messages, str):
+        return _extended([], messages)
+    text = without_media(messages) if len(messages) > _LONG else messages
+    known, rest = _beginnings.split(text)
+    if turns := _extended(known, parse(rest)):
+        _beginnings.note(text, turns)
+    return turns
+
+
+def _extended(turns: list[Turn], messages: Any) -> list[Turn] | None:
     if not isinstance(messages, list | tuple):
         return None
-    turns: list[Turn] = []
     for message in messages:
         if not isinstance(message, dict):
             return None
@@ -49,7 +60,7 @@ def output_turns(messages: Any) -> list[Turn] | None:
     for message in messages:
         for value in message.values() if isinstance(message, dict) else ():
             parts += len(value) if type(value) is list else 0
-    return turns_of(messages) if parts <= MOST_PARTS else None
+    return _extended([], messages) if parts <= MOST_PARTS else None
 
 
 def with_instructions(instructions: Any, turns: list[Turn] | None) -> list[Turn] | None:
