@@ -40,7 +40,7 @@ def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call],
             return Asked.AFTER_WRITE if turn.calls else Asked.PROMPTED
         if any(_same(call, earlier) for earlier in turn.calls):
             return Asked.AFTER_WRITE if wrote else Asked.AGAIN
-        wrote |= any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
+        wrote = wrote or any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
         heard_user |= turn.role == "user"
     return Asked.AFTER_WRITE if wrote else Asked.UNAWARE
 

@@ -75,7 +75,9 @@ def _describe(
         conversation.ended, conversation.version = ended, version or conversation.version
     conversation.started = min(conversation.started or started, started)
     for names, known in ((agents, conversation.agents), (models, conversation.models)):
-        known += [name for name in names if name and name not in known][: MAX_NAMES - len(known)]
+        for name in names:
+            if name and name not in known and len(known) < MAX_NAMES:
+                known.append(name)
 
 
 def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
@@ -129,7 +131,7 @@ def _take_unasked(lines: list[Line], at: float, history: list[Line]) -> tuple[li
     The user is taken to have spoken in the longest pause. Returns those lines, and where they were.
     """
     start = end = _place_in_time(lines, at)
-    if not history or history[-1].role != "user":
+    if not history or history[-1].role != "user" or not end or lines[end - 1].role != "result":
         return [], end
     shown = {line.digest for line in history}
     while start >= 2 and lines[start - 1].role == "result" and lines[start - 1].step:
@@ -147,7 +149,10 @@ def _take_unasked(lines: list[Line], at: float, history: list[Line]) -> tuple[li
 
 def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
     """Insert the earlier messages that the transcript lacks, and return where `end` has moved to."""
-    known = Counter([line.alias or line.digest for line in lines])
+    unmatched = iter(recorded := [line.alias or line.digest for line in lines])
+    if all(line.digest in unmatched for line in earlier):  # as usual, it has them all, in order
+        return end
+    known = Counter(recorded)
     missing: list[bool] = []
     # A trimmed history may open with results, whose calls are as new as the first thing that the agent says.
     call_missing = not known[next(line for line in earlier if line.role in _BY_AGENT).digest]
@@ -188,11 +193,13 @@ def _latest_turn(lines: list[Line], earlier: list[Line], end: int) -> tuple[int,
     return min(places) + 1, max(end, max(places) + 1)
 
 
-def _unrecorded(lines: list[Line], fresh: Sequence[Line], start: int, end: int) -> tuple[list[Line], int]:
+def _unrecorded(lines: list[Line], fresh: list[Line], start: int, end: int) -> tuple[list[Line], int]:
     """The fresh messages that neither a tool's span nor an earlier attempt has recorded, and where they go."""
     stop = next((index for index in range(end, len(lines)) if lines[index].role in _BY_AGENT), len(lines))
     candidates = {index: lines[index] for index in range(start, stop)}
     for is_same in (_is_equal, _is_same_result):
+        if not (fresh and candidates):
+            break
         unmatched = []
         for line in fresh:
             index = next((index for index, other in candidates.items() if is_same(other, line)), None)
@@ -203,13 +210,17 @@ def _unrecorded(lines: list[Line], fresh: Sequence[Line], start: int, end: int) 
                 if not _is_equal(candidates.pop(index), line):
                     lines[index] = replace(lines[index], alias=line.digest)
         fresh = unmatched
-    return unmatched, end
+    return fresh, end
 
 
 def _in_force(lines: list[Line], end: int) -> list[str]:
-    stop = _last(lines, end, lambda line: line.role == "instructions") + 1
-    start = _last(lines, stop, lambda line: line.role != "instructions") + 1
-    return [line.digest for line in lines[start:stop]]
+    digests = []
+    for line in reversed(lines[:end]):
+        if line.role == "instructions":
+            digests.append(line.digest)
+        elif digests:
+            break
+    return digests[::-1]
 
 
 def _place_in_time(lines: list[Line], at: float) -> int:

@@ -55,7 +55,7 @@ class Twins:
         if len(by_scope) > (span.scope in by_scope):
             for scope, others in tuple(by_scope.items()):
                 for other in tuple(others) if scope != span.scope else ():
-                    if _same_call(this, other):
+                    if this.start < other.end and other.start < this.end and _same_call(this, other):
                         other.end = -1  # it can be matched only once
                         return self._adds_nothing(step, other), True
         if (reports := by_scope.get(span.scope)) is not None:

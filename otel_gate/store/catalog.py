@@ -6,6 +6,7 @@ then the minute of the last step, newest first. So an outcome and a period are a
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from otel_gate.model.conversation import ALARM_RISK, Conversation, StoredStep, digest_of
@@ -75,6 +76,7 @@ def score_of(grade: int, at: float) -> float:
     return float((grade + 1) * _MINUTES - 1 - int(min(max(at / 60, 0), _MINUTES - 1)))
 
 
+@lru_cache(maxsize=1024)
 def list_of(service: str, facet: Facet) -> str:
     return f"list/{digest_of(*facet) if facet else ''}/{service}"
 

@@ -55,14 +55,14 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
 def counts_of(conversation: Conversation, size: int) -> Counter[str]:
     """What it adds to its service's counters while it is stored."""
     counts = Counter(f"state/{step.state}" for step in conversation.steps if step.state)
-    counts["conversations"] = 1
+    counts["conversations"], kind = 1, _kind_of(conversation)
     if not conversation.migrated:  # format 1 had no limit in bytes, and what it stored must not be shed for one
-        counts[f"bytes/{_kind_of(conversation)}"] = size
+        counts[f"bytes/{kind}"] = size
     for stretch in conversation.stretches if not conversation.lease else ():
         counts[f"worth/{math.inf if conversation.drawn else _rounded_down(stretch.worth)}"] += stretch.tokens
     if not conversation.stretches and conversation.jobs(State.QUEUED):
         counts["unranked/calls"], counts["unranked/tokens"] = 1, tokens_of(conversation)
-    if _kind_of(conversation) == SAMPLE:
+    if kind == SAMPLE:
         counts["sample_jobs"] = len(conversation.jobs(*UNJUDGED_STATES))
     return counts
 

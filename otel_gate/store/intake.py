@@ -1,6 +1,6 @@
 """Storing a batch from the gate. However often it is sent, each step is counted, charged and queued once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from otel_gate.conversations import transcript
@@ -38,8 +38,7 @@ class Intake:
         self._tokens_before = {key: indexes.tokens_of(conversation) for key, conversation in self._open.items()}
         for name, sightings in by_name.items():
             if name.key in self._open or name in in_news or any(sighting.is_kept for sighting in sightings):
-                for sighting in sightings:
-                    self._add(name, sighting)
+                self._add(name, deque(sightings))
         for news in batch.news:
             self._follow(news)
         for key, conversation in self._changed.items():
@@ -59,13 +58,7 @@ class Intake:
         new = [tally for tally in by_id.values() if tally.step not in seen]
         for tally in new:
             tx.entries[SEEN, tally.step] = (place := place + 1)
-            self._shelf.count(tally.service, f"steps/{tally.verdict}", bool(tally.verdict))
-            self._shelf.count(tally.service, f"lost/{tally.lost}", bool(tally.lost))
-            history.add(
-                tx, tally.service, history.day_of(tally.at, tx.now), tally.version, tally.verdict, bool(tally.verdict)
-            )
-            if tally.usd > 0:
-                self._books.produce(tally.service, min(tally.usd, MAX_CHARGE))
+        self._add_up(new)
         tx.additions[SEEN, "steps"] += len(new)
         window = min(RESEND_WINDOW, self._settings.queue_megabytes * STEPS_A_MEGABYTE)
         if place > window:
@@ -73,17 +66,38 @@ class Intake:
                 tx.entries[SEEN, forgotten] = None
         return seen
 
+    def _add_up(self, tallies: list[Tally]) -> None:
+        alike = Counter((t.service, history.day_of(t.at, self._tx.now), t.version, t.verdict, t.lost) for t in tallies)
+        for (service, day, version, verdict, lost), count in alike.items():
+            if verdict:
+                self._shelf.count(service, f"steps/{verdict}", count)
+                history.add(self._tx, service, day, version, verdict, count)
+            if lost:
+                self._shelf.count(service, f"lost/{lost}", count)
+        costs: defaultdict[str, float] = defaultdict(float)
+        for tally in tallies:
+            if tally.usd > 0:
+                costs[tally.service] += min(tally.usd, MAX_CHARGE)
+        for service, usd in costs.items():
+            self._books.produce(service, usd)
+
     def _register(self, services: set[str]) -> None:
         """A service's retention is its own writer's, whoever enforces it."""
         for service in services:
             self._tx.entries[indexes.SERVICES, service] = self._retention
 
-    def _add(self, name: Name, sighting: Sighting) -> None:
-        conversation = self._current(name)
-        was_unranked = _is_unranked(conversation)
-        if transcript.add(conversation, sighting, self._tx.now):
-            self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
-            self._touch(conversation, was_unranked)
+    def _add(self, name: Name, sightings: deque[Sighting]) -> None:
+        while sightings:
+            conversation = self._current(name)
+            was_unranked, has_grown = _is_unranked(conversation), False
+            while sightings:
+                if transcript.add(conversation, sighting := sightings.popleft(), self._tx.now):
+                    self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
+                    has_grown = True
+                if transcript.is_full(conversation):
+                    break
+            if has_grown:
+                self._touch(conversation, was_unranked)
 
     def _follow(self, news: TraceNews) -> None:
         trace_name, *named = _names_in(news)
