@@ -1,6 +1,7 @@
 """Which lines each judge call reads. It works on sizes alone, so a call can be priced without building it."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -43,14 +44,19 @@ def plans(lines: Sequence[Line], steps: Collection[str], cap: int = CAP, most: i
         del waiting[: len(group)]
 
 
-def tokens_up_to(lines: Sequence[Line]) -> dict[str, int]:
+def tokens_up_to(lines: Sequence[Line], marked: Collection[str] = ()) -> dict[str, int]:
     """For each step, about how long the transcript is up to its end. Quicker than planning a call for each."""
     reach, digests, tokens = {}, set(), 0
+    cuts: deque[int] = deque(maxlen=RECENT_RESULTS)  # which a marked step undoes
     for line in lines:
-        limit = (
-            REPEAT if line.quoted or line.digest in digests else OLDER_RESULT if line.role == "result" else line.tokens
-        )
-        tokens += min(line.tokens, limit)
+        shown = min(line.tokens, REPEAT) if line.quoted or line.digest in digests else line.tokens
+        tokens += shown
+        if line.role == "result":
+            cuts.append(cut := max(0, shown - OLDER_RESULT))
+            tokens -= cut
+        if cuts and line.step in marked:
+            tokens += sum(cuts)
+            cuts.clear()
         digests.add(line.digest)
         reach[line.step] = tokens
     return reach

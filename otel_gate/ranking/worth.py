@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
 def stretches_of(conversation: Conversation, by_the_call: bool = False) -> list[Stretch]:
     """For a judge that is paid `by_the_call`, going further is free."""
-    reach = tokens_up_to(conversation.lines)
+    reach = _reach(conversation)
     jobs, faults = _queued(conversation, reach), _new_faults(conversation)
     if by_the_call:
         return [Stretch(len(jobs), sum(faults[job.id] for job in jobs), CALL_TOKENS)] if jobs else []
@@ -58,7 +58,7 @@ def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most
     """
     best, *others = conversation.stretches
     count = best.jobs + sum(stretch.jobs for stretch in others if stretch.worth >= margin)
-    reach, faults = tokens_up_to(conversation.lines), _new_faults(conversation)
+    reach, faults = _reach(conversation), _new_faults(conversation)
     jobs = _queued(conversation, reach)[:count]
     jobs = [job for job in jobs if faults[job.id] >= margin * STEP_TOKENS] or jobs
     if margin and len(jobs) > most_steps:  # a second call would pay for the transcript again
@@ -90,6 +90,10 @@ def calls_proven_bad(conversation: Conversation) -> set[str]:
 def _new_faults(conversation: Conversation) -> dict[str, float]:
     proven = calls_proven_bad(conversation)
     return {step.id: step.risk * (ALREADY_FOUND if step.id in proven else 1) for step in conversation.steps}
+
+
+def _reach(conversation: Conversation) -> dict[str, int]:
+    return tokens_up_to(conversation.lines, {job.id for job in conversation.jobs(State.QUEUED)})
 
 
 def _queued(conversation: Conversation, reach: Mapping[str, int]) -> list[StoredStep]:

@@ -35,6 +35,13 @@ def test_a_call_whose_result_is_bad_has_little_left_to_find():
     assert stretches_of(conversation)[0].faults == 0.5 * ALREADY_FOUND
 
 
+def test_a_long_result_just_before_a_job_is_priced_whole():
+    conversation = ranked(0.5)
+    before = stretches_of(conversation)[0].tokens
+    conversation.lines[:0] = [Line(f"page {number}", "result", 5000) for number in range(4)]
+    assert stretches_of(conversation)[0].tokens - before == 3 * 5000 + 1000
+
+
 def test_a_conversation_that_would_use_up_the_random_sample_is_drawn_less_often():
     cheap, dear = ranked(0.1), ranked(0.1)
     sample.draw(cheap, 0.02, allowance=100, cost=1)
