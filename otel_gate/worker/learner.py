@@ -66,7 +66,7 @@ class Learner:
         try:
             output = tempfile.TemporaryFile()  # noqa: SIM115
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=self._environment()
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=self._environment(queue)
             )
         except (OSError, ValueError) as error:
             log.warning("learning could not start: %s", error)
@@ -91,10 +91,11 @@ class Learner:
             output.seek(0)
             return output.read().decode(errors="replace").strip().rpartition("\n")[2]
 
-    def _environment(self) -> dict[str, str]:
+    def _environment(self, queue: Queue) -> dict[str, str]:
         """The queue's URL may hold a password, which a command line would show. The child must not be traced."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-        own = {"QUEUE": self._settings.queue or "", "RISK_MODEL": self._settings.risk_model or ""}
+        named = self._settings.queue or ""
+        own = {"QUEUE": named if "://" in named else queue.name, "RISK_MODEL": self._settings.risk_model or ""}
         quiet = {"OTEL_SDK_DISABLED": "true", "OMP_NUM_THREADS": "1"}
         return kept | quiet | {PREFIX + name: value for name, value in own.items()}
 

@@ -11,10 +11,12 @@ from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, Name, TraceNews
 from otel_gate.model.conversation import Label, Stretch
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, backend, intake, leases, ledger, open_queue
+from otel_gate.store import QueueError, backend, intake, leases, ledger, models, open_queue
 from otel_gate.store import queue as queue_module
+from otel_gate.store.labels import set_labels
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import WorkerStatus
+from otel_gate.triage.risk.model import Learned
 from tests.store.helpers import (
     batch,
     bids,
@@ -267,6 +269,18 @@ class QueueContract:
             queue.lease("t", bids([number]))
             queue.settle([ending(number, result=result())])
         assert numbers(queue) == [1, 2, 3]
+
+    def test_one_worker_claims_what_is_due_to_be_learned_and_the_model_outlives_the_jobs(self, queue, connect, clock):
+        assert (models.claim_due(queue), models.editions(queue, [])) == (None, {})
+        queue.put(batch([job(number, within=0) for number in range(100)] + [job(100)]))
+        set_labels(queue, {home(0): {step_id(number): Label("pass", 1.0) for number in range(100)}})
+        queue.update([home(100)], lambda each: setattr(each, "stretches", [Stretch(1, 0.5, 100)]))
+        with ThreadPoolExecutor(4) as pool:
+            assert list(filter(None, pool.map(models.claim_due, [connect() for _ in range(4)]))) == ["shop"]
+        models.record_attempt(queue, "shop", 100, learned := Learned(weights={"write": 1.0}, hashed={7: 0.5}))
+        assert (queue.line(5), models.claim_due(queue)) == ([], None)
+        clock.run_to(30, queue)
+        assert (models.editions(queue, ["shop"]), models.read_model(queue, "shop")) == ({"shop": 1}, learned)
 
     def test_a_result_expires_from_when_it_was_given_and_a_label_never(self, queue, clock):
         queue.put(batch([job(1), job(2), job(3)]))

@@ -13,6 +13,7 @@ _WORDS = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]").findall
 _ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
 _VALUES = re.compile(r"[\w@./:#-]{4,}", re.ASCII).findall
 _IS_TELLING = re.compile(r"[\d@]|://").search
+_MOST_REMEMBERED = 2_000_000  # characters, about the largest context. Past that, sources start afresh.
 
 Word = bytes
 Pair = tuple[Word, Word]
@@ -36,7 +37,7 @@ class Sources:
     """What the agent has been told so far: instructions, messages and results. Each is read once, when first needed."""
 
     def __init__(self) -> None:
-        self.tokens = 0
+        self.tokens = self._length = 0
         self._digests: set[str] = set()
         self._unread: list[str] = []
         self._unpaired: list[list[Word]] = []
@@ -72,9 +73,13 @@ class Sources:
         return pairs
 
     def _read(self) -> None:
-        while self._unread:
-            self._unpaired.append(words := words_of(self._unread.pop()))
+        for text in self._unread:
+            if self._length > _MOST_REMEMBERED:
+                self._length, self._unpaired, self._words, self._pairs = 0, [], set(), set()
+            self._length += len(text)
+            self._unpaired.append(words := words_of(text))
             self._words.update(words)
+        self._unread.clear()
 
 
 @lru_cache(maxsize=16)
