@@ -77,12 +77,11 @@ def fit(
 def _told(lesson: "Lesson") -> str:
     from otel_gate.ranking.learning import FEWEST
 
+    name = lesson.service or "(no service name)"
     answers = f"{lesson.answers:,} answers ({lesson.failed:,} failed)"
     if lesson.auc_before is None:
-        return (
-            f"{lesson.service}: kept the model; of {answers}, a test needs {FEWEST} new passes and {FEWEST} new fails"
-        )
+        return f"{name}: kept the model; of {answers}, a test needs {FEWEST} new passes and {FEWEST} new fails"
     test = f"AUC on {lesson.tested_on:,} held-back steps went from {lesson.auc_before:.3f} to {lesson.auc_after:.3f}"
     if lesson.adopted:
-        return f"{lesson.service}: adopted a model fitted on {answers}; {test}"
-    return f"{lesson.service}: kept the model; with {answers}, {test}, which is no sure gain"
+        return f"{name}: adopted a model fitted on {answers}; {test}"
+    return f"{name}: kept the model; with {answers}, {test}, which is no sure gain"

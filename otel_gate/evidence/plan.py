@@ -64,7 +64,7 @@ def tokens_up_to(lines: Sequence[Line], marked: Collection[str] = ()) -> dict[st
 
 def whole_tokens(lines: Sequence[Line]) -> int:
     """Every message once, uncut."""
-    return sum({line.digest: line.tokens for line in lines}.values())
+    return sum({line.digest: REPEAT if line.quoted else line.tokens for line in lines}.values())
 
 
 def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> Limits:
