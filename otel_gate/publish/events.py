@@ -3,9 +3,11 @@
 Records go to the process's LoggerProvider, or over OTLP when it has none and the environment asks for that.
 """
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context as Variables
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -44,10 +46,7 @@ class Events(Target):
         writes, _ = split_removals(parcels)  # an event cannot be taken back
         provider, protocol = _api.get_logger_provider(), otlp_protocol("LOGS")
         if isinstance(provider, _sdk.LoggerProvider) or not protocol:
-            # In a context of their own, since a provider may drop what is emitted while tracing is suppressed.
-            Variables().run(_emit, provider, writes)
-            if hasattr(provider, "force_flush"):
-                provider.force_flush(TIMEOUT_SECONDS * 1000)
+            _hand_over(provider, writes)
         elif writes:
             self._export(protocol, writes)
         yield parcels, Fate.DELIVERED
@@ -66,6 +65,16 @@ class Events(Target):
         self._exporter = self._exporter or module.OTLPLogExporter()
         if self._exporter.export(made.get_finished_logs()).name != "SUCCESS":
             raise Unavailable("the endpoint took no log records; if it never will, set OTEL_LOGS_EXPORTER=none")
+
+
+def _hand_over(provider: Any, parcels: list[Parcel]) -> None:
+    flush = partial(provider.force_flush, TIMEOUT_SECONDS * 1000) if hasattr(provider, "force_flush") else lambda: True
+    # At exit the provider may be shut down before the gate is, and only a flush tells.
+    if not threading.main_thread().is_alive() and not flush():
+        raise Unavailable("the LoggerProvider has shut down")
+    # In a context of their own, since a provider may drop what is emitted while tracing is suppressed.
+    Variables().run(_emit, provider, parcels)
+    flush()
 
 
 def _emit(provider: Any, parcels: list[Parcel]) -> None:

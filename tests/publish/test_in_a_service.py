@@ -9,6 +9,7 @@ import pytest
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish import open_tools
+from otel_gate.store.outbox import Outbox
 from tests.publish.langfuse_server import langfuse_server
 from tests.store.outbox import judge
 
@@ -54,6 +55,13 @@ def test_a_service_sends_its_own_results_before_it_exits_and_traces_none_of_that
     seen = json.loads(done.stdout)
     assert [score["observationId"] for score in server.scores.values()] == seen["records"] == [seen["step"]]
     assert seen["spans"] == ["step"]
+
+
+def test_a_record_stays_in_the_queue_if_the_logger_provider_is_shut_down_first_at_exit(api, queue):
+    with langfuse_server() as server:
+        script = SERVICE.partition("provider.shutdown()")[0]
+        subprocess.run([sys.executable, "-c", script, queue.name], env=os.environ | server.environment, check=True)
+    assert (len(server.scores), Outbox(queue, "otlp").conversations_waiting()) == (1, 1)
 
 
 def test_an_unknown_tool_is_refused():
