@@ -45,3 +45,9 @@ def test_every_counter_is_shown_and_filtered_by_service_if_it_has_one():
     for counter, labels in COUNTERS.items():
         selectors = re.findall(rf"{counter.replace('.', '_')}_total(\{{.*?\}})?", QUERIES)
         assert {'service=~"$service"' in selector for selector in selectors} == {"service" in labels}, counter
+
+
+def test_every_metric_and_alert_is_described():
+    manual = (FILE.parents[2] / "docs/metrics.md").read_text()
+    alerts = re.findall(r"alert: (\w+)", rules.render())
+    assert [name for name in (*COUNTERS, *alerts) if f"`{name}`" not in manual] == []

@@ -1,16 +1,19 @@
 """The real client, against a fake of the server."""
 
 import os
+import threading
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
 
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import load_settings
 from otel_gate.store.outbox import Outbox
+from otel_gate.worker import BackgroundWorker
 from otel_gate.worker.publisher import Publisher
 from tests.publish.langfuse_server import SECRET_KEY, langfuse_server
-from tests.store.helpers import TRACE, batch, job, run
+from tests.store.helpers import TRACE, batch, job, run, wait_for
 from tests.store.outbox import judge, label
 
 
@@ -78,6 +81,24 @@ def test_a_wrong_variable_is_named_before_anything_is_sent(server, queue, monkey
     monkeypatch.setenv(f"LANGFUSE_{variable}", value)
     with pytest.raises(SettingsError, match=f"LANGFUSE_{variable}"):
         publish(queue)
+
+
+def test_judging_goes_on_while_the_tool_hangs(server, queue, api, monkeypatch):
+    asked, released = threading.Event(), threading.Event()
+    monkeypatch.setattr("tests.publish.langfuse_server.fault_in", lambda _: asked.set() or not released.wait(60))
+    settings = load_settings(queue=queue.name, judge="jev:house", judge_price=1, results_to="langfuse")
+    worker = BackgroundWorker(settings, Ledger(), MeterProvider().get_meter("test"))
+    queue.put(batch([job(0)]))
+    worker.start()
+    try:
+        assert asked.wait(60)
+        queue.put(batch([job(number) for number in range(1, 10)]))
+        wait_for(lambda: queue.snapshot().jobs("done") == 10)
+        assert not server.scores
+    finally:
+        released.set()
+        worker.stop(60)
+    assert len(server.scores) == 10
 
 
 def test_work_needs_no_judge_for_labels_and_fails_until_they_are_delivered(server, queue):
