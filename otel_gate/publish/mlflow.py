@@ -20,14 +20,16 @@ class MLflow(Target):
     name = "mlflow"
 
     def __init__(self) -> None:
-        # With none, the client would make a database in the working folder.
-        if not mlflow.is_tracking_uri_set():  # type: ignore[no-untyped-call]
-            raise SettingsError("results_to: mlflow needs MLFLOW_TRACKING_URI, the address of its server")
+        wanted = "results_to: mlflow needs MLFLOW_TRACKING_URI, its server's http:// or https:// URL"
+        # The client takes no address, or one with no scheme, for a store to make in the working folder.
+        uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else ""  # type: ignore[no-untyped-call]
+        if "://" not in uri and not uri.startswith(("databricks", "arn:")):
+            raise SettingsError(wanted)
         try:
             # mlflow.log_feedback() would also flush the host's own traces, and report its use to MLflow's makers.
             self._store = TracingClient().store
-        except MlflowException as error:
-            raise SettingsError("results_to: MLFLOW_TRACKING_URI must be a server's http:// or https:// URL") from error
+        except (MlflowException, ImportError) as error:  # a database needs the whole of MLflow
+            raise SettingsError(wanted) from error
 
     def send(self, parcels: Sequence[Parcel]) -> Fates:
         by_trace = defaultdict[str, list[Parcel]](list)

@@ -7,6 +7,7 @@ from phoenix.client import Client
 from phoenix.client.resources.spans import SpanAnnotationData
 from phoenix.client.utils.config import get_base_url, get_env_client_headers
 
+from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
 from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
 from otel_gate.store.outbox import Fate, Parcel
@@ -18,7 +19,9 @@ class Phoenix(Target):
     name = "phoenix"
 
     def __init__(self) -> None:
-        self._http = httpx.Client(base_url=get_base_url(), headers=get_env_client_headers(), timeout=TIMEOUT_SECONDS)
+        if (url := get_base_url()).scheme not in ("http", "https"):
+            raise SettingsError("results_to: PHOENIX_COLLECTOR_ENDPOINT must start with http:// or https://")
+        self._http = httpx.Client(base_url=url, headers=get_env_client_headers(), timeout=TIMEOUT_SECONDS)
         self._client = Client(http_client=self._http)
 
     def send(self, parcels: Sequence[Parcel]) -> Fates:

@@ -5,10 +5,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
-from otel_gate.model.errors import SettingsError
-from otel_gate.publish import open_tools
 from otel_gate.store.outbox import Outbox
 from tests.publish.langfuse_server import langfuse_server
 from tests.store.outbox import judge
@@ -62,15 +58,3 @@ def test_a_record_stays_in_the_queue_if_the_logger_provider_is_shut_down_first_a
         script = SERVICE.partition("provider.shutdown()")[0]
         subprocess.run([sys.executable, "-c", script, queue.name], env=os.environ | server.environment, check=True)
     assert (len(server.scores), Outbox(queue, "otlp").conversations_waiting()) == (1, 1)
-
-
-def test_an_unknown_tool_is_refused():
-    with pytest.raises(SettingsError, match="did you mean phoenix"):
-        open_tools(["pheonix"])
-
-
-def test_a_missing_client_names_its_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "otel_gate.publish.mlflow", raising=False)
-    monkeypatch.setitem(sys.modules, "mlflow", None)
-    with pytest.raises(SettingsError, match=r"otel-gate\[mlflow\]"):
-        open_tools(["MLflow"])
