@@ -86,7 +86,8 @@ def test_the_tutorial_ends_at_a_failed_conversation_and_a_judged_step(shell, api
     assert sorted(rules, key=chat.index) == rules
 
     monkeypatch.setenv("OTEL_GATE_JUDGE_URL", api.url)
-    assert re.search(r" done .* pass ", shell(judge))
+    heading, job = shell(judge).splitlines()[-2:]
+    assert [job[heading.index(column) :].split()[0] for column in ("OUTCOME", "RULE")] == ["pass", rules[0]]
 
 
 def test_the_readme_leads_to_every_page():

@@ -20,9 +20,15 @@ LONG_INPUT_BYTES = 5_000_000
 
 def steps_of(files: Sequence[Path], gate: Gate, skipped: Skipped) -> Iterator[list[Triaged]]:
     """Batches of decided steps. A span that appears twice is marked `resent`. What is left out goes in `skipped`."""
+    batch = None
     for batch in _batches(files, skipped):
         triage: Any = gate.triage_record if isinstance(batch[0], Record) else gate.triage
         yield [step for step in map(triage, batch) if step is not None]
+    if batch is None:
+        raise GateError(
+            "no steps found, as the input has no spans at all. Check that the exporter is on the tracer provider that "
+            "the agent uses, most often the one given to trace.set_tracer_provider(), and that it was flushed"
+        )
 
 
 def files_in(path: Path) -> list[Path]:

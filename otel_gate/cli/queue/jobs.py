@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from otel_gate.store.queue import Queue
     from otel_gate.store.search import Entry
 
-ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<16}  {:<18}  {:<12}  {}"
+ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<{width}}  {:<18}  {:<12}  {}"
 TEXT_LENGTH = 80
 
 
@@ -71,10 +72,12 @@ def list_jobs(
                 print("," if number else "", json.dumps(_fields(conversation, step) | {"text": text}), sep="\n", end="")
             print("\n]")
             return
-        print(ROW.format("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "FAULT", "TEXT"))
+        longest = max(len(live_name(name)) for name in ["SERVICE", *opened.services()])
+        row = partial(ROW.format, width=min(longest, TEXT_LENGTH))
+        print(row("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "FAULT", "TEXT"))
         for conversation, step, text in listed:
             cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", live_name(conversation.service))
-            print(_one_line(ROW.format(step.trace_id, step.span_id, *cells, step.rule, step.fault_kind or "-", text)))
+            print(_one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.fault_kind or "-", text)))
 
 
 def show(

@@ -17,6 +17,7 @@ from otel_gate.cli.common import (
     settings_from,
 )
 from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, filter_of
+from otel_gate.pages.figures import counted
 from otel_gate.store import open_queue
 from otel_gate.store.backlogs import with_backlogs
 
@@ -57,14 +58,14 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     ledger, backlog = stats.ledger, stats.backlog_ledger
     share = "no production cost" if ledger.cost_share is None else f"{ledger.cost_share:.1%}"
     yield "Queue", stats.queue
-    yield "Stored", f"{stats.conversations} conversations in {stats.megabytes:,.1f} MB"
+    yield "Stored", f"{counted(stats.conversations, 'conversation')} in {stats.megabytes:,.1f} MB"
     yield "Steps", counts(stats.steps)
     yield "Jobs", counts(stats.states)
     if stats.oldest_waiting_seconds:
         yield "Oldest", f"has waited {stats.oldest_waiting_seconds:,.0f} s"
     for number, reason in enumerate(stats.waiting_because):
         yield "" if number else "Waiting", reason
-    yield "Outcomes", f"{counts(stats.outcomes)}, from {stats.calls} calls"
+    yield "Outcomes", f"{counts(stats.outcomes)}, from {counted(stats.calls, 'call')}"
     rate = stats.failure_rate
     interval = f"{rate.low:.1%} to {rate.high:.1%}"
     if rate.estimate is not None:

@@ -79,7 +79,7 @@ def shares_url(name: str, main: str | None) -> bool:
 
 def require(extra: str | None, user: str) -> None:
     if not _installed(extra):
-        raise SettingsError(f"judge: {user} needs the {extra} extra, otel-gate[{extra}]")
+        raise SettingsError(f"judge: {user} needs the {extra} extra: pip install 'otel-gate[{extra}]'")
 
 
 def _backend_class(provider: str) -> Callable[[str, str, str | None, str | None], Backend]:
