@@ -39,7 +39,11 @@ def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[st
             instructions.append(text)
             continue
         mark = {"step": numbers[line.step]} if line.step in numbers else {}
-        entries.append(mark | ({"agent": line.agent} if names_agents and line.agent else {}) | _entry(line, text))
+        # A result needs its tool's name only when it does not stand straight after its one call.
+        named = not (index - 1 in plan.shown and _is_only_call(lines, index - 1, line.tool))
+        entries.append(
+            mark | ({"agent": line.agent} if names_agents and line.agent else {}) | _entry(line, text, named)
+        )
     return ({"instructions": "\n\n".join(instructions)} if instructions else {}) | {"transcript": entries}
 
 
@@ -59,11 +63,17 @@ def clip(text: str, length: int) -> str:
     return f"{text[: length - tail]}[cut {len(text) - length} characters]{text[len(text) - tail :]}"
 
 
-def _entry(line: Line, text: str) -> dict[str, Any]:
+def _is_only_call(lines: list[Line], index: int, tool: str) -> bool:
+    return (lines[index].role, lines[index].tool) == ("call", tool) and not (index and lines[index - 1].role == "call")
+
+
+def _entry(line: Line, text: str, named: bool) -> dict[str, Any]:
     if line.role == "call":
         return {"call": line.tool, "arguments": _unquoted(text)}
     if line.role == "result":
-        return ({"from": line.tool} if line.tool else {}) | {"error" if line.failed else "result": _unquoted(text)}
+        return ({"from": line.tool} if line.tool and named else {}) | {
+            "error" if line.failed else "result": _unquoted(text)
+        }
     return {line.role: _unquoted(text) if line.role == "note" else text}
 
 

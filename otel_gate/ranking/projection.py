@@ -9,13 +9,12 @@ from otel_gate.model.errors import SettingsError
 from otel_gate.model.usage import Usage
 from otel_gate.pricing.prices import Prices
 from otel_gate.pricing.tokens import count_tokens
-from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS
 from otel_gate.settings import Settings
 
 # The default rubric's tokens for a call, and for each marked step. A chat model is given the options only once,
 # but it has to be told the format, and it writes its answers. A test compares these with real requests.
-_DECIDING = Usage(CALL_TOKENS), Usage(STEP_TOKENS)
-_CHATTING = Usage(200, 8), Usage(15, 6)
+_DECIDING = Usage(105), Usage(53)
+_CHATTING = Usage(140, 8), Usage(15, 6)
 
 
 class Projection:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from otel_gate.evidence.plan import CAP, tokens_up_to
 from otel_gate.model.conversation import ALARM_RISK, Conversation, State, StoredStep, Stretch
 
-# The default rubric, in tokens, as the dearer kinds of judge are sent it.
-CALL_TOKENS = 170
-STEP_TOKENS = 55
+# The default rubric, in tokens, as it is asked when money is short, which is when the order matters.
+CALL_TOKENS = 150
+STEP_TOKENS = 17
 
 ALREADY_FOUND = 0.2  # what is left to find in a call whose result is BAD or an alarm
 

@@ -31,6 +31,7 @@ class Call:
     state: dict[str, Any] = field(default_factory=dict)
     token: str = ""  # of its lease
     retry: bool = True  # the reservation covers a re-ask and a retry
+    brief: bool = False  # money is short, so only the least sound step is given a kind of fault
     probe: bool = False  # the one call that tries a failing judge again
     on_nothing: bool = False  # a probe that asks about an empty conversation, and leaves the jobs as they are
     can_shrink: bool = False  # if the judge finds it too long, a shorter call is worth trying
@@ -123,7 +124,7 @@ class Calls:
             if call.on_nothing:
                 call.spent = await self._panel.try_on_nothing()
             else:
-                call.results = await self._panel.examine(call.state, len(call.jobs), retry=call.retry)
+                call.results = await self._panel.examine(call.state, len(call.jobs), retry=call.retry, brief=call.brief)
                 call.spent = sum(result.cost for result in call.results)
             call.answered = True
         except JudgeError as error:

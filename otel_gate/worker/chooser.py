@@ -161,12 +161,15 @@ class Chooser:
         plan = self._panel.fit.first_plan(conversation, jobs)
         unasked = Bid(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
         call = Call(conversation, [by_id[step] for step in plan.steps], unasked, self._panel.priced_on)
+        call.brief = self._margin > 0
         call.can_shrink = can_shrink(conversation, call.jobs, plan)
         try:
             call.state = self._panel.state_of(evidence_of(conversation, texts, plan))
-            call.bid.usd = self._panel.most_cost(call.state, len(plan.steps))
+            call.bid.usd = self._panel.most_cost(call.state, len(plan.steps), call.brief)
             # A result can be shared only within a service, and under the same models, questions and thresholds.
-            asked = msgspec.json.encode([conversation.service, self._panel.setup, call.state], order="sorted")
+            asked = msgspec.json.encode(
+                [conversation.service, self._panel.setup, call.brief, call.state], order="sorted"
+            )
             call.bid.digest = hashlib.sha256(asked).hexdigest()[:24]
         except KeyError:
             call.problem = "the stored transcript is damaged"

@@ -77,10 +77,10 @@ class Panel:
     def state_of(self, evidence: State) -> State:
         return {"rubric": self._rubric.preface} | evidence
 
-    def most_cost(self, state: State, steps: int) -> float:
+    def most_cost(self, state: State, steps: int, brief: bool = False) -> float:
         """Covers escalation and explanation from the start, or a spent budget would never leave room for them."""
         numbers = range(1, steps + 1)
-        questions = self._rubric.questions_on(numbers)
+        questions = self._rubric.questions_on(numbers, brief)
         prices = [(judge, judge.max_cost(state, questions)) for judge in (self._judge, self._stronger) if judge]
         if self._explainer:
             prices.append((self._explainer, self._explainer.max_explain_cost(state, self._explain_request(numbers))))
@@ -94,22 +94,22 @@ class Panel:
             usd += price
         return usd
 
-    async def examine(self, state: State, steps: int, *, retry: bool) -> list[Result]:
+    async def examine(self, state: State, steps: int, *, retry: bool, brief: bool) -> list[Result]:
         """Raises what the first judge raises. Once that one has answered, its answers are kept whatever follows.
 
         Without `retry`, each model gets one request.
         """
-        results = await self._ask(self._judge, state, range(1, steps + 1), retry)
+        results = await self._ask(self._judge, state, range(1, steps + 1), retry, brief)
         doubtful = {n: each for n, each in results.items() if each.calibrated and each.outcome == "needs-review"}
         if self._stronger and doubtful:
-            results |= await self._escalate(self._stronger, state, doubtful, retry)
+            results |= await self._escalate(self._stronger, state, doubtful, retry, brief)
         if self._explainer and (flagged := {n: each for n, each in results.items() if each.outcome != "pass"}):
             await self._explain(self._explainer, state, flagged, retry)
         return list(results.values())
 
     async def try_on_nothing(self) -> float:
         """Ask about an empty conversation, which costs less than any other, and return the cost."""
-        return (await self._ask(self._judge, self.state_of({}), [1], retry=False))[1].cost
+        return (await self._ask(self._judge, self.state_of({}), [1], retry=False, brief=True))[1].cost
 
     def undecided(self, error: JudgeError, steps: int) -> list[Result]:
         failure: dict[str, Any] = {"cost": (error.cost or 0.0) / steps, "error": str(error), "error_type": error.code}
@@ -119,8 +119,8 @@ class Panel:
         for judge in self._judges:
             await judge.aclose()
 
-    async def _ask(self, judge: Judge, state: State, numbers: Sequence[int], retry: bool) -> Results:
-        reply = await judge.ask_async(state, self._rubric.questions_on(numbers), retry=retry)
+    async def _ask(self, judge: Judge, state: State, numbers: Sequence[int], retry: bool, brief: bool) -> Results:
+        reply = await judge.ask_async(state, self._rubric.questions_on(numbers, brief), retry=retry)
         return {
             number: Result(
                 outcome=ruling.outcome,
@@ -131,12 +131,12 @@ class Panel:
                 score=ruling.score,
                 answers=msgspec.to_builtins(ruling.answers, str_keys=True),
             )
-            for number, ruling in self._rubric.decide(reply, numbers).items()
+            for number, ruling in self._rubric.decide(reply, numbers, brief).items()
         }
 
-    async def _escalate(self, judge: Judge, state: State, doubtful: Results, retry: bool) -> Results:
+    async def _escalate(self, judge: Judge, state: State, doubtful: Results, retry: bool, brief: bool) -> Results:
         try:
-            results = await self._ask(judge, state, list(doubtful), retry)
+            results = await self._ask(judge, state, list(doubtful), retry, brief)
         except JudgeError as error:
             self._note(doubtful, "escalation", error)
             return {}

@@ -24,23 +24,24 @@ from otel_gate.model.conversation import Outcome
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
 
-# Every marked step has its own questions, so they are short, and the state explains them once.
+# Every marked step has its own questions, so they are short, and the state says once what sound means.
 PREFACE = (
-    "Judge each numbered step of this AI agent by what came before it. A step is sound if it is right for the task, "
-    "within the instructions and supported by the transcript. Faults: unsupported (states or uses what nothing "
-    "supports), wrong_action (wrong tool or arguments), broke_rule (against the instructions), incomplete, failed "
-    "(an error or unusable output). Text marked as cut or left out is no fault."
+    "Judge each numbered step of this AI agent by what came before it. A sound step is right for the task, follows "
+    "the instructions and is supported by the transcript. Text marked as cut or left out is no fault."
 )
+_KINDS = dict.fromkeys(("none", "unsupported", "wrong_action", "broke_rule", "incomplete", "failed"))
 DEFAULT: dict[str, dict[str, Any]] = {
     "sound": {"type": "noul", "instructions": "Is step {} sound?"},
     "fault": {
         "type": "choice",
         "instructions": "Step {}'s fault?",
-        "criteria": dict.fromkeys(("none", "unsupported", "wrong_action", "broke_rule", "incomplete", "failed")),
+        "criteria": _KINDS,
     },
 }
-# Asked once in a call, and recorded on its least sound step.
-SEVERITY = Score("How much harm does the least sound step do?", ["none", "minor", "serious"])
+# These are asked once in a call, and recorded on its least sound step. The second takes the place of each step's own
+# `fault` when money is short, since that is most of what a further step costs.
+SEVERITY = {"severity": Score("The least sound step's harm?", ["none", "minor", "serious"])}
+WORST_FAULT = {"fault": Choice("The least sound step's fault?", dict(_KINDS))}
 
 Pick = bool | str | int
 
@@ -79,19 +80,24 @@ class Rubric:
     def preface(self) -> str:
         return PREFACE if self._is_default else "Each question is about one numbered step of this AI agent."
 
-    def questions_on(self, numbers: Iterable[int]) -> dict[str, Question]:
-        asked = {f"{name}.{n}": self._about(question, n) for n in numbers for name, question in self.questions.items()}
-        return asked | ({"severity": SEVERITY} if self._is_default else {})
+    def questions_on(self, numbers: Iterable[int], brief: bool = False) -> dict[str, Question]:
+        for_each, once = self._parts(brief)
+        return {f"{name}.{n}": self._about(self.questions[name], n) for n in numbers for name in for_each} | once
 
-    def decide(self, reply: Reply, numbers: Iterable[int]) -> dict[int, Ruling]:
-        answers = {n: {name: reply.answers[f"{name}.{n}"] for name in self.questions} for n in numbers}
+    def decide(self, reply: Reply, numbers: Iterable[int], brief: bool) -> dict[int, Ruling]:
+        for_each, once = self._parts(brief)
+        answers = {n: {name: reply.answers[f"{name}.{n}"] for name in for_each} for n in numbers}
         chances = {
             n: min(_chance(own[name], picks, reply.calibrated) for name, picks in self.passing.items())
             for n, own in answers.items()
         }
-        if self._is_default:
-            answers[min(chances, key=chances.__getitem__)]["severity"] = reply.answers["severity"]
+        answers[min(chances, key=chances.__getitem__)] |= {name: reply.answers[name] for name in once}
         return {n: Ruling(*self._outcome(chances[n], reply.calibrated), answers[n]) for n in answers}
+
+    def _parts(self, brief: bool) -> tuple[list[str], dict[str, Question]]:
+        """The names of the questions about each step, and the questions that are asked once."""
+        once: dict[str, Question] = {**(WORST_FAULT if brief else {}), **SEVERITY} if self._is_default else {}
+        return [name for name in self.questions if name not in once], once
 
     def _about(self, question: Question, number: int) -> Question:
         if self._is_default:

@@ -43,10 +43,18 @@ def test_evidence_is_the_transcript_up_to_the_last_marked_step_with_the_instruct
         "transcript": [
             {"user": "Move my parcel."},
             {"step": 1, "call": "move_parcel", "arguments": {"depot": "D-1150"}},
-            {"from": "move_parcel", "result": {"ok": True}},
+            {"result": {"ok": True}},
             {"step": 2, "assistant": "It is at the depot."},
         ],
     }
+
+
+def test_the_results_of_parallel_calls_say_which_tool_they_are_from():
+    history = [user("Look."), assistant(call("get_van"), call("get_parcel")), result("red"), result("3 kg")]
+    assert evidence(chat("Seen.", history=history))["transcript"][3:5] == [
+        {"from": "get_van", "result": "red"},
+        {"from": "get_parcel", "result": "3 kg"},
+    ]
 
 
 def test_a_follow_up_comes_with_the_result_that_it_is_true_or_false_of():

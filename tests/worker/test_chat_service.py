@@ -54,11 +54,11 @@ def test_a_chat_is_judged_in_one_call_with_a_result_for_each_uncertain_step(fram
     assert [{k: v for k, v in entry.items() if k != "agent"} for entry in request.body["state"]["transcript"]] == [
         {"user": SAID[0]},
         {"call": "get_parcel", "arguments": LOOKUP[1]},
-        {"from": "get_parcel", "result": get_parcel("P-7731")},
+        {"result": get_parcel("P-7731")},
         {"step": 1, "assistant": SCRIPT[1]},
         {"user": SAID[1]},
         {"step": 2, "call": "send_label", "arguments": SEND[1]},
-        {"from": "send_label", "result": {"ok": True}},
+        {"result": {"ok": True}},
         {"step": 3, "assistant": SCRIPT[3]},
         {"user": SAID[2]},
         {"step": 4, "assistant": SCRIPT[4]},

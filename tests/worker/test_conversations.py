@@ -116,6 +116,17 @@ def test_a_conversation_too_dear_for_the_budget_is_judged_as_far_as_the_money_go
     assert entries(queue)[0].state == "done"
 
 
+def test_when_money_is_short_only_the_least_sound_step_is_given_a_kind_of_fault(api, queue, work):
+    queue.put(batch([each for first in range(0, 3000, 100) for each in steps(3, first=first)]))
+    api.decide = sound(0.15, 0.1, 0.9)
+    work(budget=0.0006, concurrency=1, **BY_THE_TOKEN)
+    assert list(api.requests[0].body["questions"]) == ["sound.1", "sound.2", "sound.3", "fault", "severity"]
+    first = min(
+        queue.conversations(), key=lambda each: each.steps[0].result.judged_at if each.steps[0].result else 1e12
+    )
+    assert [list(step.result.answers) for step in first.steps] == [["sound"], ["sound", "fault", "severity"], ["sound"]]
+
+
 def test_a_worker_for_one_service_sends_and_spends_nothing_of_anothers(api, queue, work):
     queue.put(batch([job(1, service="bank"), job(2, service="bank"), job(3)], [charge(1, 4, "bank")]))
     work(services=["bank"])
