@@ -142,8 +142,10 @@ def changes_between(before: str, after: str) -> str | None:
 
 def _answered(waiting: list[Call], result: Turn) -> str:
     """The name of the call that a result answers: by id, or else in order."""
-    index = next((index for index, call in enumerate(waiting) if call.id and call.id == result.call_id), 0)
-    return waiting.pop(index).name if waiting else ""
+    for index, call in enumerate(waiting):
+        if call.id and call.id == result.call_id:
+            return waiting.pop(index).name
+    return waiting.pop(0).name if waiting else ""
 
 
 def _canonical(arguments: Any) -> str:

@@ -44,13 +44,13 @@ _NOT_FILES = (b"/dev/null", b"/dev/stdout", b"/dev/stderr")
 
 def effect_of_command(command: str) -> Effect:
     """The gravest effect of any part of the command."""
-    if len(command) > LONGEST_COMMAND or "<<" in command or sum(map(command.count, "|({`")) > MOST_PARTS:
-        return UNKNOWN
-    return _parsed_effect(command)
+    return UNKNOWN if len(command) > LONGEST_COMMAND else _parsed_effect(command)
 
 
 @lru_cache(maxsize=1024)
 def _parsed_effect(command: str) -> Effect:
+    if "<<" in command or sum(map(command.count, "|({`")) > MOST_PARTS:
+        return UNKNOWN
     # A parser cannot be shared between threads. No name that matters here is outside ASCII.
     root = Parser(_BASH).parse(command.encode("ascii", "replace")).root_node
     effects = {UNKNOWN} if root.has_error else set(_effects(root))
