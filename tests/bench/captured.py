@@ -6,6 +6,7 @@ from pathlib import Path
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
 
+from otel_gate.dialects.conversation import CONVERSATION_KEYS
 from otel_gate.formats.files import read_file
 
 FRAMEWORKS = Path(__file__).parents[1] / "data" / "frameworks"
@@ -50,6 +51,6 @@ def opened(provider, spans, shift=0):
 
 def _fresh(key, value, shift):
     """A new string object, as a real call makes: Python caches a string's hash and its UTF-8 form."""
-    if key.endswith("response.id"):
+    if key.endswith("response.id") or key in CONVERSATION_KEYS:
         return f"{value}{shift or ''}"
     return value.encode().decode() if isinstance(value, str) else value
