@@ -84,18 +84,8 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
     at = said[0].at
     instructions = list(takewhile(lambda line: line.role == "instructions", seen))
     history = seen[len(instructions) :]
-    split = _last(history, len(history), lambda line: line.role in _BY_AGENT) + 1
     unasked, end = _take_unasked(lines, at, history)
-    if split:
-        end = _recall(lines, history[:split], end, at)
-        start, end = _latest_turn(lines, history[:split], end)
-    else:
-        start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
-    if not split or (history[-1].role == "result" and not history[-1].tool):
-        # Some histories have the task and all results, and lack some or all of the agent's own words.
-        known = {name for line in lines for name in (line.digest, line.alias)}
-        split += len(list(takewhile(lambda line: line.digest in known, history[split:-1])))
-    fresh, end = _unrecorded(lines, history[split:], start, end)
+    fresh, end = _catch_up(lines, history, end, at) if history else ([], end)
     if instructions and (in_force := _in_force(lines, end)) != [line.digest for line in instructions]:
         place = end if in_force or any(line.role in _BY_AGENT and line.step for line in lines[:end]) else 0
         lines[place:place] = [replace(line, at=at if place else 0.0) for line in instructions]
@@ -109,6 +99,21 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
         else:
             lines[end := shown] = _in_place_of(lines[shown], line)
         end += 1
+
+
+def _catch_up(lines: list[Line], history: list[Line], end: int, at: float) -> tuple[list[Line], int]:
+    """Insert the history's earlier messages that are missing. Returns its fresh ones, and where they go."""
+    split = _last(history, len(history), lambda line: line.role in _BY_AGENT) + 1
+    if split:
+        end = _recall(lines, history[:split], end, at)
+        start, end = _latest_turn(lines, history[:split], end)
+    else:
+        start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
+    if not split or (history[-1].role == "result" and not history[-1].tool):
+        # Some histories have the task and all results, and lack some or all of the agent's own words.
+        known = {name for line in lines for name in (line.digest, line.alias)}
+        split += len(list(takewhile(lambda line: line.digest in known, history[split:-1])))
+    return _unrecorded(lines, history[split:], start, end)
 
 
 def _add_result(lines: list[Line], call: list[Line], said: list[Line]) -> None:
