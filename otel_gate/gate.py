@@ -129,10 +129,10 @@ class Gate:
             self._memory.open.close_all()
             self._meter.flush()
 
-    def say_once(self, message: str, topic: str = "gate") -> None:
+    def say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            logging.getLogger(f"otel_gate.{topic}").warning(message)
+            logging.getLogger("otel_gate").warning(message)
 
     def _account(self, triaged: Triaged, batch: Batch) -> None:
         span, verdict = triaged.step.span, triaged.decision.verdict
@@ -141,8 +141,8 @@ class Gate:
         if triaged.twin:  # its call is counted and judged through the span that reported it first
             batch.tallies += [Tally(self._id_of(span), span.service, usd)] if stores and usd else []
             return
-        if triaged.decision.rule == "no_content":
-            self.say_once(f"steps cannot be judged because their content is not recorded: {remedy(span)}", "capture")
+        if triaged.decision.rule == "no_content" and not self._on_close:  # `check` says this in its report
+            self.say_once(f"steps cannot be judged because their content is not recorded: {remedy(span)}")
         if flat_price is not None:
             if not triaged.resent:
                 self._meter.project_step(triaged, flat_price, self._memory.traces.opens_conversation(span))

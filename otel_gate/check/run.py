@@ -1,6 +1,5 @@
 """One pass over the input, feeding the report and whichever files were asked for."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -41,8 +40,6 @@ def run_check(
 
     gate = Gate(settings, on_close=close)
     listings: list[Listing] = []
-    # The report says this.
-    logging.getLogger("otel_gate.capture").disabled = True
     with ExitStack() as html_output:
         if html:
             from otel_gate.check.page import Page
