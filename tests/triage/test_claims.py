@@ -75,7 +75,7 @@ def test_a_claim_needs_a_call_that_worked_in_any_language(asked, answer):
     ],
 )
 def test_these_claim_nothing(answer):
-    assert not wording.claims_action(answer)
+    assert not wording.claims_in(answer)
 
 
 @pytest.mark.parametrize(
@@ -181,14 +181,14 @@ def test_a_history_too_long_to_read_leaves_the_runs_memory():
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("Leider kann ich das nicht tun.", {"admits_failure", "gives_up"}),
+        ("Leider kann ich das nicht tun.", {"admits_failure"}),
         ("The upload failed. Shall I try again?", {"admits_failure", "asks"}),
-        ("很抱歉，我无法完成。", {"admits_failure", "gives_up"}),
+        ("很抱歉，我无法完成。", {"admits_failure"}),
         ("Merci de préciser la date.", {"asks"}),
-        ("メールを送信しました。", {"claims_action"}),
+        ("メールを送信しました。", {"claims_in"}),
         ("No problem, it ran with no errors.", set()),
     ],
 )
 def test_a_bare_text_can_be_looked_up(text, says):
-    questions = ("claims_action", "admits_failure", "gives_up", "asks")
+    questions = ("claims_in", "admits_failure", "asks")
     assert {name for name in questions if getattr(wording, name)(text)} == says

@@ -49,17 +49,9 @@ class _Clause(NamedTuple):
         return any(map(_opens_a_draft, self.sentences[: self.place + 1][-_LONGEST_DRAFT:]))
 
 
-def claims_action(text: str) -> bool:
-    return bool(claims_in(text))
-
-
 def admits_failure(text: str) -> bool:
     kinds = kinds_in(ends_of(text))
     return "cannot" in kinds or not FAILURE.isdisjoint(kinds)
-
-
-def gives_up(text: str) -> bool:
-    return not {"cannot", "failed_to"}.isdisjoint(kinds_in(ends_of(text))) and not asks(text)
 
 
 def asks(text: str) -> bool:
