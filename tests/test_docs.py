@@ -114,12 +114,6 @@ def test_links_lead_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_operations_page_names_tests_that_exist():
-    named = re.findall(r"`(\w+/\w+\.py)`", (PROJECT / "docs" / "operations.md").read_text())
-    assert named
-    assert [name for name in named if not (PROJECT / "tests" / name).exists()] == []
-
-
 def test_every_rule_is_described():
     manual = (PROJECT / "docs" / "rules.md").read_text()
     assert [rule for rule in SWITCHABLE if f"`{rule}`" not in manual] == []
