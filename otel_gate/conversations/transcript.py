@@ -109,7 +109,7 @@ def _catch_up(lines: list[Line], history: list[Line], end: int, at: float) -> tu
         start, end = _latest_turn(lines, history[:split], end)
     else:
         start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
-    if not split or (history[-1].role == "result" and not history[-1].tool):
+    if history[split:-1] and (not split or (history[-1].role == "result" and not history[-1].tool)):
         # Some histories have the task and all results, and lack some or all of the agent's own words.
         known = {name for line in lines for name in (line.digest, line.alias)}
         split += len(list(takewhile(lambda line: line.digest in known, history[split:-1])))

@@ -34,14 +34,14 @@ def wheel(tmp_path_factory):
 
 def test_a_wheel_runs_the_demo_and_writes_a_report_outside_the_checkout(wheel, tmp_path):
     command = environment(tmp_path, wheel) / "otel-gate"
-    assert "Judge cost share" in run(command, "demo", cwd=tmp_path)
+    assert "Judge cost as a share" in run(command, "demo", cwd=tmp_path)
     run(command, "check", PROJECT / "tests/data/frameworks/strands/clean.jsonl", "--html", "page.html", cwd=tmp_path)
     assert "final_answer" in (tmp_path / "page.html").read_text()
 
 
 def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
     command = environment(tmp_path, f"otel-gate @ git+{PROJECT.as_uri()}") / "otel-gate"
-    assert "Judge cost share" in run(command, "demo", cwd=tmp_path)
+    assert "Judge cost as a share" in run(command, "demo", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("sdk", ["lowest", "1.45.2", "newest"])

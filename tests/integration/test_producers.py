@@ -35,7 +35,7 @@ def test_the_processor_tags_each_step_as_check_does(name, tmp_path):
     assert sorted(tagged.values()) == sorted(expected_rules(name))
     (tmp_path / "spans.jsonl").write_text("\n".join(map(json.dumps, requests)))
     checked = offline_verdicts([tmp_path / "spans.jsonl"], tmp_path)
-    assert {span_id: tags["gate.rule"] for span_id, tags in checked.items()} == tagged
+    assert {span_id: rule for span_id, (_, rule, _, _) in checked.items()} == tagged
 
 
 def test_the_sidecar_tags_every_recorded_producer_as_check_does(tmp_path):

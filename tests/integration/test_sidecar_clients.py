@@ -63,7 +63,10 @@ def test_the_collector_can_send_in_each_of_its_compressions_and_take_what_is_for
             for kind, compressions in kinds.items()
             for compression in compressions
         }
+        # Requests with the same bytes would count as resends, so each sender signs its own.
+        signers = {name: {"trace_statements": [f'set(resource.attributes["sender"], "{name}")']} for name in senders}
         config = {
+            "processors": {f"transform/{name}": signer for name, signer in signers.items()},
             "receivers": {
                 f"otlp/{name}": {"protocols": {"grpc": {"endpoint": f"127.0.0.1:{number}"}}}
                 for name, number in (("in", port), ("back", back))
@@ -71,9 +74,14 @@ def test_the_collector_can_send_in_each_of_its_compressions_and_take_what_is_for
             "exporters": senders | {"otlp_http/out": {"endpoint": hop.urls["http"]}},
             "service": {
                 "pipelines": {
-                    "traces/in": {"receivers": ["otlp/in"], "exporters": list(senders)},
-                    "traces/back": {"receivers": ["otlp/back"], "exporters": ["otlp_http/out"]},
+                    f"traces/{name}": {
+                        "receivers": ["otlp/in"],
+                        "processors": [f"transform/{name}"],
+                        "exporters": [name],
+                    }
+                    for name in senders
                 }
+                | {"traces/back": {"receivers": ["otlp/back"], "exporters": ["otlp_http/out"]}}
             },
         }
         with collector(tmp_path, config, ports=[port, back]), grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
