@@ -3,6 +3,7 @@
 import itertools
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ from otel_gate import GateSpanProcessor
 from tests.spans import assistant, call, chat, result, tool, user
 
 SPANS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+SPANS_A_SECOND = float(sys.argv[2]) if len(sys.argv) > 2 else float("inf")
 ALLOWED_GROWTH = 1.05  # from the peak of the third quarter to the peak of the last
 
 
@@ -33,7 +35,7 @@ if __name__ == "__main__":
         provider.add_span_processor(gate)
         tracer = provider.get_tracer("soak")
         endless = [tracer.start_span("daemon") for _ in range(10)]
-        memory, sent = [], 0
+        memory, sent, started = [], 0, time.monotonic()
         for number in itertools.count():
             # A third of the runs end, a third are abandoned, and a third join a run that goes on for ever.
             root = tracer.start_span("agent", attributes={"gen_ai.operation.name": "invoke_agent"})
@@ -43,6 +45,8 @@ if __name__ == "__main__":
             if number % 3 == 0:
                 root.end()
             sent += 3 + (number % 3 == 0)
+            if (ahead := started + sent / SPANS_A_SECOND - time.monotonic()) > 0:
+                time.sleep(ahead)
             if sent >= (len(memory) + 1) * SPANS // 20:
                 memory.append(psutil.Process().memory_info().rss / 1e6)
             if len(memory) == 20:
