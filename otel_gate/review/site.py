@@ -13,6 +13,7 @@ from otel_gate.model.errors import GateError
 from otel_gate.model.recent import Recent
 from otel_gate.pages.templates import Templates
 from otel_gate.ranking.failure_rate import read_history
+from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.stats import read_stats
 from otel_gate.review import alarms, chat, overview
 from otel_gate.review.view import View
@@ -87,6 +88,7 @@ class Site:
     def conversation(self, fields: Fields) -> Page:
         view, conversation = View(fields), self._stored(fields["key"])
         texts = self._queue.texts([conversation])
+        Risks(self._settings.risk_model).refine_unranked(self._queue, conversation, texts)
         messages, summary = messages_of(conversation, texts), chat.summary_of(conversation, texts, view.filter)
         to_review = chat.to_review(conversation, view.filter)
         return self._page(

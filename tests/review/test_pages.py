@@ -1,5 +1,8 @@
 import html
+import json
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from otel_gate.ranking.failure_rate import Row, Sums
 from otel_gate.review import alarms, overview, site
 from otel_gate.settings import Settings, ToolFacts
 from tests.processor.service import Service
-from tests.spans import last, tool
+from tests.spans import chat, last, tool, user
 from tests.store.contract import Clock
 from tests.store.helpers import batch, bids, ending, entries, home, job, result, step_id
 from tests.store.searching import bad, fill
@@ -153,3 +156,12 @@ def test_each_release_is_set_beside_the_one_before():
     assert compared == [("0.1", "1.10", True), ("1.10", "1.9", False), ("1.9", None, None)]
     chart = overview.chart_of(rows)
     assert (len(chart.columns), chart.top, sum(column.rate.steps for column in chart.columns)) == (30, 0.1, 4000)
+
+
+def test_a_waiting_step_shows_the_refined_risk_that_queue_list_gives(visit, tmp_path):
+    with Service(queue=tmp_path / "queue.db") as service:
+        service.play(chat("Parcel P-9 weighs 31 kg and left Oslo on Monday.", history=[user("Where is my parcel?")]))
+    command = [sys.executable, "-m", "otel_gate", "queue", "list", "--queue", tmp_path / "queue.db", "--format", "json"]
+    [listed_job] = json.loads(subprocess.check_output(command))
+    page = re.search(r'href="(/conversations/\w+)', visit("/conversations?outcome=waiting").text)[1]
+    assert f"risk {listed_job['risk']:.2f}" in visit(page).text
