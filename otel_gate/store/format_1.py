@@ -177,7 +177,7 @@ def _store_jobs(converted: list[tuple[Conversation, dict[str, str]]], tx: Transa
 
 
 def _store_charged(keys: list[str], tx: Transaction) -> None:
-    tx.entries |= {(SEEN, digest_of(*key.split(":", 1))): 1.0 for key in keys}
+    tx.entries |= {(SEEN, id_of_step(*key.split(":", 1))): 1.0 for key in keys}
 
 
 def _store_totals(old: Old, services: set[str], oldest: float, settings: Settings, tx: Transaction) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from otel_gate.evidence.render import evidence_for_step
+from otel_gate.model.batch import Tally
 from otel_gate.settings import Settings
 from otel_gate.store import format_1, open_queue
 from otel_gate.store.ledger import Balance
@@ -49,6 +50,14 @@ class MigrationContract:
         with open_queue(Settings(queue=location, queue_megabytes=0.01)) as queue:
             assert queue.put(batch([job(1), job(5), job(9)])) == {}
             assert numbers(queue) == [1, 2, 3, 4, 5, 6, 9]
+
+    def test_a_cost_that_had_no_job_is_not_charged_again_when_resent(self, location):
+        old = format_1.Old(jobs=[], charged=[key(7)], production=0, spent=0, marks=[], counts={}, worker=None)
+        with open_queue(Settings(queue=location)) as queue:
+            for step in format_1.migration(old, Settings()):
+                queue.write(lambda shelved, step=step: step(shelved.tx))
+            queue.put(batch(charges=[Tally(step_id(7), "shop", 5), Tally(step_id(8), "shop", 2)]))
+            assert queue.balance().production == 42
 
     def test_its_results_go_to_the_tools_but_not_out_as_events_again(self, location):
         with open_queue(Settings(queue=location)) as queue:
