@@ -51,7 +51,7 @@ class Report(Struct, kw_only=True):
                 for fix, n in self.unrecorded.items()
             ]
             + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
-            + self.skipped.notes()
+            + _notes_on(self.skipped)
         )
 
     @property
@@ -179,3 +179,15 @@ def _by(ledger: Ledger, counter: str, label: str, where: str, equals: str) -> di
 
 def _calls(models: dict[str, int]) -> str:
     return f"{counted(sum(models.values()), 'call')} ({', '.join(list(models)[:5])})"
+
+
+def _notes_on(skipped: Skipped) -> list[str]:
+    notes = [f"{place} is cut short and was left out; the file may still be growing." for place in skipped.cut_short]
+    if skipped.objects:
+        notes.append(f"Skipped {counted(skipped.objects, 'JSON object')} among the spans, such as logs or metrics.")
+    if skipped.text_lines:
+        notes.append(f"Skipped the text that is not JSON on {counted(skipped.text_lines, 'line')} among the spans.")
+    if skipped.files:
+        names = ", ".join(skipped.files[:3]) + ", ..." * (len(skipped.files) > 3)
+        notes.append(f"Skipped {counted(len(skipped.files), 'file')} with no spans in a known format ({names}).")
+    return notes

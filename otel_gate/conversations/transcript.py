@@ -17,13 +17,12 @@ from math import inf
 from msgspec.structs import replace
 
 from otel_gate.model.batch import Name, Sighting
-from otel_gate.model.conversation import Conversation, Line
+from otel_gate.model.conversation import BY_AGENT, Conversation, Line
 
 MAX_STEPS = 500
 MAX_LINES = 4_000
 MAX_NAMES = 20  # of agents, and of models
 
-_BY_AGENT = ("assistant", "call")
 _NO_CONTENT = Line("", "note")
 
 
@@ -87,7 +86,7 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
     unasked, end = _take_unasked(lines, at, history)
     fresh, end = _catch_up(lines, history, end, at) if history else ([], end)
     if instructions and (in_force := _in_force(lines, end)) != [line.digest for line in instructions]:
-        place = end if in_force or any(line.role in _BY_AGENT and line.step for line in lines[:end]) else 0
+        place = end if in_force or any(line.role in BY_AGENT and line.step for line in lines[:end]) else 0
         lines[place:place] = [replace(line, at=at if place else 0.0) for line in instructions]
         end += len(instructions)
     lines[end:end] = [replace(line, at=at) for line in fresh] + unasked
@@ -103,12 +102,12 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
 
 def _catch_up(lines: list[Line], history: list[Line], end: int, at: float) -> tuple[list[Line], int]:
     """Insert the history's earlier messages that are missing. Returns its fresh ones, and where they go."""
-    split = _last(history, len(history), lambda line: line.role in _BY_AGENT) + 1
+    split = _last(history, len(history), lambda line: line.role in BY_AGENT) + 1
     if split:
         end = _recall(lines, history[:split], end, at)
         start, end = _latest_turn(lines, history[:split], end)
     else:
-        start = _last(lines, end, lambda line: line.role in _BY_AGENT) + 1
+        start = _last(lines, end, lambda line: line.role in BY_AGENT) + 1
     if history[split:-1] and (not split or (history[-1].role == "result" and not history[-1].tool)):
         # Some histories have the task and all results, and lack some or all of the agent's own words.
         known = {name for line in lines for name in (line.digest, line.alias)}
@@ -160,13 +159,13 @@ def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
     known = Counter(recorded)
     missing: list[bool] = []
     # A trimmed history may open with results, whose calls are as new as the first thing that the agent says.
-    call_missing = not known[next(line for line in earlier if line.role in _BY_AGENT).digest]
+    call_missing = not known[next(line for line in earlier if line.role in BY_AGENT).digest]
     for line in earlier:
         known[line.digest] -= 1
         is_new = known[line.digest] < 0
         if line.role == "result":
             is_new &= call_missing  # frameworks shorten or clear old results, which does not make them new
-        elif line.role in _BY_AGENT:
+        elif line.role in BY_AGENT:
             is_new = call_missing = is_new and not _rewritten(lines, line, earlier)
         missing.append(is_new)
     place = end
@@ -200,7 +199,7 @@ def _latest_turn(lines: list[Line], earlier: list[Line], end: int) -> tuple[int,
 
 def _unrecorded(lines: list[Line], fresh: list[Line], start: int, end: int) -> tuple[list[Line], int]:
     """The fresh messages that neither a tool's span nor an earlier attempt has recorded, and where they go."""
-    stop = next((index for index in range(end, len(lines)) if lines[index].role in _BY_AGENT), len(lines))
+    stop = next((index for index in range(end, len(lines)) if lines[index].role in BY_AGENT), len(lines))
     candidates = {index: lines[index] for index in range(start, stop)}
     for is_same in (_is_equal, _is_same_result):
         if not (fresh and candidates):

@@ -38,6 +38,12 @@ def read_only_hint(attributes: Mapping[str, Any]) -> bool | None:
     return None
 
 
+def mend_type(node: dict[str, Any]) -> None:
+    """The OpenAPI forms that Gemini's tools use become JSON Schema."""
+    if isinstance(kind := node.get("type"), str):
+        node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
+
+
 def own_definition(name: str, schema: str) -> Toolbox | None:
     """The schema that some instrumentations put on the tool's own span."""
     return _own_definition(name, schema) if 0 < len(name) + len(schema) <= _MAX_LENGTH // 5 else None
@@ -89,8 +95,7 @@ def _standard(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     schema = {key: value for key, value in schema.items() if value is not None or key in ("const", "default")}
-    if isinstance(kind := schema.get("type"), str):
-        schema["type"] = [kind.lower(), "null"] if schema.get("nullable") is True else kind.lower()
+    mend_type(schema)
     if "items" in schema:
         schema["items"] = _standard(schema["items"])
     if isinstance(properties := schema.get("properties"), dict):

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_gate.model.conversation import Line
+from otel_gate.model.conversation import BY_AGENT, Line
 
 # In tokens.
 CAP = 24_000  # Jev takes 32,000 for a state and one question
@@ -73,7 +73,7 @@ def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> Limits:
     shown, recent, has_prompt = {}, 0, False
     for index in range(group[-1][-1], -1, -1):
         line = lines[index]
-        has_prompt |= line.role in ("assistant", "call") and bool(line.step)  # a model's step follows
+        has_prompt |= line.role in BY_AGENT and bool(line.step)  # a model's step follows
         recent = RECENT_RESULTS if index in marked else recent
         if line.quoted and has_prompt and index not in marked:
             shown[index] = REPEAT

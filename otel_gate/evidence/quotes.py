@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from otel_gate.model.batch import Message
+from otel_gate.model.conversation import BY_AGENT
 from otel_gate.model.values import parse
 
 MOST_QUOTED = 8  # results before one model call
@@ -18,7 +19,7 @@ def may_be_quoted(message: Message) -> bool:
 
 def quoted_in(seen: list[Message], results: list[Message]) -> list[str]:
     """The digests of the results all of whose passages are in the instructions or in the newest messages."""
-    newest = list(takewhile(lambda message: message.line.role not in ("assistant", "call"), reversed(seen)))
+    newest = list(takewhile(lambda message: message.line.role not in BY_AGENT, reversed(seen)))
     if any(message.line.role == "result" for message in newest):
         return []  # the model was given results as results
     instructions = takewhile(lambda message: message.line.role == "instructions", seen)

@@ -15,6 +15,7 @@ Outcome = Literal["pass", "fail", "needs-review"]
 Kind = Literal["result", "label"]
 Texts = Mapping[str, str]  # the masked text of each line, by its digest
 
+BY_AGENT = ("assistant", "call")  # the roles of what the agent itself writes
 TARGETS = ("otlp", "phoenix", "mlflow", "langfuse")  # where results and labels can be sent
 ALARM_RISK = 0.8
 SAMPLE_SHARE = 0.1  # of the budget and of the queue, for conversations drawn at random
@@ -212,6 +213,11 @@ class Conversation(Struct, omit_defaults=True):
 
     def jobs(self, *states: State) -> list[StoredStep]:
         return [step for step in self.steps if step.state in states]
+
+    def steps_in_order(self) -> list[StoredStep]:
+        """As the transcript has them, which need not be as they arrived."""
+        places = {line.step: place for place, line in enumerate(self.lines)}
+        return sorted(self.steps, key=lambda step: places.get(step.id, 0))
 
     @property
     def last_active(self) -> float:

@@ -68,7 +68,7 @@ class Langfuse(Target):
         return CreateScoreRequest(
             # A score replaces another only if both its id and its timestamp are the same.
             id=id_of(parcel),
-            timestamp=datetime.fromtimestamp(step.at or step.created, UTC),
+            timestamp=datetime.fromtimestamp(step.happened, UTC),
             trace_id=step.trace_id,
             observation_id=step.span_id,
             name=name_of(parcel),

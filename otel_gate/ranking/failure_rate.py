@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from otel_gate.store import history
 from otel_gate.store.queue import Queue
 
 Z_95 = 1.959964
@@ -67,10 +66,6 @@ def read_history(queue: Queue) -> list[Row]:
     for service, day, version, name, amount in queue.history():
         rows.setdefault((service, day, version), Sums(float))[name] = amount
     return sorted((Row(*cohort, sums) for cohort, sums in rows.items()), key=lambda row: row[1:3])
-
-
-def start_of(row: Row) -> float:
-    return row.day * history.DAY
 
 
 def failure_rate(rows: Iterable[Row]) -> FailureRate:

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from otel_gate.evidence.plan import CAP, tokens_up_to
-from otel_gate.model.conversation import ALARM_RISK, Conversation, State, StoredStep, Stretch
+from otel_gate.model.conversation import Conversation, State, StoredStep, Stretch
 
 # The default rubric, in tokens, as it is asked when money is short, which is when the order matters.
 CALL_TOKENS = 150
@@ -77,7 +77,7 @@ def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most
 
 def calls_proven_bad(conversation: Conversation) -> set[str]:
     """The ids of the steps that asked for a call whose own step is BAD or an alarm."""
-    bad = {step.id for step in conversation.steps if step.verdict == "BAD" or step.risk >= ALARM_RISK}
+    bad = {step.id for step in conversation.steps if step.is_alarm}
     asked_by, proven = {}, set()
     for line in conversation.lines if bad else ():
         if line.role == "call":

@@ -63,14 +63,9 @@ def title_of(conversation: Conversation, messages: list[Message]) -> str:
     return shortened(next(said, ""), _TITLE) or f"Conversation {shortened(conversation.id, _TITLE)}"
 
 
-def in_order(conversation: Conversation) -> list[StoredStep]:
-    places = {line.step: place for place, line in enumerate(conversation.lines)}
-    return sorted(conversation.steps, key=lambda step: places.get(step.id, 0))
-
-
 def to_review(conversation: Conversation, wanted: Filter) -> list[StoredStep]:
     """The unlabelled steps that a rule or the judge flagged or, if they flagged none, that nobody has judged."""
-    steps = [step for step in in_order(conversation) if set(wanted.facets) <= set(catalog.facets_of(step))]
+    steps = [step for step in conversation.steps_in_order() if set(wanted.facets) <= set(catalog.facets_of(step))]
     flagged = [step for step in steps if _is_flagged(step)]
     return [step for step in flagged or [each for each in steps if not each.result] if not step.label]
 

@@ -123,7 +123,7 @@ class Site:
 
     def label(self, fields: Fields) -> Redirect:
         view, conversation = View(fields), self._stored(fields["key"])
-        order = [step.id for step in chat.in_order(conversation)]
+        order = [step.id for step in conversation.steps_in_order()]
         step = next((each for each in conversation.steps if each.id == fields.get("step")), None)
         if step is None:
             raise Gone("This step is no longer in the queue, so it was not labelled.")

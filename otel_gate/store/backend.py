@@ -46,14 +46,12 @@ class Transaction(ABC):
     @abstractmethod
     def counters(self, groups: Sequence[str]) -> list[dict[str, float]]: ...
 
-    def range(
-        self, indexes: Sequence[str], limit: int, low: float = -inf, high: float = inf, *, reverse: bool = False
-    ) -> list[Scored]:
+    def range(self, indexes: Sequence[str], limit: int, low: float = -inf, high: float = inf) -> list[Scored]:
         """The first entries of these indexes together, by score and then by member."""
-        return list(islice(heapq.merge(*self._ranges(indexes, limit, low, high, reverse), reverse=reverse), limit))
+        return list(islice(heapq.merge(*self._ranges(indexes, limit, low, high)), limit))
 
     @abstractmethod
-    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float, reverse: bool) -> list[list[Scored]]:
+    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float) -> list[list[Scored]]:
         pass
 
 

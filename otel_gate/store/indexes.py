@@ -60,11 +60,15 @@ def counts_of(conversation: Conversation, size: int) -> Counter[str]:
         counts[f"bytes/{kind}"] = size
     for stretch in conversation.stretches if not conversation.lease else ():
         counts[f"worth/{math.inf if conversation.drawn else _rounded_down(stretch.worth)}"] += stretch.tokens
-    if not conversation.stretches and conversation.jobs(State.QUEUED):
+    if is_unranked(conversation):
         counts["unranked/calls"], counts["unranked/tokens"] = 1, tokens_of(conversation)
     if kind == SAMPLE:
         counts["sample_jobs"] = len(conversation.jobs(*UNJUDGED_STATES))
     return counts
+
+
+def is_unranked(conversation: Conversation) -> bool:
+    return not conversation.stretches and bool(conversation.jobs(State.QUEUED))
 
 
 def tokens_of(conversation: Conversation) -> int:

@@ -89,7 +89,7 @@ class Intake:
     def _add(self, name: Name, sightings: deque[Sighting]) -> None:
         while sightings:
             conversation = self._current(name)
-            was_unranked, has_grown = _is_unranked(conversation), False
+            was_unranked, has_grown = indexes.is_unranked(conversation), False
             while sightings:
                 if transcript.add(conversation, sighting := sightings.popleft(), self._tx.now):
                     self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
@@ -111,7 +111,7 @@ class Intake:
             if any(line.digest not in self._texts for line in trace.lines if line.digest):
                 return  # a damaged record must not spread
             conversation = self._current(named[0])
-            was_unranked = _is_unranked(conversation)
+            was_unranked = indexes.is_unranked(conversation)
             transcript.absorb(conversation, trace)
             self._touch(conversation, was_unranked)
             conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since)
@@ -140,10 +140,6 @@ class Intake:
         elif not was_unranked:
             conversation.unranked_since = self._tx.now
         self._changed[conversation.key] = conversation
-
-
-def _is_unranked(conversation: Conversation) -> bool:
-    return not conversation.stretches and bool(conversation.jobs(State.QUEUED))
 
 
 def _names_in(news: TraceNews) -> list[Name]:

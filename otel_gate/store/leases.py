@@ -60,7 +60,7 @@ def lease(
             grant.taken = True
             continue
         jobs, holder = [queued[step] for step in bid.steps], found.get(holders.get(bid.digest, ""))
-        twins = _in_order(holder, [step for step in holder.steps if step.asked == bid.digest]) if holder else []
+        twins = [step for step in holder.steps_in_order() if step.asked == bid.digest] if holder else []
         if len(twins) == len(jobs):
             if not any(twin.state is State.LEASED for twin in twins):
                 grant.copied += _copy(shelved, conversation, jobs, twins)
@@ -168,8 +168,3 @@ def _finish(shelved: Shelf, conversation: Conversation, job: StoredStep, result:
     shelved.count(conversation.service, f"outcome/{result.outcome}")
     if agreed := agreement(job):
         shelved.count(conversation.service, f"audit/{agreed}/{job.rule}")
-
-
-def _in_order(conversation: Conversation, steps: list[StoredStep]) -> list[StoredStep]:
-    places = {line.step: place for place, line in enumerate(conversation.lines)}
-    return sorted(steps, key=lambda step: places[step.id])

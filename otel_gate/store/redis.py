@@ -160,11 +160,10 @@ class _Transaction(Transaction):
             pipeline.hgetall(_key("counters", group))
         return [{name.decode(): float(value) for name, value in found.items()} for found in pipeline.execute()]
 
-    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float, reverse: bool) -> list[list[Scored]]:
+    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float) -> list[list[Scored]]:
         pipeline = self._client.pipeline(transaction=False)
-        command, ends = (pipeline.zrevrangebyscore, (high, low)) if reverse else (pipeline.zrangebyscore, (low, high))
         for index in indexes:
-            command(_key("index", index), *ends, 0, limit, withscores=True)
+            pipeline.zrangebyscore(_key("index", index), low, high, 0, limit, withscores=True)
         return [[(score, member.decode()) for member, score in found] for found in pipeline.execute()]
 
     def writes(self) -> list[Any]:

@@ -94,10 +94,9 @@ class _Transaction(Transaction):
             found[group][name] = value
         return [found[group] for group in groups]
 
-    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float, reverse: bool) -> list[list[Scored]]:
-        order = "DESC" if reverse else "ASC"
-        select = f"""SELECT score, member FROM entries INDEXED BY by_score WHERE name = ? AND score BETWEEN ? AND ?
-            ORDER BY score {order}, member {order} LIMIT ?"""
+    def _ranges(self, indexes: Sequence[str], limit: int, low: float, high: float) -> list[list[Scored]]:
+        select = """SELECT score, member FROM entries INDEXED BY by_score WHERE name = ? AND score BETWEEN ? AND ?
+            ORDER BY score, member LIMIT ?"""
         return [self._db.execute(select, (index, low, high, limit)).fetchall() for index in indexes]
 
     def _select(self, statement: str, listed: Sequence[str], *others: str) -> Iterable[Any]:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
+from otel_gate.dialects.tools import mend_type
 from otel_gate.model.values import as_text, parse
 
 MAX_SCHEMA_LENGTH = 100_000
@@ -62,7 +63,7 @@ def _prepared(schema: dict[str, Any]) -> int:
             unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
             if unevaluated > MAX_UNEVALUATED or (referred := _referred_to(schema, node, depth)) is None:
                 return 0
-            _mend_type(node)
+            mend_type(node)
             stack += [(target, depth + 1) for target in referred]
         stack += [(child, depth + 1) for child in _children(node)]
     return nodes
@@ -71,12 +72,6 @@ def _prepared(schema: dict[str, Any]) -> int:
 def _children(node: Any) -> list[Any]:
     values = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
     return [child for child in values if isinstance(child, dict | list)]
-
-
-def _mend_type(node: dict[str, Any]) -> None:
-    """The OpenAPI forms that Gemini's tools use become JSON Schema."""
-    if isinstance(kind := node.get("type"), str):
-        node["type"] = [kind.lower(), "null"] if node.get("nullable") is True else kind.lower()
 
 
 def _referred_to(schema: dict[str, Any], node: dict[str, Any], depth: int) -> list[Any] | None:

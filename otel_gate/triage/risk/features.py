@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from otel_gate.model.conversation import ALARM_RISK, Conversation, Line, StoredStep, Texts
+from otel_gate.model.conversation import ALARM_RISK, BY_AGENT, Conversation, Line, StoredStep, Texts
 from otel_gate.model.decision import Decision
 from otel_gate.triage.risk.words import Sources, Word, values_in, words_of
 
@@ -54,7 +54,6 @@ KIND_BY_RULE = {
     "final_answer": "answer",
     "question_only": "question",
 }
-_BY_AGENT = ("assistant", "call")
 _EMPTY_LENGTH = 4  # as of [], {} and null
 _AMPLE_SOURCES = 600  # tokens. Any answer is unlike sources that say next to nothing.
 _COMPARED_CALLS = 4
@@ -107,7 +106,7 @@ class _Reading:
             if step and is_estimated(step):
                 if role == "result":
                     yield self._of_result(step, turn[0])
-                elif role in _BY_AGENT:
+                elif role in BY_AGENT:
                     is_answer = KIND_BY_RULE[step.rule] in ("answer", "question")
                     yield (self._of_answer if is_answer else self._of_call)(step, turn, place)
             self._remember(turn, step)
@@ -118,7 +117,7 @@ class _Reading:
         signs: dict[str, float] = {"after_failure": self._after_failure, "after_nothing": self._after_nothing}
         if step.rule == "question_only":
             return Features(step, "question", signs, words)
-        if following and following.role in _BY_AGENT:  # such as a plan, which nobody is given as an answer
+        if following and following.role in BY_AGENT:  # such as a plan, which nobody is given as an answer
             return Features(step, "interim", signs, words)
         if self._wrote_since_request:  # what it says of its own action need be in no source
             return Features(step, "report", signs, words)
@@ -171,7 +170,7 @@ class _Reading:
 
     def _remember(self, turn: list[Line], step: StoredStep | None) -> None:
         line = turn[0]
-        if line.role in _BY_AGENT:
+        if line.role in BY_AGENT:
             self._replies += 1
             self._writes += any(each.writes for each in turn)
             self._wrote_since_request |= step is not None and step.rule == "state_change"
