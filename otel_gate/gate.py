@@ -13,7 +13,7 @@ from otel_gate.dialects.declared import record_step
 from otel_gate.evidence.masking import masker
 from otel_gate.evidence.recorder import Recorder
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.batch import TALLY_BYTES, Batch, Tally
+from otel_gate.model.batch import COUNT_BYTES, Batch, StepCount
 from otel_gate.model.conversation import digest_of, id_of_step
 from otel_gate.model.decision import Triaged
 from otel_gate.model.span import JUDGE_TRACE_PREFIX, Record, Span
@@ -63,9 +63,9 @@ class Gate:
         self._recorder = Recorder(self._settings, mask, memory.traces, memory.open, reads_texts)
 
     @property
-    def has_news(self) -> bool:
+    def has_updates(self) -> bool:
         """Whether `account` has something to store even with no steps."""
-        return self._memory.traces.has_news
+        return self._memory.traces.has_updates
 
     def new_batch(self) -> None:
         self._memory.new_batch()
@@ -99,11 +99,11 @@ class Gate:
         with self._lock:
             for triaged in steps:
                 self._account(triaged, batch)
-            news = self._recorder.follow_news(batch)
+            updates = self._recorder.follow_updates(batch)
             self._meter.flush()
         if self._settings.queue is not None:
-            batch.news = news
-            batch.size += TALLY_BYTES * (len(batch.tallies) + len(news))
+            batch.updates = updates
+            batch.size += COUNT_BYTES * (len(batch.counts) + len(updates))
         return batch
 
     def meter_only(self, triaged: Triaged, reason: str) -> None:
@@ -139,7 +139,7 @@ class Gate:
         stores, flat_price = self._settings.queue is not None, self.projection.flat_price
         usd = self._meter.count(triaged)
         if triaged.twin:  # its call is counted and judged through the span that reported it first
-            batch.tallies += [Tally(self._id_of(span), span.service, usd)] if stores and usd else []
+            batch.counts += [StepCount(self._id_of(span), span.service, usd)] if stores and usd else []
             return
         if triaged.decision.rule == "no_content" and not self._on_close:  # `check` says this in its report
             self.say_once(f"steps cannot be judged because their content is not recorded: {remedy(span)}")
@@ -155,7 +155,9 @@ class Gate:
             if lost and not triaged.resent:
                 self._meter.lose(lost)
             self.services.add(span.service)
-            batch.tallies.append(Tally(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9))
+            batch.counts.append(
+                StepCount(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9)
+            )
 
     def _record(self, triaged: Triaged, step_id: str, batch: Batch) -> str:
         """Returns why the step cannot be judged, if it cannot."""

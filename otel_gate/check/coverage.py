@@ -9,7 +9,7 @@ from msgspec import Struct
 from otel_gate.conversations.open import OpenConversation
 from otel_gate.model.conversation import SAMPLE_SHARE, State
 from otel_gate.model.decision import Triaged
-from otel_gate.ranking.worth import stretches_of
+from otel_gate.ranking.worth import segments_of
 
 PARTS = (0.1, 0.25, 0.5)  # of what judging every UNCERTAIN step costs
 _BANDS_A_DOUBLING = 16
@@ -38,10 +38,10 @@ class Coverage:
         if self._flat_price is not None:
             for job in conversation.jobs(State.QUEUED):
                 self._add(job.risk, self._flat_price)
-        elif stretches := stretches_of(conversation):
-            usd_a_token = opened.counted.get("projected", 0.0) / sum(stretch.tokens for stretch in stretches)
-            for stretch in stretches:
-                self._add(stretch.faults, stretch.tokens * usd_a_token)
+        elif segments := segments_of(conversation):
+            usd_a_token = opened.counted.get("projected", 0.0) / sum(segment.tokens for segment in segments)
+            for segment in segments:
+                self._add(segment.faults, segment.tokens * usd_a_token)
 
     def at_smaller_budgets(self, production: float, budget: float) -> list[Covered]:
         """The user's own budget is among them if it does not pay for everything."""

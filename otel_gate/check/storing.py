@@ -5,7 +5,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from otel_gate.model.batch import Batch, Tally
+from otel_gate.model.batch import Batch, StepCount
 from otel_gate.model.conversation import digest_of
 from otel_gate.store.backlogs import as_backlog, is_backlog
 from otel_gate.store.queue import Queue
@@ -37,12 +37,12 @@ class Storer:
 
     def add(self, batch: Batch) -> None:
         batch = as_backlog(batch)
-        self._steps.update(tally.service for tally in batch.tallies)
+        self._steps.update(count.service for count in batch.counts)
         if self._prod_cost is not None:
-            for tally in batch.tallies:
-                self._input ^= int(tally.step, 16)
-                self._span_cost += tally.usd
-            batch.tallies = [replace(tally, usd=0.0) for tally in batch.tallies]
+            for count in batch.counts:
+                self._input ^= int(count.step, 16)
+                self._span_cost += count.usd
+            batch.counts = [replace(count, usd=0.0) for count in batch.counts]
         self._batch.extend(batch)
         if self._batch.size >= BATCH_BYTES:
             self._commit()
@@ -54,8 +54,8 @@ class Storer:
         if self._prod_cost is not None and self._steps:
             # Steps that were stored before may have brought their spans' costs with them.
             usd = max(0.0, self._prod_cost - self._span_cost * (not new_steps)) / self._steps.total()
-            self._batch.tallies = [
-                Tally(digest_of(str(self._input), service), service, usd * steps)
+            self._batch.counts = [
+                StepCount(digest_of(str(self._input), service), service, usd * steps)
                 for service, steps in self._steps.items()
             ]
             self._commit()

@@ -15,7 +15,7 @@ from otel_gate.store.backlogs import with_backlogs
 
 if TYPE_CHECKING:
     from otel_gate.store.queue import Queue
-    from otel_gate.store.search import Entry, Filter
+    from otel_gate.store.search import Filter, FoundStep
 
 ID_HELP = "A span id, a trace id, a conversation id, or TRACE_ID:SPAN_ID."
 IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=ID_HELP, show_default=False)]
@@ -38,7 +38,7 @@ def filter_of(version: str | None, since: str | None, until: str | None) -> "Fil
     return Filter(version=version, since=start, until=end)
 
 
-def selected(queue: "Queue", wanted: "Filter", ids: list[str] | None = None) -> Iterable["Entry"]:
+def selected(queue: "Queue", wanted: "Filter", ids: list[str] | None = None) -> Iterable["FoundStep"]:
     """The steps that pass the filter or, if there are `ids`, those of them that have one. Each id must name some."""
     from otel_gate.store.search import steps
 

@@ -81,14 +81,14 @@ def work(
     provider = MeterProvider([reader] if reader else [], resource)  # exports once more at exit
     opened = None
 
-    def backlog() -> tuple[int, float] | None:
+    def waiting() -> tuple[int, float] | None:
         try:
-            return opened.backlog() if opened else None
+            return opened.waiting() if opened else None
         except QueueError:
             return None
 
     ledger = Ledger()
-    meter = publish(ledger, settings.budget, provider, backlog=backlog)
+    meter = publish(ledger, settings.budget, provider, waiting=waiting)
     workers = [Worker(settings, Telemetry(ledger, meter))] if settings.judge or not settings.results_to else []
     for variable, value in NO_CLIENT_RETRIES.items():
         os.environ.setdefault(variable, value)
@@ -130,7 +130,7 @@ def work(
             publisher.finish(LINGER_SECONDS)
 
     if workers:
-        print(_judged(workers, backlog()))
+        print(_judged(workers, waiting()))
     for tool in publisher.tools:
         print(_sent(tool))
     if once and (troubles := [f"{tool.name}: {tool.trouble}" for tool in publisher.tools if tool.trouble]):

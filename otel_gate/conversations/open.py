@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from otel_gate.conversations import transcript
-from otel_gate.model.batch import Message, Name, Sighting
+from otel_gate.model.batch import ConversationName, Message, StepRecord
 from otel_gate.model.conversation import Conversation
 
 _LINE_BYTES = 300
@@ -26,7 +26,7 @@ class OpenConversation(Struct):
     agent: Agent = Agent()
     instructions: list[Message] = []  # the latest that were recorded in full
     results: list[Message] = []  # the long ones since the latest model call
-    held: list[Sighting] | None = []  # OK steps, until a job or a BAD step makes them worth storing; then None
+    held: list[StepRecord] | None = []  # OK steps, until a job or a BAD step makes them worth storing; then None
     texts: dict[str, str] = {}  # kept only for a reader of closed conversations
     counted: dict[str, float] = {}  # what the projection has added to the ledger for it, by basis
     content_bytes: int = 0  # of what is held, and of the texts
@@ -38,11 +38,11 @@ class OpenConversations:
 
     def __init__(self, on_close: Callable[[OpenConversation], None], max_bytes: int) -> None:
         self._on_close, self._max_bytes = on_close, max_bytes
-        self._open: OrderedDict[Name, OpenConversation] = OrderedDict()
-        self._changed: dict[Name, OpenConversation] = {}
+        self._open: OrderedDict[ConversationName, OpenConversation] = OrderedDict()
+        self._changed: dict[ConversationName, OpenConversation] = {}
         self._bytes = 0
 
-    def get(self, name: Name) -> OpenConversation:
+    def get(self, name: ConversationName) -> OpenConversation:
         """Call `changed` when done with it."""
         if (found := self._open.get(name)) is not None and not transcript.is_full(found.conversation):
             self._open.move_to_end(name)
@@ -54,7 +54,7 @@ class OpenConversations:
         self._open[name] = opened
         return opened
 
-    def changed(self, name: Name) -> None:
+    def changed(self, name: ConversationName) -> None:
         self._changed[name] = opened = self._open[name]
         size = _OWN_BYTES + opened.content_bytes + _LINE_BYTES * len(opened.conversation.lines)
         size += sum([len(message.text) for message in (*opened.instructions, *opened.results)])
@@ -63,7 +63,7 @@ class OpenConversations:
         while self._bytes > self._max_bytes and len(self._open) > 1:
             self._on_close(self._remove(next(iter(self._open))))
 
-    def take_trace(self, name: Name) -> OpenConversation | None:
+    def take_trace(self, name: ConversationName) -> OpenConversation | None:
         return self._remove(name) if name in self._open else None
 
     def take_changed(self) -> list[OpenConversation]:
@@ -74,7 +74,7 @@ class OpenConversations:
         for name in list(self._open):
             self._on_close(self._remove(name))
 
-    def _remove(self, name: Name) -> OpenConversation:
+    def _remove(self, name: ConversationName) -> OpenConversation:
         self._changed.pop(name, None)
         self._bytes -= self._open[name].size
         return self._open.pop(name)

@@ -48,7 +48,7 @@ class _Made(Struct, gc=False):
     repeat: Repeat | None = None
     # The run's counters just after it, and the batch that it came in
     changes: int = 0
-    news: int = 0
+    novel: int = 0
     replies: int = 0
     model_time: int = 0
     batch: int = 0
@@ -116,12 +116,12 @@ class Repeats:
 
     def _remember(self, key: int, step: Step, now: _Made, effect: Effect, moves_on: bool) -> None:
         run = now.run
-        run.news += now.streak == 1
+        run.novel += now.streak == 1
         run.changes += moves_on or effect not in READ_ONLY
         if moves_on:
             run.waited_at = run.changes
         run.latest_call = (step.tool[:200], now.result, step.arguments is None)
-        now.changes, now.news, now.replies, now.model_time = run.changes, run.news, run.replies, run.model_time
+        now.changes, now.novel, now.replies, now.model_time = run.changes, run.novel, run.replies, run.model_time
         now.batch = self.batch
         if evicted := self._made.put(key, now):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
@@ -144,7 +144,7 @@ class Repeats:
             return _lack_of_proof(step, before, now) or self._certainty(before, now, asked)
         if step.arguments is None or now.streak == 1:
             return None
-        if now.streak > 2 and before.news == run.news:
+        if now.streak > 2 and before.novel == run.novel:
             return Repeat.CYCLE
         return None if now.failed or before.failed else Repeat.FRUITLESS
 

@@ -42,7 +42,7 @@ class Run(Struct, gc=False):
 
     # Kept by repeats.py
     changes: int = 0  # goes up whenever something may have changed
-    news: int = 0  # goes up with each new call or new result
+    novel: int = 0  # goes up with each new call or new result
     waited_at: int = -1  # the value of `changes` at the latest wait
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     model_time: int = 0  # nanoseconds spent in model calls

@@ -3,7 +3,7 @@
 from collections import deque
 
 from otel_gate.dialects.conversation import conversation_id
-from otel_gate.model.batch import Name, TraceNews
+from otel_gate.model.batch import ConversationName, TraceUpdate
 from otel_gate.model.recent import Recent
 from otel_gate.model.span import Span
 
@@ -15,26 +15,26 @@ class Traces:
 
     def __init__(self) -> None:
         self._ids: Recent[tuple[str, str], str] = Recent(MAX_TRACES)  # "" for a closed trace that named none
-        self._news: deque[TraceNews] = deque(maxlen=MAX_TRACES)
+        self._updates: deque[TraceUpdate] = deque(maxlen=MAX_TRACES)
         self._opened: Recent[tuple[str, str], bool] = Recent(MAX_TRACES)
 
     @property
-    def has_news(self) -> bool:
-        return bool(self._news)
+    def has_updates(self) -> bool:
+        return bool(self._updates)
 
-    def note(self, span: Span) -> Name:
+    def note(self, span: Span) -> ConversationName:
         """Learn what the span says of its trace, and return its conversation's name as it now stands."""
         trace = (span.service, span.trace_id)
         known, named = self._ids.get(trace), conversation_id(span)
-        # A step that comes after its trace has closed is news again, or it would wait for more.
+        # A step that comes after its trace has closed makes another update, or it would wait for more.
         if not known and (named or known == "" or not span.parent_id):
-            self._news.append(TraceNews(*trace, named))
+            self._updates.append(TraceUpdate(*trace, named))
         if named or (known is None and not span.parent_id):
             self._ids.put(trace, named)
-        return Name(span.service, named or known or span.trace_id, is_trace=not (named or known))
+        return ConversationName(span.service, named or known or span.trace_id, is_trace=not (named or known))
 
-    def news(self) -> list[TraceNews]:
-        return list(dict.fromkeys([self._news.popleft() for _ in range(len(self._news))]))
+    def updates(self) -> list[TraceUpdate]:
+        return list(dict.fromkeys([self._updates.popleft() for _ in range(len(self._updates))]))
 
     def opens_conversation(self, span: Span) -> bool:
         """Whether this is the first step of its conversation. A record with no trace is a conversation in itself."""

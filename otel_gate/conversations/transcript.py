@@ -16,7 +16,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from otel_gate.model.batch import Name, Sighting
+from otel_gate.model.batch import ConversationName, StepRecord
 from otel_gate.model.conversation import BY_AGENT, Conversation, Line
 
 MAX_STEPS = 500
@@ -26,7 +26,7 @@ MAX_NAMES = 20  # of agents, and of models
 _NO_CONTENT = Line("", "note")
 
 
-def begin(name: Name) -> Conversation:
+def begin(name: ConversationName) -> Conversation:
     return Conversation(name.key, name.service, name.id)
 
 
@@ -34,22 +34,22 @@ def is_full(conversation: Conversation) -> bool:
     return len(conversation.steps) >= MAX_STEPS or len(conversation.lines) >= MAX_LINES
 
 
-def add(conversation: Conversation, sighting: Sighting, now: float = 0.0) -> bool:
+def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> bool:
     """False when the conversation has this step already."""
-    lines, step, at = conversation.lines, sighting.step, sighting.at
+    lines, step, at = conversation.lines, record.step, record.at
     if step.id in [line.step for line in lines]:
         return False
-    seen = [message.line for message in sighting.seen]
-    own = [message.line for message in sighting.said] or [_NO_CONTENT]
-    said = [replace(line, at=at, step=step.id, agent=sighting.agent) for line in own]
+    seen = [message.line for message in record.seen]
+    own = [message.line for message in record.said] or [_NO_CONTENT]
+    said = [replace(line, at=at, step=step.id, agent=record.agent) for line in own]
     (_add_result if said[0].role == "result" else _add_reply)(lines, seen, said)
-    for digest in sighting.quotes:
+    for digest in record.quotes:
         if (index := _find(lines, Line(digest, "result"), len(lines))) >= 0:
             lines[index] = replace(lines[index], quoted=True)
-    if sighting.is_kept:
+    if record.is_kept:
         conversation.steps.append(replace(step, created=now))
     conversation.ok_steps += step.verdict == "OK"
-    _describe(conversation, at, at, sighting.version, [sighting.agent], [sighting.model])
+    _describe(conversation, at, at, record.version, [record.agent], [record.model])
     return True
 
 

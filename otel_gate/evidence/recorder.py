@@ -1,4 +1,4 @@
-"""Turns decided steps into sightings, and decides which of them the store gets to see."""
+"""Turns decided steps into step records, and decides which of them the store gets to see."""
 
 import zlib
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from otel_gate.conversations.traces import Traces
 from otel_gate.dialects.conversation import agent_name
 from otel_gate.evidence.messages import Messages, changes_between, size_of
 from otel_gate.evidence.quotes import MOST_QUOTED, may_be_quoted, quoted_in
-from otel_gate.model.batch import SIGHTING_BYTES, Batch, Message, Name, Sighting, TraceNews
+from otel_gate.model.batch import RECORD_BYTES, Batch, ConversationName, Message, StepRecord, TraceUpdate
 from otel_gate.model.conversation import State, StoredStep, digest_of
 from otel_gate.model.decision import Triaged
 from otel_gate.model.step import Step
@@ -36,10 +36,10 @@ class Recorder:
         self._masked_id = lru_cache(maxsize=1024)(partial(_masked_id, mask))
         self._traces, self._open, self._keeps_texts = traces, opened, keeps_texts
 
-    def record(self, triaged: Triaged, step_id: str, batch: Batch) -> Sighting:
+    def record(self, triaged: Triaged, step_id: str, batch: Batch) -> StepRecord:
         """Add the step to its conversation, and to `batch` whatever is now worth storing."""
         span = triaged.step.span
-        name = self._traces.note(span) if span.trace_id else Name(span.service, step_id, is_trace=True)
+        name = self._traces.note(span) if span.trace_id else ConversationName(span.service, step_id, is_trace=True)
         name = name if name.is_trace else replace(name, id=self._masked_id(name.id))
         step, made = triaged.step, self._messages.bytes_made
         seen, said = self._messages.seen_by(step), self._messages.said_by(step)
@@ -48,7 +48,7 @@ class Recorder:
         opened = self._open.get(name)
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
         at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
-        sighting = Sighting(
+        record = StepRecord(
             name,
             self._stored(triaged, step_id, has_content=bool(said)),
             self._with_instructions_once(seen, opened) if said or step.kind == "model" else (),
@@ -59,38 +59,38 @@ class Recorder:
             step.model[:100] if step.kind == "model" else "",
             self._quotes(opened, step, seen, said),
         )
-        transcript.add(opened.conversation, sighting)
-        if sighting.model:
+        transcript.add(opened.conversation, record)
+        if record.model:
             opened.agent = Agent(step.model, step.provider, at)
         if self._keeps_texts:
-            self._keep_texts(opened, sighting)
+            self._keep_texts(opened, record)
         if self._stores:
-            size = self._messages.bytes_made - made + SIGHTING_BYTES + 8 * len(seen)
-            self._pass_on(opened, [sighting], size, sighting.is_kept, batch)
+            size = self._messages.bytes_made - made + RECORD_BYTES + 8 * len(seen)
+            self._pass_on(opened, [record], size, record.is_kept, batch)
         self._open.changed(name)
-        return sighting
+        return record
 
-    def follow_news(self, batch: Batch) -> list[TraceNews]:
+    def follow_updates(self, batch: Batch) -> list[TraceUpdate]:
         """Act on what has been learned about traces, and return it for the store to do the same."""
-        news = self._traces.news()
-        for index, each in enumerate(news):
+        updates = self._traces.updates()
+        for index, each in enumerate(updates):
             if each.conversation_id:
-                news[index] = replace(each, conversation_id=self._masked_id(each.conversation_id))
-                self._join(news[index], batch)
-        return news
+                updates[index] = replace(each, conversation_id=self._masked_id(each.conversation_id))
+                self._join(updates[index], batch)
+        return updates
 
-    def _join(self, news: TraceNews, batch: Batch) -> None:
+    def _join(self, update: TraceUpdate, batch: Batch) -> None:
         """Move what was recorded under a trace into the conversation that it has turned out to belong to."""
-        if (trace := self._open.take_trace(Name(news.service, news.trace_id, is_trace=True))) is None:
+        if (trace := self._open.take_trace(ConversationName(update.service, update.trace_id, is_trace=True))) is None:
             return
-        name = Name(news.service, news.conversation_id, is_trace=False)
+        name = ConversationName(update.service, update.conversation_id, is_trace=False)
         opened = self._open.get(name)
         transcript.absorb(opened.conversation, trace.conversation)
         opened.agent = trace.agent if trace.agent.model else opened.agent
         for basis, usd in trace.counted.items():
             opened.counted[basis] = opened.counted.get(basis, 0.0) + usd
         opened.texts |= trace.texts
-        held = [replace(sighting, name=name) for sighting in trace.held or ()]
+        held = [replace(record, name=name) for record in trace.held or ()]
         self._pass_on(opened, held, trace.content_bytes, trace.held is None, batch)
         self._open.changed(name)
 
@@ -136,13 +136,13 @@ class Recorder:
         results, opened.results = opened.results, []
         return quoted_in(seen, results) if results else []
 
-    def _keep_texts(self, opened: OpenConversation, sighting: Sighting) -> None:
-        for message in (*sighting.seen, *sighting.said):
+    def _keep_texts(self, opened: OpenConversation, record: StepRecord) -> None:
+        for message in (*record.seen, *record.said):
             if message.line.digest not in opened.texts:
                 opened.texts[message.line.digest] = message.text
                 opened.content_bytes += size_of(message)
 
-    def _pass_on(self, opened: OpenConversation, new: list[Sighting], size: int, is_kept: bool, batch: Batch) -> None:
+    def _pass_on(self, opened: OpenConversation, new: list[StepRecord], size: int, is_kept: bool, batch: Batch) -> None:
         """A conversation that has only OK steps is never stored, so they are held until another kind comes."""
         if opened.held is None:
             batch.extend(Batch(new, size=size))

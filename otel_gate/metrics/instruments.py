@@ -32,7 +32,7 @@ _READINGS = {
 }
 _gates_on: dict[int, int] = {}  # by the provider's id, because Logfire's cannot be hashed
 
-Backlog = Callable[[], tuple[int, float] | None]
+WaitingJobs = Callable[[], tuple[int, float] | None]
 
 
 def publish(
@@ -40,12 +40,12 @@ def publish(
     budget: float,
     provider: MeterProvider | None = None,
     *,
-    backlog: Backlog = lambda: None,
+    waiting: WaitingJobs = lambda: None,
     refresh: Callable[[], object] = lambda: None,
 ) -> Meter:
     """Register the gate's instruments and return their meter.
 
-    `backlog` gives the waiting jobs and the oldest one's age in seconds, or None when that is not known.
+    `waiting` gives the waiting jobs and the oldest one's age in seconds, or None when that is not known.
     `refresh` brings the ledger up to date before it is read.
     """
     provider = provider or get_meter_provider()
@@ -67,7 +67,7 @@ def publish(
         return [Observation(share, {"basis": basis}) for basis, share in shares.items() if share is not None]
 
     def queue(field: int, _: CallbackOptions) -> Iterable[Observation]:
-        return [observed(known[field])] if (known := backlog()) else []
+        return [observed(known[field])] if (known := waiting()) else []
 
     def reading(name: str, _: CallbackOptions) -> Iterable[Observation]:
         return [observed(value, **labels) for gauge, labels, value in ledger.readings if gauge == name]

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from otel_gate.model.conversation import Line, StoredStep, digest_of
 
-SIGHTING_BYTES = 700  # beside its messages
-TALLY_BYTES = 200
+RECORD_BYTES = 700  # beside its messages
+COUNT_BYTES = 200
 
 
-class Name(Struct, frozen=True, gc=False):
+class ConversationName(Struct, frozen=True, gc=False):
     """Which conversation: the one with this id within its service or, when `is_trace`, this trace."""
 
     service: str
@@ -27,10 +27,10 @@ class Message(Struct, frozen=True, gc=False):
     text: str  # masked
 
 
-class Sighting(Struct, frozen=True, gc=False):
+class StepRecord(Struct, frozen=True, gc=False):
     """What one step shows of its conversation. It repeats earlier messages, by reference, so it can stand alone."""
 
-    name: Name
+    name: ConversationName
     step: StoredStep
     seen: Sequence[Message] = ()  # what a model was given, or the call that a tool was
     said: Sequence[Message] = ()  # what the step wrote or returned
@@ -46,7 +46,7 @@ class Sighting(Struct, frozen=True, gc=False):
         return self.step.state is not None or self.step.verdict == "BAD"
 
 
-class Tally(Struct, frozen=True, gc=False):
+class StepCount(Struct, frozen=True, gc=False):
     """One step, for the counts and the ledger."""
 
     step: str  # its id
@@ -58,7 +58,7 @@ class Tally(Struct, frozen=True, gc=False):
     at: float = 0.0
 
 
-class TraceNews(Struct, frozen=True, gc=False):
+class TraceUpdate(Struct, frozen=True, gc=False):
     """A trace has turned out to belong to a conversation or, with no id, its root has closed."""
 
     service: str
@@ -67,20 +67,20 @@ class TraceNews(Struct, frozen=True, gc=False):
 
 
 class Batch(Struct):
-    sightings: list[Sighting] = []
-    tallies: list[Tally] = []
-    news: list[TraceNews] = []
+    records: list[StepRecord] = []
+    counts: list[StepCount] = []
+    updates: list[TraceUpdate] = []
     size: int = 0  # about how many bytes it keeps alive
 
     def __bool__(self) -> bool:
-        return bool(self.sightings or self.tallies or self.news)
+        return bool(self.records or self.counts or self.updates)
 
     def extend(self, other: "Batch") -> None:
-        self.sightings += other.sightings
-        self.tallies += other.tallies
-        self.news += other.news
+        self.records += other.records
+        self.counts += other.counts
+        self.updates += other.updates
         self.size += other.size
 
     @property
     def jobs(self) -> list[StoredStep]:
-        return [sighting.step for sighting in self.sightings if sighting.step.state is not None]
+        return [record.step for record in self.records if record.step.state is not None]

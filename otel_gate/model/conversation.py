@@ -1,6 +1,6 @@
 """A conversation as it is stored: a transcript, and the steps that point into it.
 
-These records are the stored format. A field that is added needs a default, and none may be renamed or moved.
+These records are the stored format. A new field needs a default; none may move or change its stored name.
 """
 
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from enum import StrEnum
 from hashlib import blake2b
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Role = Literal["instructions", "system", "user", "assistant", "call", "result", "note"]
 Outcome = Literal["pass", "fail", "needs-review"]
-Kind = Literal["result", "label"]
+AnswerKind = Literal["result", "label"]
 Texts = Mapping[str, str]  # the masked text of each line, by its digest
 
 BY_AGENT = ("assistant", "call")  # the roles of what the agent itself writes
@@ -112,7 +112,7 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
 
     state: State | None = None
     failures: int = 0
-    problem: str | None = None  # the last failure
+    last_error: str | None = field(default=None, name="problem")
     asked: str = ""  # the digest of the call that holds it or answered it
     result: Result | None = None
     label: Label | None = None
@@ -129,7 +129,7 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
         answer = self.label or self.result
         return answer.outcome if answer else None
 
-    def sent(self, kind: Kind) -> dict[str, Delivery]:
+    def sent(self, kind: AnswerKind) -> dict[str, Delivery]:
         return self.result_sent if kind == "result" else self.label_sent
 
     @property
@@ -167,7 +167,7 @@ class Lease(Struct):
     pooled: bool  # paid from the whole queue's budget, not from the service's own
 
 
-class Stretch(Struct, frozen=True, array_like=True, gc=False):
+class Segment(Struct, frozen=True, array_like=True, gc=False):
     """The next few jobs of a conversation: what adding them to a call would find, and what it would take."""
 
     jobs: int
@@ -197,7 +197,8 @@ class Conversation(Struct, omit_defaults=True):
     created: float = 0.0
     updated: float = 0.0
     unranked_since: float = 0.0
-    stretches: list[Stretch] = []  # best first; none until a worker has ranked it as it now stands
+    # Best first; none until a worker has ranked it as it now stands
+    segments: list[Segment] = field(default_factory=list, name="stretches")
     chance: float = 0.0  # of being drawn at random; 0 until the draw
     drawn: bool = False
     lease: Lease | None = None
@@ -207,8 +208,8 @@ class Conversation(Struct, omit_defaults=True):
     migrated: bool = False  # a job of format 1, whose one line is its evidence
 
     @property
-    def lot(self) -> float:
-        """Its number in the draw, above 0 and up to 1."""
+    def sample_hash(self) -> float:
+        """A stable hash of its key, above 0 and up to 1, used for sampling."""
         return (int(self.key[:8], 16) + 1) / 2**32
 
     def jobs(self, *states: State) -> list[StoredStep]:

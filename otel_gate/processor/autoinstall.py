@@ -33,8 +33,8 @@ def install(**options: Any) -> GateSpanProcessor:
     Call it before or after the service sets up its tracing. Without a MeterProvider, the gate's metrics go by OTLP
     to where the standard `OTEL_EXPORTER_OTLP_*` variables point.
     """
-    if problem := _foreign_provider():
-        raise SettingsError(problem)
+    if error := _foreign_provider():
+        raise SettingsError(error)
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         logger.warning("the gate will see no spans, because OTEL_SDK_DISABLED is true")
     with _lock:
@@ -70,8 +70,8 @@ def _installed(options: dict[str, Any], automatic: bool) -> GateSpanProcessor:
 
 def _at_exit() -> None:
     _gate.shutdown()
-    if problem := _foreign_provider():  # it was set after the gate was installed
-        logger.warning(problem)
+    if error := _foreign_provider():  # it was set after the gate was installed
+        logger.warning(error)
 
 
 def _foreign_provider() -> str | None:

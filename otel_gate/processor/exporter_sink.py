@@ -48,7 +48,7 @@ class ExporterSink:
             lost["export_failed"] = len(copies)
         return lost
 
-    def backlog(self) -> None:
+    def waiting(self) -> None:
         return None
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ MAX_BYTES = 36_000_000
 PUT_BYTES = 4_000_000  # each statement must win the GIL back from a busy host, so few large commits go fastest
 RETRY_SECONDS = 2
 HUNG_SECONDS = 2
-BACKLOG_SECONDS = 5
+WAITING_POLL_SECONDS = 5
 
 logger = logging.getLogger("otel_gate")
 
@@ -30,11 +30,11 @@ class Outbox:
         self._parcels: deque[Parcel] = deque()
         self._in_flight: list[Parcel] = []
         self._sent_at = self._ask_at = 0.0
-        self._problem = ""
+        self._error = ""
         self._is_flushing = False
         self.bytes = 0  # of those in flight too
         self.puts = 0  # that succeeded
-        self.backlog: tuple[int, float] | None = None
+        self.waiting: tuple[int, float] | None = None
         self.loop = Loop(self._deliver, RETRY_SECONDS)
         self.loop.start()
         self.loop.wake()  # to open the queue before the first step needs it
@@ -47,8 +47,8 @@ class Outbox:
             self.bytes += _size(parcels)
             if self.bytes > MAX_BYTES and len(self._parcels) > 1:
                 is_hung = self._in_flight and time.monotonic() >= self._sent_at + HUNG_SECONDS
-                self._shed(self._sink, "queue_unavailable" if self._problem or is_hung else "buffer_full")
-        if not self._problem:
+                self._shed(self._sink, "queue_unavailable" if self._error or is_hung else "buffer_full")
+        if not self._error:
             self.loop.wake()
 
     def flush(self, timeout: float) -> bool:
@@ -83,9 +83,9 @@ class Outbox:
             while left > 0 and self._parcels and not self.loop.stopped:
                 left -= self._put_some(self._sink)
             if time.monotonic() >= self._ask_at and not self.loop.stopped:
-                self.backlog, self._ask_at = self._sink.backlog(), time.monotonic() + BACKLOG_SECONDS
+                self.waiting, self._ask_at = self._sink.waiting(), time.monotonic() + WAITING_POLL_SECONDS
         except Exception as error:
-            self.backlog, self._ask_at = None, 0
+            self.waiting, self._ask_at = None, 0
             # Only our own messages are known to hold no span content or password.
             self._report(str(error) if isinstance(error, GateError) else type(error).__name__)
             return False
@@ -112,12 +112,12 @@ class Outbox:
             self.puts += 1
         return size
 
-    def _report(self, problem: str) -> None:
-        if problem and problem != self._problem:
-            logger.warning("the judge queue cannot be written, so jobs are held in memory: %s", problem)
-        elif self._problem and not problem:
+    def _report(self, error: str) -> None:
+        if error and error != self._error:
+            logger.warning("the judge queue cannot be written, so jobs are held in memory: %s", error)
+        elif self._error and not error:
             logger.warning("the judge queue is working again")
-        self._problem = problem
+        self._error = error
 
 
 def _size(parcels: Sequence[Parcel]) -> int:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from otel_gate.evidence.messages import size_of
-from otel_gate.model.batch import SIGHTING_BYTES, TALLY_BYTES, Batch, Sighting, Tally
+from otel_gate.model.batch import COUNT_BYTES, RECORD_BYTES, Batch, StepCount, StepRecord
 from otel_gate.model.conversation import digest_of
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.processor.sinks import Closed, Parcel
@@ -44,21 +44,21 @@ class QueueSink:
         """The newest counts get up to a quarter of the room, older ones keep only their cost, and content the rest."""
         batches: list[Batch] = [parcel.content for parcel in parcels]
         for_counts = min(room // 4, sum(map(_size_of_counts, batches)))
-        sizes = _riskiest([each for batch in batches for each in batch.sightings], room - for_counts)
+        sizes = _riskiest([each for batch in batches for each in batch.records], room - for_counts)
         kept: list[Parcel] = []
-        summed: list[Tally] = []
+        summed: list[StepCount] = []
         for batch in reversed(batches):
             lost = {job.id for job in batch.jobs} - sizes.keys()
-            left = Batch([each for each in batch.sightings if each.step.id in sizes])
+            left = Batch([each for each in batch.records if each.step.id in sizes])
             if (for_counts := for_counts - _size_of_counts(batch)) >= 0:
-                left.tallies = [replace(each, lost=reason) if each.step in lost else each for each in batch.tallies]
-                left.news = batch.news
+                left.counts = [replace(each, lost=reason) if each.step in lost else each for each in batch.counts]
+                left.updates = batch.updates
             else:
-                summed += batch.tallies
-            left.size = sum(sizes[each.step.id] for each in left.sightings) + _size_of_counts(left) - _BATCH_BYTES
+                summed += batch.counts
+            left.size = sum(sizes[each.step.id] for each in left.records) + _size_of_counts(left) - _BATCH_BYTES
             kept += self.parcels((), left)
         costs = _costs(summed)
-        return [*self.parcels((), Batch(tallies=costs, size=TALLY_BYTES * len(costs))), *reversed(kept)]
+        return [*self.parcels((), Batch(counts=costs, size=COUNT_BYTES * len(costs))), *reversed(kept)]
 
     def put(self, parcels: Sequence[Parcel]) -> dict[str, int]:
         together = Batch()
@@ -73,8 +73,8 @@ class QueueSink:
             logging.getLogger("otel_gate").warning("steps were lost, as storing them raised %s", type(error).__name__)
             return {"unstorable": len(together.jobs)}
 
-    def backlog(self) -> tuple[int, float]:
-        return self._blocking(lambda: self._opened().backlog())
+    def waiting(self) -> tuple[int, float]:
+        return self._blocking(lambda: self._opened().waiting())
 
     def close(self) -> None:
         if self._queue:
@@ -108,16 +108,16 @@ def _parcel(batch: Batch) -> Parcel:
 
 
 def _size_of_counts(batch: Batch) -> int:
-    return _BATCH_BYTES + TALLY_BYTES * (len(batch.tallies) + len(batch.news))
+    return _BATCH_BYTES + COUNT_BYTES * (len(batch.counts) + len(batch.updates))
 
 
-def _riskiest(sightings: list[Sighting], room: int) -> dict[str, int]:
+def _riskiest(records: list[StepRecord], room: int) -> dict[str, int]:
     """The size of each that fits, by step id. A message that several share is counted with the first."""
     sizes: dict[str, int] = {}
     counted: set[int] = set()
-    for each in sorted(sightings, key=lambda each: (each.step.state is None, not each.is_kept, -each.step.risk)):
+    for each in sorted(records, key=lambda each: (each.step.state is None, not each.is_kept, -each.step.risk)):
         new = {id(message): message for message in (*each.seen, *each.said) if id(message) not in counted}
-        size = _BATCH_BYTES + SIGHTING_BYTES + 8 * len(each.seen) + sum(map(size_of, new.values()))
+        size = _BATCH_BYTES + RECORD_BYTES + 8 * len(each.seen) + sum(map(size_of, new.values()))
         if size <= room:
             room -= size
             sizes[each.step.id] = size
@@ -125,9 +125,9 @@ def _riskiest(sightings: list[Sighting], room: int) -> dict[str, int]:
     return sizes
 
 
-def _costs(tallies: list[Tally]) -> list[Tally]:
+def _costs(counts: list[StepCount]) -> list[StepCount]:
     """One sum for each service, which is all that the judge's budget needs."""
     usd: defaultdict[str, float] = defaultdict(float)
-    for tally in tallies:
-        usd[tally.service] += tally.usd
-    return [Tally(digest_of(tallies[0].step, name), name, amount) for name, amount in usd.items() if amount]
+    for count in counts:
+        usd[count.service] += count.usd
+    return [StepCount(digest_of(counts[0].step, name), name, amount) for name, amount in usd.items() if amount]

@@ -83,7 +83,7 @@ class GateSpanProcessor(SpanProcessor):
             self._gate.ledger,
             self._settings.budget,
             meter_provider,
-            backlog=lambda: self._writer.outbox.backlog,
+            waiting=lambda: self._writer.outbox.waiting,
             refresh=self._refresh,
         )
         self._start_worker()

@@ -83,7 +83,7 @@ class Writer:
         while self._to_say:
             self._gate.say_once(self._to_say.pop())
         left = len(self._waiting)
-        while not self.stopped and ((steps := self._take(left)) or self._gate.has_news):
+        while not self.stopped and ((steps := self._take(left)) or self._gate.has_updates):
             left -= len(steps)
             try:
                 self.outbox.add(steps, self._gate.account([step.triaged for step in steps]))

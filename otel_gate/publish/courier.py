@@ -11,18 +11,18 @@ from otel_gate.judge.untraced import untraced
 from otel_gate.publish.target import Target, Unavailable
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.outbox import PATIENCE_SECONDS, Fate, Outbox, Parcel
+from otel_gate.store.outbox import PATIENCE_SECONDS, DeliveryStatus, Outbox, OutgoingAnswer
 from otel_gate.store.queue import Queue
 
 POLL_SECONDS = 1.0
 LONGEST_PAUSE = 60.0
-MOST_PARCELS = 128  # in one request
+MOST_ANSWERS = 128  # in one request
 LAST_TRIES = 3
 SHORTEST_HOLD = 60.0  # well above a request's timeout, however short the judge's leases are
 
 _GIVEN_UP = {
-    Fate.NO_SPAN: f"their spans did not arrive within {PATIENCE_SECONDS / 3600:g} hours",
-    Fate.REFUSED: "it refused them",
+    DeliveryStatus.NO_SPAN: f"their spans did not arrive within {PATIENCE_SECONDS / 3600:g} hours",
+    DeliveryStatus.REFUSED: "it refused them",
 }
 
 log = logging.getLogger(__name__)
@@ -32,27 +32,27 @@ class Courier:
     def __init__(
         self, target: Target, settings: Settings, services: Collection[str] | None, count: Callable[[str, str], None]
     ) -> None:
-        """`count` is told each parcel's service and fate."""
+        """`count` is told each answer's service and status."""
         self.name = target.name
-        self._fates: Counter[Fate] = Counter()
+        self._statuses: Counter[DeliveryStatus] = Counter()
         self.trouble: str | None = None  # why nothing can be sent
         self.left_waiting = 0  # conversations, after a last round that lingered
         self._target, self._settings, self._services, self._count = target, settings, services, count
         self._hold_seconds = max(SHORTEST_HOLD, settings.lease_seconds)
         self._queue: Queue | None = None
-        self._unrecorded: dict[Parcel, Fate | None] = {}
-        self._at_a_time = MOST_PARCELS
+        self._unrecorded: dict[OutgoingAnswer, DeliveryStatus | None] = {}
+        self._at_a_time = MOST_ANSWERS
         self._finishing = threading.Event()
         self._linger, self._stop_by = 0.0, math.inf
         self._thread = threading.Thread(target=self._run, name=f"otel-gate-{target.name}", daemon=True)
 
     @property
     def delivered(self) -> int:
-        return self._fates[Fate.DELIVERED]
+        return self._statuses[DeliveryStatus.DELIVERED]
 
     @property
     def given_up(self) -> int:
-        return sum(self._fates[fate] for fate in _GIVEN_UP)
+        return sum(self._statuses[status] for status in _GIVEN_UP)
 
     def start(self) -> None:
         self._thread.start()
@@ -67,7 +67,7 @@ class Courier:
         self._stop_by = min(self._stop_by, time.monotonic() + timeout)
 
     def join(self) -> None:
-        """A request that outlasts the timeout is left behind. Its parcels are sent again when their hold lapses."""
+        """A request that outlasts the timeout is left behind. Its answers are sent again when their hold lapses."""
         while self._thread.is_alive() and time.monotonic() < self._stop_by:
             self._thread.join(0.05)
 
@@ -90,10 +90,10 @@ class Courier:
                 work(Outbox(self._queue, self.name))
             return True
         except (Unavailable, QueueError) as error:
-            cause, is_news = str(error), self._queue is not None  # the queue may not have been made yet
+            cause, is_reportable = str(error), self._queue is not None  # the queue may not have been made yet
         except Exception as error:
-            cause, is_news = f"its client raised {type(error).__name__}", True  # the message may quote a key
-        if is_news and cause != self.trouble:
+            cause, is_reportable = f"its client raised {type(error).__name__}", True  # the message may quote a key
+        if is_reportable and cause != self.trouble:
             log.warning("results for %s wait in the queue: %s", self.name, cause)
             self.trouble = cause
         return False
@@ -117,37 +117,37 @@ class Courier:
 
     def _send_due(self, outbox: Outbox) -> None:
         self._record(outbox)
-        while time.monotonic() < self._stop_by and (parcels := outbox.take(self._at_a_time, self._hold_seconds)):
+        while time.monotonic() < self._stop_by and (answers := outbox.take(self._at_a_time, self._hold_seconds)):
             try:
-                self._send(parcels)
+                self._send(answers)
             finally:
                 self._record(outbox)
         if self.trouble and time.monotonic() < self._stop_by:
             log.info("results reach %s again", self.name)
             self.trouble = None
 
-    def _send(self, parcels: list[Parcel]) -> None:
-        """After a failure it starts again from one parcel, so that one which breaks the target holds up no others."""
-        fates = self._unrecorded = dict.fromkeys(parcels)
+    def _send(self, answers: list[OutgoingAnswer]) -> None:
+        """After a failure it starts again from one answer, so that one which breaks the target holds up no others."""
+        statuses = self._unrecorded = dict.fromkeys(answers)
         hand_back_at = time.monotonic() + self._hold_seconds / 2
         try:
-            for answered, fate in self._target.send(parcels):
-                fates |= dict.fromkeys(answered, fate)
+            for answered, status in self._target.send(answers):
+                statuses |= dict.fromkeys(answered, status)
                 if time.monotonic() > min(hand_back_at, self._stop_by):
                     break
         except Exception:
-            fates |= {parcel: Fate.FAILED for parcel, fate in fates.items() if fate is None}
+            statuses |= {answer: DeliveryStatus.FAILED for answer, status in statuses.items() if status is None}
             self._at_a_time = 1
             raise
-        self._at_a_time = min(2 * self._at_a_time, MOST_PARCELS)
+        self._at_a_time = min(2 * self._at_a_time, MOST_ANSWERS)
 
     def _record(self, outbox: Outbox) -> None:
         """If the queue is unavailable, this is tried again before anything more is sent."""
         if not self._unrecorded:
             return
         ended, self._unrecorded = outbox.record(self._unrecorded), {}
-        for parcel, fate in ended:
-            self._count(parcel.service, fate)
-            self._fates[fate] += 1
-            if fate in _GIVEN_UP and self._fates[fate] == 1:
-                log.warning("some results will not be written to %s: %s", self.name, _GIVEN_UP[fate])
+        for answer, status in ended:
+            self._count(answer.service, status)
+            self._statuses[status] += 1
+            if status in _GIVEN_UP and self._statuses[status] == 1:
+                log.warning("some results will not be written to %s: %s", self.name, _GIVEN_UP[status])

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otel_gate.model.conversation import Outcome, digest_of
 from otel_gate.store.backlogs import live_name
-from otel_gate.store.outbox import Parcel
+from otel_gate.store.outbox import OutgoingAnswer
 
 NAMES = {"result": "step_soundness", "label": "step_soundness_label"}
 
@@ -25,23 +25,23 @@ class Evaluation(Struct, frozen=True):
         return self.details | ({} if self.probability is None else {"gate.judge.probability": self.probability})
 
 
-def name_of(parcel: Parcel) -> str:
-    return NAMES[parcel.kind]
+def name_of(outgoing: OutgoingAnswer) -> str:
+    return NAMES[outgoing.kind]
 
 
-def id_of(parcel: Parcel) -> str:
+def id_of(outgoing: OutgoingAnswer) -> str:
     """The same in every worker and for every version. A tool may delete late, so a removed label's is not reused."""
-    return f"otel-gate-{digest_of(parcel.step.key, parcel.kind, str(parcel.removals))}"
+    return f"otel-gate-{digest_of(outgoing.step.key, outgoing.kind, str(outgoing.removals))}"
 
 
-def evaluation_of(parcel: Parcel) -> Evaluation:
-    step = parcel.step
+def evaluation_of(outgoing: OutgoingAnswer) -> Evaluation:
+    step = outgoing.step
     details: dict[str, Any] = {
-        "gate.service": live_name(parcel.service),
+        "gate.service": live_name(outgoing.service),
         "gate.verdict": step.verdict,
         "gate.rule": step.rule,
     }
-    if parcel.kind == "label" and (label := step.label):
+    if outgoing.kind == "label" and (label := step.label):
         return Evaluation(label.outcome, label.at, label.note or None, details)
     result = step.result
     assert result, "a removal has no evaluation"

@@ -19,8 +19,8 @@ from opentelemetry.sdk.resources import Resource
 from otel_gate.metrics.export import otlp_protocol
 from otel_gate.model.conversation import StoredStep, digest_of
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
-from otel_gate.store.outbox import Fate, Parcel
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 EVENT = "gen_ai.evaluation.result"
 
@@ -42,56 +42,56 @@ class Events(Target):
         unset = type(_api.get_logger_provider()).__module__.startswith(_api.__name__)  # the API's own do nothing
         return not unset or otlp_protocol("LOGS") is not None
 
-    def send(self, parcels: Sequence[Parcel]) -> Fates:
-        writes, _ = split_removals(parcels)  # an event cannot be taken back
+    def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
+        writes, _ = split_removals(answers)  # an event cannot be taken back
         provider, protocol = _api.get_logger_provider(), otlp_protocol("LOGS")
         if isinstance(provider, _sdk.LoggerProvider) or not protocol:
             _hand_over(provider, writes)
         elif writes:
             self._export(protocol, writes)
-        yield parcels, Fate.DELIVERED
+        yield answers, DeliveryStatus.DELIVERED
 
     def close(self) -> None:
         if self._exporter:
             self._exporter.shutdown()
 
-    def _export(self, protocol: str, parcels: list[Parcel]) -> None:
+    def _export(self, protocol: str, answers: list[OutgoingAnswer]) -> None:
         """A provider does not say whether its export worked, so ours only makes the records."""
         made = _export.InMemoryLogRecordExporter()
         provider = _sdk.LoggerProvider(resource=self._resource, shutdown_on_exit=False)
         provider.add_log_record_processor(_export.SimpleLogRecordProcessor(made))
-        _emit(provider, parcels)
+        _emit(provider, answers)
         module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{_PRIVATE}log_exporter")
         self._exporter = self._exporter or module.OTLPLogExporter()
         if self._exporter.export(made.get_finished_logs()).name != "SUCCESS":
             raise Unavailable("the endpoint took no log records; if it never will, set OTEL_LOGS_EXPORTER=none")
 
 
-def _hand_over(provider: Any, parcels: list[Parcel]) -> None:
+def _hand_over(provider: Any, answers: list[OutgoingAnswer]) -> None:
     flush = partial(provider.force_flush, TIMEOUT_SECONDS * 1000) if hasattr(provider, "force_flush") else lambda: True
     # At exit the provider may be shut down before the gate is, and only a flush tells.
     if not threading.main_thread().is_alive() and not flush():
         raise Unavailable("the LoggerProvider has shut down")
     # In a context of their own, since a provider may drop what is emitted while tracing is suppressed.
-    Variables().run(_emit, provider, parcels)
+    Variables().run(_emit, provider, answers)
     flush()
 
 
-def _emit(provider: Any, parcels: list[Parcel]) -> None:
+def _emit(provider: Any, answers: list[OutgoingAnswer]) -> None:
     logger = provider.get_logger("otel_gate")
-    for evaluation, parcel in sorted(((evaluation_of(each), each) for each in parcels), key=lambda pair: pair[0].at):
+    for evaluation, answer in sorted(((evaluation_of(each), each) for each in answers), key=lambda pair: pair[0].at):
         attributes = {
-            "gen_ai.evaluation.name": name_of(parcel),
+            "gen_ai.evaluation.name": name_of(answer),
             "gen_ai.evaluation.score.label": evaluation.outcome,
             "gen_ai.evaluation.score.value": evaluation.probability,
             "gen_ai.evaluation.explanation": evaluation.explanation,
-            "gen_ai.response.id": parcel.step.response_id or None,
-            "log.record.uid": digest_of(id_of(parcel), repr(parcel.version)),
+            "gen_ai.response.id": answer.step.response_id or None,
+            "log.record.uid": digest_of(id_of(answer), repr(answer.version)),
         }
         logger.emit(
             event_name=EVENT,
             timestamp=int(evaluation.at * 1e9),
-            context=_span_of(parcel.step),
+            context=_span_of(answer.step),
             attributes={name: value for name, value in attributes.items() if value is not None} | evaluation.details,
         )
 

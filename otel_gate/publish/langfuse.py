@@ -15,8 +15,8 @@ from langfuse.api.core.api_error import ApiError
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
-from otel_gate.store.outbox import Fate, Parcel
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 DEFAULT_URL = "https://cloud.langfuse.com"  # as in Langfuse's own SDK
 _ENVIRONMENT = re.compile("(?!langfuse)[a-z0-9_-]+")
@@ -42,19 +42,19 @@ class Langfuse(Target):
         api = LangfuseAPI(base_url=url.rstrip("/"), username=public, password=secret, httpx_client=self._http)
         self._scores = api.scores
 
-    def send(self, parcels: Sequence[Parcel]) -> Fates:
-        writes, removals = split_removals(parcels)
+    def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
+        writes, removals = split_removals(answers)
         try:
             if writes:
-                answer = self._scores.create(request=[self._score(parcel) for parcel in writes])
+                response = self._scores.create(request=[self._score(answer) for answer in writes])
                 # A 207 says how many it rejected but not which, and must not be retried. So only the count is right.
-                rejected = getattr(answer, "rejected", 0)
-                yield writes[rejected:], Fate.DELIVERED
-                yield writes[:rejected], Fate.REFUSED
-            for parcel in removals:
+                rejected = getattr(response, "rejected", 0)
+                yield writes[rejected:], DeliveryStatus.DELIVERED
+                yield writes[:rejected], DeliveryStatus.REFUSED
+            for answer in removals:
                 with suppress(NotFoundError):
-                    self._scores.delete(id_of(parcel))
-                yield [parcel], Fate.DELIVERED
+                    self._scores.delete(id_of(answer))
+                yield [answer], DeliveryStatus.DELIVERED
         except ApiError as error:
             raise Unavailable(f"{self._where} answered {error.status_code}") from error
         except httpx.HTTPError as error:
@@ -63,15 +63,15 @@ class Langfuse(Target):
     def close(self) -> None:
         self._http.close()
 
-    def _score(self, parcel: Parcel) -> CreateScoreRequest:
-        step, evaluation = parcel.step, evaluation_of(parcel)
+    def _score(self, answer: OutgoingAnswer) -> CreateScoreRequest:
+        step, evaluation = answer.step, evaluation_of(answer)
         return CreateScoreRequest(
             # A score replaces another only if both its id and its timestamp are the same.
-            id=id_of(parcel),
+            id=id_of(answer),
             timestamp=datetime.fromtimestamp(step.happened, UTC),
             trace_id=step.trace_id,
             observation_id=step.span_id,
-            name=name_of(parcel),
+            name=name_of(answer),
             data_type=ScoreDataType("CATEGORICAL"),
             value=evaluation.outcome,
             comment=evaluation.explanation or "",  # left out, it would keep the last version's

@@ -10,8 +10,8 @@ from mlflow.tracing.client import TracingClient
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import Fates, Target, Unavailable, split_removals
-from otel_gate.store.outbox import Fate, Parcel
+from otel_gate.publish.target import DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 _ID = "gate.id"  # in the metadata too, for a server that chooses ids itself
 
@@ -31,10 +31,10 @@ class MLflow(Target):
         except (MlflowException, ImportError) as error:  # a database needs the whole of MLflow
             raise SettingsError(wanted) from error
 
-    def send(self, parcels: Sequence[Parcel]) -> Fates:
-        by_trace = defaultdict[str, list[Parcel]](list)
-        for parcel in parcels:
-            by_trace[f"tr-{parcel.step.trace_id}"].append(parcel)
+    def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
+        by_trace = defaultdict[str, list[OutgoingAnswer]](list)
+        for answer in answers:
+            by_trace[f"tr-{answer.step.trace_id}"].append(answer)
         try:
             for trace, own in by_trace.items():
                 yield from self._send(trace, own)
@@ -43,39 +43,39 @@ class MLflow(Target):
             cause = f"answered {error.error_code}" if reached else "cannot be reached, or is failing"
             raise Unavailable(f"the server at MLFLOW_TRACKING_URI {cause}") from error
 
-    def _send(self, trace: str, parcels: list[Parcel]) -> Fates:
+    def _send(self, trace: str, answers: list[OutgoingAnswer]) -> DeliveryStatuses:
         try:
             present = self._store.get_trace_info(trace).assessments
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-            writes, removals = split_removals(parcels)
-            yield writes, Fate.EARLY
-            yield removals, Fate.DELIVERED
+            writes, removals = split_removals(answers)
+            yield writes, DeliveryStatus.EARLY
+            yield removals, DeliveryStatus.DELIVERED
             return
-        for parcel in parcels:
+        for answer in answers:
             # An update can neither change the source nor clear a field, so the old one goes first.
             for old in present:
-                if (old.metadata or {}).get(_ID) == id_of(parcel):
+                if (old.metadata or {}).get(_ID) == id_of(answer):
                     self._store.delete_assessment(trace, old.assessment_id)
-            yield [parcel], Fate.DELIVERED if parcel.is_removal else self._create(trace, parcel)
+            yield [answer], DeliveryStatus.DELIVERED if answer.is_removal else self._create(trace, answer)
 
-    def _create(self, trace: str, parcel: Parcel) -> Fate:
-        evaluation = evaluation_of(parcel)
+    def _create(self, trace: str, answer: OutgoingAnswer) -> DeliveryStatus:
+        evaluation = evaluation_of(answer)
         feedback = Feedback(
-            name=name_of(parcel),
+            name=name_of(answer),
             value=evaluation.outcome,
             source=AssessmentSource("LLM_JUDGE" if evaluation.judge else "HUMAN", evaluation.judge or "otel-gate"),
             trace_id=trace,
-            span_id=parcel.step.span_id,
+            span_id=answer.step.span_id,
             rationale=evaluation.explanation,
-            metadata=evaluation.metadata | {_ID: id_of(parcel)},
+            metadata=evaluation.metadata | {_ID: id_of(answer)},
         )
-        feedback.assessment_id = id_of(parcel)
+        feedback.assessment_id = id_of(answer)
         try:
             self._store.create_assessment(feedback)
         except MlflowException as error:
             if error.error_code != "INVALID_PARAMETER_VALUE":
                 raise
-            return Fate.REFUSED
-        return Fate.DELIVERED
+            return DeliveryStatus.REFUSED
+        return DeliveryStatus.DELIVERED

@@ -9,8 +9,8 @@ from phoenix.client.utils.config import get_base_url, get_env_client_headers
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, Fates, Target, Unavailable, split_removals
-from otel_gate.store.outbox import Fate, Parcel
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 _SCORES = {"pass": 1.0, "fail": 0.0}  # so that the mean which Phoenix shows is the share that passed
 
@@ -24,8 +24,8 @@ class Phoenix(Target):
         self._http = httpx.Client(base_url=url, headers=get_env_client_headers(), timeout=TIMEOUT_SECONDS)
         self._client = Client(http_client=self._http)
 
-    def send(self, parcels: Sequence[Parcel]) -> Fates:
-        writes, removals = split_removals(parcels)
+    def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
+        writes, removals = split_removals(answers)
         where = self._http.base_url.netloc.decode()
         try:
             yield from self._write(writes)
@@ -38,39 +38,39 @@ class Phoenix(Target):
     def close(self) -> None:
         self._http.close()
 
-    def _write(self, parcels: list[Parcel]) -> Fates:
+    def _write(self, answers: list[OutgoingAnswer]) -> DeliveryStatuses:
         """Without `sync`, Phoenix answers 200 whether or not it has the span."""
-        if not parcels:
+        if not answers:
             return
         try:
-            self._client.spans.log_span_annotations(span_annotations=map(_annotation, parcels), sync=True)
+            self._client.spans.log_span_annotations(span_annotations=map(_annotation, answers), sync=True)
         except httpx.HTTPStatusError as error:
             # It takes all or none, and names the spans that it lacks. Any other 404 is a wrong address.
-            early = [parcel for parcel in parcels if parcel.step.span_id in error.response.text]
+            early = [answer for answer in answers if answer.step.span_id in error.response.text]
             if error.response.status_code != 404 or not early:
                 raise
-            yield early, Fate.EARLY
-            yield from self._write([parcel for parcel in parcels if parcel not in early])
+            yield early, DeliveryStatus.EARLY
+            yield from self._write([answer for answer in answers if answer not in early])
         else:
-            yield parcels, Fate.DELIVERED
+            yield answers, DeliveryStatus.DELIVERED
 
-    def _delete(self, parcels: list[Parcel]) -> Fates:
+    def _delete(self, answers: list[OutgoingAnswer]) -> DeliveryStatuses:
         """The client has no method for this. The server wants the span's project, which we do not know."""
-        projects = self._client.projects.list() if parcels else []
-        for parcel in parcels:
+        projects = self._client.projects.list() if answers else []
+        for answer in answers:
             # `delete_all` stands for "at any time": the name and identifier still select the one annotation.
-            only = {"name": name_of(parcel), "identifier": id_of(parcel), "delete_all": "true"}
+            only = {"name": name_of(answer), "identifier": id_of(answer), "delete_all": "true"}
             for project in projects:
                 self._http.delete(f"v1/projects/{project['id']}/span_annotations", params=only).raise_for_status()
-            yield [parcel], Fate.DELIVERED
+            yield [answer], DeliveryStatus.DELIVERED
 
 
-def _annotation(parcel: Parcel) -> SpanAnnotationData:
-    evaluation = evaluation_of(parcel)
+def _annotation(answer: OutgoingAnswer) -> SpanAnnotationData:
+    evaluation = evaluation_of(answer)
     annotation = SpanAnnotationData(
-        name=name_of(parcel),
-        identifier=id_of(parcel),
-        span_id=parcel.step.span_id,
+        name=name_of(answer),
+        identifier=id_of(answer),
+        span_id=answer.step.span_id,
         annotator_kind="LLM" if evaluation.judge else "HUMAN",
         result={"label": evaluation.outcome},
         metadata=evaluation.metadata,

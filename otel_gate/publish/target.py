@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from otel_gate.store.outbox import Fate, Parcel
+from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 TIMEOUT_SECONDS = 10
 
-Fates = Iterator[tuple[Sequence[Parcel], Fate]]
+DeliveryStatuses = Iterator[tuple[Sequence[OutgoingAnswer], DeliveryStatus]]
 
 
 class Unavailable(Exception):
@@ -22,16 +22,16 @@ class Target(ABC):
         return True
 
     @abstractmethod
-    def send(self, parcels: Sequence[Parcel]) -> Fates:
-        """Yield the parcels' fates as they become known, or raise Unavailable.
+    def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
+        """Yield the answers' statuses as they become known, or raise Unavailable.
 
-        After a crash a parcel is sent again, so a second copy must replace the first.
+        After a crash an answer is sent again, so a second copy must replace the first.
         """
 
     def close(self) -> None:  # noqa: B027
         pass
 
 
-def split_removals(parcels: Sequence[Parcel]) -> tuple[list[Parcel], list[Parcel]]:
+def split_removals(answers: Sequence[OutgoingAnswer]) -> tuple[list[OutgoingAnswer], list[OutgoingAnswer]]:
     """Those to write, and those to delete."""
-    return [each for each in parcels if not each.is_removal], [each for each in parcels if each.is_removal]
+    return [each for each in answers if not each.is_removal], [each for each in answers if each.is_removal]

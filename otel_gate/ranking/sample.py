@@ -18,4 +18,4 @@ def draw(conversation: Conversation, chance: float, allowance: float = 0.0, cost
     if not conversation.chance:
         if chance < SAMPLE_SHARE and cost:
             chance *= min(1.0, allowance * SAMPLE_SHARE / FEWEST_DRAWN / cost)
-        conversation.chance, conversation.drawn = chance, conversation.lot < chance
+        conversation.chance, conversation.drawn = chance, conversation.sample_hash < chance

@@ -1,7 +1,7 @@
 """What judging a conversation is worth: expected faults for each token of the call.
 
 A call reads the transcript up to its last marked step, so going further costs more and finds more. The jobs are
-split into stretches of falling worth, and a call takes the stretches that are worth more than the budget's margin.
+split into segments of falling worth, and a call takes the segments that are worth more than the budget's margin.
 """
 
 import heapq
@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from otel_gate.evidence.plan import CAP, tokens_up_to
-from otel_gate.model.conversation import Conversation, State, StoredStep, Stretch
+from otel_gate.model.conversation import Conversation, Segment, State, StoredStep
 
 # The default rubric, in tokens, as it is asked when money is short, which is when the order matters.
 CALL_TOKENS = 150
@@ -25,22 +25,22 @@ class Choice(NamedTuple):
     worth: float
 
 
-def stretches_of(conversation: Conversation, by_the_call: bool = False) -> list[Stretch]:
+def segments_of(conversation: Conversation, by_the_call: bool = False) -> list[Segment]:
     """For a judge that is paid `by_the_call`, going further is free."""
     reach = _reach(conversation)
     jobs, faults = _queued(conversation, reach), _new_faults(conversation)
     if by_the_call:
-        return [Stretch(len(jobs), sum(faults[job.id] for job in jobs), CALL_TOKENS)] if jobs else []
-    stretches: list[Stretch] = []
+        return [Segment(len(jobs), sum(faults[job.id] for job in jobs), CALL_TOKENS)] if jobs else []
+    segments: list[Segment] = []
     before = -CALL_TOKENS
     for job in jobs:
-        stretch = Stretch(1, faults[job.id], reach[job.id] - before + STEP_TOKENS)
-        while stretches and stretch.worth >= stretches[-1].worth:
-            last = stretches.pop()
-            stretch = Stretch(last.jobs + stretch.jobs, last.faults + stretch.faults, last.tokens + stretch.tokens)
-        stretches.append(stretch)
+        segment = Segment(1, faults[job.id], reach[job.id] - before + STEP_TOKENS)
+        while segments and segment.worth >= segments[-1].worth:
+            last = segments.pop()
+            segment = Segment(last.jobs + segment.jobs, last.faults + segment.faults, last.tokens + segment.tokens)
+        segments.append(segment)
         before = reach[job.id]
-    return stretches
+    return segments
 
 
 def margin_of(tokens_by_worth: Mapping[float, float], affordable_tokens: float) -> float:
@@ -52,12 +52,12 @@ def margin_of(tokens_by_worth: Mapping[float, float], affordable_tokens: float) 
 
 
 def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most_tokens: float = math.inf) -> Choice:
-    """The jobs to ask about now, in order: the best stretch, and those after it that are worth the margin.
+    """The jobs to ask about now, in order: the best segment, and those after it that are worth the margin.
 
     If that would take more than `most_tokens`, the call stops where it is worth most.
     """
-    best, *others = conversation.stretches
-    count = best.jobs + sum(stretch.jobs for stretch in others if stretch.worth >= margin)
+    best, *others = conversation.segments
+    count = best.jobs + sum(segment.jobs for segment in others if segment.worth >= margin)
     reach, faults = _reach(conversation), _new_faults(conversation)
     jobs = _queued(conversation, reach)[:count]
     jobs = [job for job in jobs if faults[job.id] >= margin * STEP_TOKENS] or jobs
@@ -66,7 +66,7 @@ def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most
         jobs = [job for job in jobs if job.id in riskiest]
     found = accumulate(faults[job.id] for job in jobs)
     calls = [
-        Stretch(number, so_far, CALL_TOKENS + min(reach[job.id], CAP) + number * STEP_TOKENS)
+        Segment(number, so_far, CALL_TOKENS + min(reach[job.id], CAP) + number * STEP_TOKENS)
         for number, (job, so_far) in enumerate(zip(jobs, found, strict=True), 1)
     ]
     if not calls or calls[-1].tokens <= most_tokens:

@@ -46,9 +46,9 @@ class Commits:
         if (failure := await asyncio.shield(commit)) is not None:
             raise Refusal(Answer.RETRY, "queue", f"cannot write to the queue: {failure}")
 
-    def backlog(self) -> tuple[int, float] | None:
+    def waiting(self) -> tuple[int, float] | None:
         try:
-            return self._queue.backlog() if self._queue else None
+            return self._queue.waiting() if self._queue else None
         except QueueError:
             return None
 

@@ -48,7 +48,7 @@ async def serve(settings: Settings) -> None:
             gate.ledger,
             settings.budget,
             provider,
-            backlog=lambda: commits.backlog() if commits else None,
+            waiting=lambda: commits.waiting() if commits else None,
             refresh=gate.project,
         )
         refused = meter.create_counter("gate.requests.refused", "{request}", "OTLP requests not acknowledged.")

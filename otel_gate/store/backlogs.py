@@ -36,8 +36,8 @@ def sharing_a_budget(services: Collection[str]) -> list[str]:
 
 def as_backlog(batch: Batch) -> Batch:
     return Batch(
-        [replace(s, name=replace(s.name, service=backlog_of(s.name.service))) for s in batch.sightings],
-        [replace(tally, service=backlog_of(tally.service)) for tally in batch.tallies],
-        [replace(news, service=backlog_of(news.service)) for news in batch.news],
+        [replace(s, name=replace(s.name, service=backlog_of(s.name.service))) for s in batch.records],
+        [replace(count, service=backlog_of(count.service)) for count in batch.counts],
+        [replace(update, service=backlog_of(update.service)) for update in batch.updates],
         batch.size,
     )

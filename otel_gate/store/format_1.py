@@ -124,11 +124,11 @@ def delete_from_redis(client: Any, prefix: str) -> None:
 
 
 def _converted(place: int, key: str, deadline: float | None, *row: Any) -> tuple[Conversation, dict[str, str]]:
-    state, created, failures, problem, token, usd, result, stored = row
+    state, created, failures, last_error, token, usd, result, stored = row
     try:
         job, result = msgspec.json.decode(stored, type=_Job), result and msgspec.json.decode(result, type=Result)
     except (ValueError, TypeError, RecursionError):
-        job, result, state, problem = _Job(), None, State.SET_ASIDE, "the stored job is damaged"
+        job, result, state, last_error = _Job(), None, State.SET_ASIDE, "the stored job is damaged"
     trace_id, _, span_id = key.partition(":")
     text, created = as_text(job.evidence), float(created)
     step = StoredStep(
@@ -143,7 +143,7 @@ def _converted(place: int, key: str, deadline: float | None, *row: Any) -> tuple
         created=created,
         state=State(state),
         failures=int(failures or 0),
-        problem=problem,
+        last_error=last_error,
         result=result or None,
         result_sent={"otlp": Delivery(result.judged_at)} if result else {},  # its event has been emitted
     )

@@ -12,11 +12,11 @@ LEASES = "leases"  # by deadline
 ARRIVALS = "arrivals"
 UNRANKED = "unranked"  # by when it went quiet
 LINE = "line"  # by worth, best first
-DEAR = "dear"  # over the budget, by price
+OVER_BUDGET = "dear"  # over the budget, by price
 WAITING = "waiting"  # by the arrival of its oldest waiting job
 EXPIRY = "expiry"  # by the time from which its next step to expire is counted
 SPARE = "spare"  # it has unjudged jobs to lose: lowest risk first, and then newest
-SAMPLE = "sample"  # the same, but it is or may yet be drawn at random: highest lot first
+SAMPLE = "sample"  # the same, but it is or may yet be drawn at random: highest sample hash first
 SETTLED = "settled"  # it has results, or only BAD steps: oldest first
 
 LONGEST_WAIT_SECONDS = 780  # a conversation that never pauses counts as quiet after this
@@ -34,19 +34,19 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
     if conversation.lease:
         shared[LEASES] = conversation.lease.deadline
     else:
-        if conversation.stretches:
-            own[LINE] = conversation.lot + _FRONT if conversation.drawn else -conversation.stretches[0].worth
+        if conversation.segments:
+            own[LINE] = conversation.sample_hash + _FRONT if conversation.drawn else -conversation.segments[0].worth
         elif conversation.jobs(State.QUEUED):
             own[UNRANKED] = min(conversation.updated, conversation.unranked_since + LONGEST_WAIT_SECONDS)
         if conversation.jobs(State.OVER_BUDGET):
-            own[DEAR] = conversation.price
+            own[OVER_BUDGET] = conversation.price
         if expiring := [kept_since(step) for step in conversation.steps if not step.label]:
             own[EXPIRY] = min(expiring)
         kind, unjudged = _kind_of(conversation), conversation.jobs(*UNJUDGED_STATES)
         if kind == SPARE or (kind == SETTLED and unjudged and not conversation.drawn):
             own[SPARE] = round(max(job.risk for job in unjudged), 3) * 1e13 - conversation.created
         if kind == SAMPLE:
-            own[SAMPLE] = -conversation.lot
+            own[SAMPLE] = -conversation.sample_hash
         elif kind == SETTLED:
             own[SETTLED] = max(map(kept_since, conversation.steps))
     return {f"{index}/{conversation.service}": score for index, score in own.items()} | shared
@@ -58,8 +58,8 @@ def counts_of(conversation: Conversation, size: int) -> Counter[str]:
     counts["conversations"], kind = 1, _kind_of(conversation)
     if not conversation.migrated:  # format 1 had no limit in bytes, and what it stored must not be shed for one
         counts[f"bytes/{kind}"] = size
-    for stretch in conversation.stretches if not conversation.lease else ():
-        counts[f"worth/{math.inf if conversation.drawn else _rounded_down(stretch.worth)}"] += stretch.tokens
+    for segment in conversation.segments if not conversation.lease else ():
+        counts[f"worth/{math.inf if conversation.drawn else _rounded_down(segment.worth)}"] += segment.tokens
     if is_unranked(conversation):
         counts["unranked/calls"], counts["unranked/tokens"] = 1, tokens_of(conversation)
     if kind == SAMPLE:
@@ -68,7 +68,7 @@ def counts_of(conversation: Conversation, size: int) -> Counter[str]:
 
 
 def is_unranked(conversation: Conversation) -> bool:
-    return not conversation.stretches and bool(conversation.jobs(State.QUEUED))
+    return not conversation.segments and bool(conversation.jobs(State.QUEUED))
 
 
 def tokens_of(conversation: Conversation) -> int:
@@ -93,7 +93,9 @@ def _kind_of(conversation: Conversation) -> str:
         return "labelled"
     if conversation.jobs(State.DONE) or not conversation.jobs(*UNJUDGED_STATES):
         return SETTLED
-    return SAMPLE if conversation.drawn or (not conversation.chance and conversation.lot < SAMPLE_SHARE) else SPARE
+    return (
+        SAMPLE if conversation.drawn or (not conversation.chance and conversation.sample_hash < SAMPLE_SHARE) else SPARE
+    )
 
 
 def _rounded_down(worth: float) -> float:

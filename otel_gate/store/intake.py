@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from otel_gate.conversations import transcript
-from otel_gate.model.batch import Batch, Name, Sighting, Tally, TraceNews
+from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord, TraceUpdate
 from otel_gate.model.conversation import ALARM_RISK, Conversation, State, digest_of
 from otel_gate.settings import Settings
 from otel_gate.store import history, indexes, shelf
@@ -27,37 +27,37 @@ class Intake:
         self._arrivals = 0
 
     def store(self, batch: Batch) -> None:
-        stored_before = self._count(batch.tallies)
-        self._register({each.service for each in batch.tallies} | {each.name.service for each in batch.sightings})
-        by_name: defaultdict[Name, list[Sighting]] = defaultdict(list)
-        for sighting in batch.sightings:
-            if not (sighting.is_kept and sighting.step.id in stored_before):
-                by_name[sighting.name].append(sighting)
-        in_news = {name for news in batch.news for name in _names_in(news)}
-        self._open = self._shelf.load(name.key for name in (*by_name, *in_news))
+        stored_before = self._count(batch.counts)
+        self._register({each.service for each in batch.counts} | {each.name.service for each in batch.records})
+        by_name: defaultdict[ConversationName, list[StepRecord]] = defaultdict(list)
+        for record in batch.records:
+            if not (record.is_kept and record.step.id in stored_before):
+                by_name[record.name].append(record)
+        in_updates = {name for update in batch.updates for name in _names_in(update)}
+        self._open = self._shelf.load(name.key for name in (*by_name, *in_updates))
         self._tokens_before = {key: indexes.tokens_of(conversation) for key, conversation in self._open.items()}
-        for name, sightings in by_name.items():
-            if name.key in self._open or name in in_news or any(sighting.is_kept for sighting in sightings):
-                self._add(name, deque(sightings))
-        for news in batch.news:
-            self._follow(news)
+        for name, records in by_name.items():
+            if name.key in self._open or name in in_updates or any(record.is_kept for record in records):
+                self._add(name, deque(records))
+        for update in batch.updates:
+            self._follow(update)
         for key, conversation in self._changed.items():
             tokens = indexes.tokens_of(conversation) if conversation.steps else 0
             calls = bool(conversation.steps) - (key in self._tokens_before)
             self._books.demand(conversation.service, tokens - self._tokens_before.get(key, 0), calls)
             self._shelf.save(conversation, self._texts)
 
-    def _count(self, tallies: Sequence[Tally]) -> set[str]:
+    def _count(self, counts: Sequence[StepCount]) -> set[str]:
         """Add the new steps to the counts and the ledger, and return the ids of the others."""
-        if not tallies:
+        if not counts:
             return set()
-        tx, by_id = self._tx, {tally.step: tally for tally in tallies}
-        tx.lock(tallies[0].step)  # another replica may be storing a resend of this batch just now
+        tx, by_id = self._tx, {count.step: count for count in counts}
+        tx.lock(counts[0].step)  # another replica may be storing a resend of this batch just now
         seen = tx.members(SEEN, list(by_id))
         place = tx.counters([SEEN])[0].get("steps", 0)
-        new = [tally for tally in by_id.values() if tally.step not in seen]
-        for tally in new:
-            tx.entries[SEEN, tally.step] = (place := place + 1)
+        new = [count for count in by_id.values() if count.step not in seen]
+        for count in new:
+            tx.entries[SEEN, count.step] = (place := place + 1)
         self._add_up(new)
         tx.additions[SEEN, "steps"] += len(new)
         window = min(RESEND_WINDOW, self._settings.queue_megabytes * STEPS_A_MEGABYTE)
@@ -66,8 +66,8 @@ class Intake:
                 tx.entries[SEEN, forgotten] = None
         return seen
 
-    def _add_up(self, tallies: list[Tally]) -> None:
-        alike = Counter((t.service, history.day_of(t.at, self._tx.now), t.version, t.verdict, t.lost) for t in tallies)
+    def _add_up(self, counts: list[StepCount]) -> None:
+        alike = Counter((t.service, history.day_of(t.at, self._tx.now), t.version, t.verdict, t.lost) for t in counts)
         for (service, day, version, verdict, lost), count in alike.items():
             if verdict:
                 self._shelf.count(service, f"steps/{verdict}", count)
@@ -75,9 +75,9 @@ class Intake:
             if lost:
                 self._shelf.count(service, f"lost/{lost}", count)
         costs: defaultdict[str, float] = defaultdict(float)
-        for tally in tallies:
-            if tally.usd > 0:
-                costs[tally.service] += min(tally.usd, MAX_CHARGE)
+        for each in counts:
+            if each.usd > 0:
+                costs[each.service] += min(each.usd, MAX_CHARGE)
         for service, usd in costs.items():
             self._books.produce(service, usd)
 
@@ -86,21 +86,21 @@ class Intake:
         for service in services:
             self._tx.entries[indexes.SERVICES, service] = self._retention
 
-    def _add(self, name: Name, sightings: deque[Sighting]) -> None:
-        while sightings:
+    def _add(self, name: ConversationName, records: deque[StepRecord]) -> None:
+        while records:
             conversation = self._current(name)
             was_unranked, has_grown = indexes.is_unranked(conversation), False
-            while sightings:
-                if transcript.add(conversation, sighting := sightings.popleft(), self._tx.now):
-                    self._texts |= {message.line.digest: message.text for message in (*sighting.seen, *sighting.said)}
+            while records:
+                if transcript.add(conversation, record := records.popleft(), self._tx.now):
+                    self._texts |= {message.line.digest: message.text for message in (*record.seen, *record.said)}
                     has_grown = True
                 if transcript.is_full(conversation):
                     break
             if has_grown:
                 self._touch(conversation, was_unranked)
 
-    def _follow(self, news: TraceNews) -> None:
-        trace_name, *named = _names_in(news)
+    def _follow(self, update: TraceUpdate) -> None:
+        trace_name, *named = _names_in(update)
         if (trace := self._open.get(trace_name.key)) is None or not trace.steps:
             return
         if not named:
@@ -118,7 +118,7 @@ class Intake:
             trace.steps = []
             self._changed[trace.key] = self._open.pop(trace.key)
 
-    def _current(self, name: Name) -> Conversation:
+    def _current(self, name: ConversationName) -> Conversation:
         """The conversation to add to. One that is full, or older than the retention, goes on in a new part."""
         key, now = name.key, self._tx.now
         earlier = self._open.get(key)
@@ -134,14 +134,14 @@ class Intake:
         return conversation
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
-        conversation.updated, conversation.stretches = self._tx.now, []
+        conversation.updated, conversation.segments = self._tx.now, []
         if any(job.risk >= ALARM_RISK for job in conversation.jobs(State.QUEUED)):
-            conversation.unranked_since = -1.0  # ahead even of a backlog of closed traces
+            conversation.unranked_since = -1.0  # ahead even of waiting closed traces
         elif not was_unranked:
             conversation.unranked_since = self._tx.now
         self._changed[conversation.key] = conversation
 
 
-def _names_in(news: TraceNews) -> list[Name]:
-    named = [Name(news.service, news.conversation_id, is_trace=False)] if news.conversation_id else []
-    return [Name(news.service, news.trace_id, is_trace=True), *named]
+def _names_in(update: TraceUpdate) -> list[ConversationName]:
+    named = [ConversationName(update.service, update.conversation_id, is_trace=False)] if update.conversation_id else []
+    return [ConversationName(update.service, update.trace_id, is_trace=True), *named]

@@ -15,7 +15,7 @@ ROUNDING = 1e-9  # sums of floats must not keep the last call that fits from run
 LEASE_EXPIRED = "its worker stopped answering"
 
 
-class Bid(Struct):
+class LeaseRequest(Struct):
     """A worker's price for one call."""
 
     key: str  # the conversation's
@@ -24,7 +24,7 @@ class Bid(Struct):
     digest: str  # equal for calls that would get the same answers
 
 
-class Grant(Struct):
+class LeaseReply(Struct):
     balance: Balance
     leased: list[str] = []  # the conversations' keys
     copied: list[tuple[Conversation, StoredStep]] = []  # jobs that got the result of an identical call, for nothing
@@ -33,50 +33,55 @@ class Grant(Struct):
 
 
 class Settlement(Struct):
-    """The end of a lease. A job with no result goes back in line, and `problem` counts as one failure."""
+    """The end of a lease. A job with no result goes back in line, and `error` counts as one failure."""
 
     key: str
     token: str
     usd: float = 0.0
     results: dict[str, Result] = {}  # by step id
-    problem: str | None = None
+    error: str | None = None
 
 
 def lease(
-    shelved: Shelf, books: Books, bids: Sequence[Bid], terms: Lease, budget: float, services: Collection[str] | None
-) -> Grant:
-    """Take the bids in order, and stop at the first that does not fit the budget.
+    shelved: Shelf,
+    books: Books,
+    requests: Sequence[LeaseRequest],
+    terms: Lease,
+    budget: float,
+    services: Collection[str] | None,
+) -> LeaseReply:
+    """Take the requests in order, and stop at the first that does not fit the budget.
 
-    A bid is passed over when its jobs are no longer queued, or while an identical call is under way.
+    A request is passed over when its jobs are no longer queued, or while an identical call is under way.
     """
     shelved.tx.lock("budget")
-    grant = Grant(books.balance(services))
-    holders = shelf.holders_of(shelved.tx, [bid.digest for bid in bids])
-    found = shelved.load([*(bid.key for bid in bids), *holders.values()])
-    for bid in bids:
-        conversation = found.get(bid.key)
+    reply = LeaseReply(books.balance(services))
+    holders = shelf.holders_of(shelved.tx, [request.digest for request in requests])
+    found = shelved.load([*(request.key for request in requests), *holders.values()])
+    for request in requests:
+        conversation = found.get(request.key)
         queued = {job.id: job for job in conversation.jobs(State.QUEUED)} if conversation else {}
-        if conversation is None or conversation.lease or not queued.keys() >= set(bid.steps):
-            grant.taken = True
+        if conversation is None or conversation.lease or not queued.keys() >= set(request.steps):
+            reply.taken = True
             continue
-        jobs, holder = [queued[step] for step in bid.steps], found.get(holders.get(bid.digest, ""))
-        twins = [step for step in holder.steps_in_order() if step.asked == bid.digest] if holder else []
+        jobs, holder = [queued[step] for step in request.steps], found.get(holders.get(request.digest, ""))
+        twins = [step for step in holder.steps_in_order() if step.asked == request.digest] if holder else []
         if len(twins) == len(jobs):
             if not any(twin.state is State.LEASED for twin in twins):
-                grant.copied += _copy(shelved, conversation, jobs, twins)
+                reply.copied += _copy(shelved, conversation, jobs, twins)
             continue
-        balance = grant.balance
-        if bid.usd and bid.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
-            grant.refused = bid.key
+        balance = reply.balance
+        if request.usd and request.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
+            reply.refused = request.key
             break
         for job in jobs:
-            job.state, job.asked = State.LEASED, "" if twins else bid.digest
-        conversation.lease, holders[bid.digest] = replace(terms, usd=bid.usd), bid.key
-        books.spend(conversation.service, terms.pooled, reserved=bid.usd)
-        balance.reserved += bid.usd
-        grant.leased.append(bid.key)
+            job.state, job.asked = State.LEASED, "" if twins else request.digest
+        conversation.lease, holders[request.digest] = replace(terms, usd=request.usd), request.key
+        books.spend(conversation.service, terms.pooled, reserved=request.usd)
+        balance.reserved += request.usd
+        reply.leased.append(request.key)
         shelved.save(conversation)
-    return grant
+    return reply
 
 
 def renew(shelved: Shelf, tokens: Mapping[str, str], deadline: float) -> None:
@@ -105,7 +110,7 @@ def end_lapsed(shelved: Shelf, books: Books) -> None:
     keys = [key for _, key in shelved.tx.range([indexes.LEASES], 1000, high=shelved.tx.now)]
     for conversation in shelved.load_listed([indexes.LEASES], keys):
         if (held := conversation.lease) and held.deadline <= shelved.tx.now:
-            ending = Settlement(conversation.key, held.token, held.usd, problem=LEASE_EXPIRED)
+            ending = Settlement(conversation.key, held.token, held.usd, error=LEASE_EXPIRED)
             _end(shelved, books, conversation, held, ending)
 
 
@@ -114,16 +119,16 @@ def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
     count = 0
     for job in jobs:
         job.renewed = max(job.renewed, job.result.judged_at if job.result else 0.0)
-        job.state, job.failures, job.problem, job.asked, job.result = State.QUEUED, 0, None, "", None
-        conversation.stretches, conversation.unranked_since = [], 0.0
+        job.state, job.failures, job.last_error, job.asked, job.result = State.QUEUED, 0, None, "", None
+        conversation.segments, conversation.unranked_since = [], 0.0
         count += 1
     return count
 
 
 def rank_again(conversation: Conversation) -> None:
     """Its queued jobs have changed. If it was quiet already, it need not wait again."""
-    if conversation.stretches:
-        conversation.stretches, conversation.unranked_since = [], 0.0
+    if conversation.segments:
+        conversation.segments, conversation.unranked_since = [], 0.0
 
 
 def agreement(job: StoredStep) -> str | None:
@@ -142,7 +147,7 @@ def _end(shelved: Shelf, books: Books, conversation: Conversation, held: Lease, 
         if result := ending.results.get(job.id):
             _finish(shelved, conversation, job, result)
         else:
-            job.failures, job.problem = job.failures + (ending.problem is not None), ending.problem or job.problem
+            job.failures, job.last_error = job.failures + (ending.error is not None), ending.error or job.last_error
             job.state = State.SET_ASIDE if job.failures >= MAX_FAILURES else State.QUEUED
     shelved.count(conversation.service, "calls", bool(ending.results))
     conversation.lease = None

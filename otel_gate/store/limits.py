@@ -111,12 +111,12 @@ def drop(shelf: Shelf, conversation: Conversation, keep: list[StoredStep], reaso
 
 
 def _shrink_sample(shelf: Shelf, services: Collection[str], share: float, jobs: int) -> bool:
-    """Shedding by risk would bias the random sample, so that is spared. It gives way by lot, which does not."""
+    """Shedding by risk would bias the random sample, so that is spared. It gives way by sample hash, which does not."""
     names = [f"{SAMPLE}/{service}" for service in services]
     wanted = min(SWEEP, int(jobs * (1 - SAMPLE_SHARE / share) / 4) + 1)
     found = shelf.load_listed(names, [key for _, key in shelf.tx.range(names, wanted)])
     for conversation in found:
-        conversation.chance, conversation.drawn = conversation.lot, False
+        conversation.chance, conversation.drawn = conversation.sample_hash, False
         shelf.save(conversation)
     return bool(found)
 

@@ -1,6 +1,6 @@
 """The outbox: taking what a target is owed, and recording what became of it.
 
-A parcel is held for one worker while it is sent. If that worker dies, the hold lapses and another sends it again.
+An answer is held for one worker while it is sent. If that worker dies, the hold lapses and another sends it again.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from math import inf
 
 from msgspec import Struct
 
-from otel_gate.model.conversation import Conversation, Delivery, Kind, StoredStep
+from otel_gate.model.conversation import AnswerKind, Conversation, Delivery, StoredStep
 from otel_gate.store.owed import NOTHING, UNKNOWN, index_of, owed, version_of
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.store.shelf import Shelf
@@ -21,7 +21,7 @@ CONVERSATIONS = 32  # in one transaction, for which the writers and the judge ma
 MOST_LISTED = 1_000_000
 
 
-class Fate(StrEnum):
+class DeliveryStatus(StrEnum):
     DELIVERED = "delivered"
     EARLY = "early"  # the target does not have the span yet
     NO_SPAN = "no_span"  # and it never came
@@ -29,13 +29,13 @@ class Fate(StrEnum):
     FAILED = "failed"  # the target is unavailable
 
 
-class Parcel(Struct, eq=False):
+class OutgoingAnswer(Struct, eq=False):
     """A step's result or label, on its way to one target."""
 
     conversation: str  # its key
     service: str
     step: StoredStep
-    kind: Kind
+    kind: AnswerKind
     version: float
     removals: int  # how many of the step's labels this target has deleted
     held_until: float
@@ -51,39 +51,41 @@ class Outbox:
     def __init__(self, queue: Queue, target: str) -> None:
         self._queue, self._target = queue, target
 
-    def take(self, limit: int, hold_seconds: float) -> list[Parcel]:
-        """Hold up to `limit` parcels that are due."""
+    def take(self, limit: int, hold_seconds: float) -> list[OutgoingAnswer]:
+        """Hold up to `limit` answers that are due."""
 
-        def take(shelved: Shelf) -> list[Parcel]:
-            now, parcels = shelved.tx.now, list[Parcel]()
+        def take(shelved: Shelf) -> list[OutgoingAnswer]:
+            now, answers = shelved.tx.now, list[OutgoingAnswer]()
             for conversation in shelved.load_listed(names, keys):
                 in_order = sorted(self._owed(conversation), key=lambda each: each[2].due)
-                if due := [(step, kind) for step, kind, sent in in_order if sent.due <= now][: limit - len(parcels)]:
-                    parcels += [self._hold(conversation, step, kind, now + hold_seconds) for step, kind in due]
+                if due := [(step, kind) for step, kind, sent in in_order if sent.due <= now][: limit - len(answers)]:
+                    answers += [self._hold(conversation, step, kind, now + hold_seconds) for step, kind in due]
                     shelved.save(conversation)
-            return parcels
+            return answers
 
         names, keys = self._indexes(), self._keys(min(limit, CONVERSATIONS), within=0)
         return self._queue.write(take) if keys else []
 
-    def record(self, fates: Mapping[Parcel, Fate | None]) -> list[tuple[Parcel, Fate]]:
-        """End the holds. None is for a parcel that was not tried. Returns the fates, with NO_SPAN for the hopeless."""
+    def record(
+        self, statuses: Mapping[OutgoingAnswer, DeliveryStatus | None]
+    ) -> list[tuple[OutgoingAnswer, DeliveryStatus]]:
+        """End the holds. None is for an answer not tried. Returns the statuses, with NO_SPAN for the hopeless."""
 
-        def record(shelved: Shelf) -> list[tuple[Parcel, Fate]]:
+        def record(shelved: Shelf) -> list[tuple[OutgoingAnswer, DeliveryStatus]]:
             # A conversation's key can change meanwhile, but its place in the index stays.
             moved = [key for _, key in shelved.tx.range(names, PAGE, held_until, held_until)]
-            found = shelved.load([*(parcel.conversation for parcel in fates), *moved]).values()
+            found = shelved.load([*(answer.conversation for answer in statuses), *moved]).values()
             steps = {step.id: step for conversation in found for step in conversation.steps}
             ended = []
-            for parcel, fate in fates.items():
-                if (step := steps.get(parcel.step.id)) and (sent := step.sent(parcel.kind).get(self._target)):
-                    fate = _end(sent, parcel, fate, shelved.tx.now)
-                ended += [(parcel, fate)] if fate else []
+            for answer, status in statuses.items():
+                if (step := steps.get(answer.step.id)) and (sent := step.sent(answer.kind).get(self._target)):
+                    status = _end(sent, answer, status, shelved.tx.now)
+                ended += [(answer, status)] if status else []
             for conversation in found:
                 shelved.save(conversation)
             return ended
 
-        names, held_until = self._indexes(), next(iter(fates)).held_until
+        names, held_until = self._indexes(), next(iter(statuses)).held_until
         return self._queue.write(record)
 
     def hurry(self) -> None:
@@ -103,16 +105,18 @@ class Outbox:
     def conversations_waiting(self) -> int:
         return len(self._keys(MOST_LISTED))
 
-    def _owed(self, conversation: Conversation) -> Iterator[tuple[StoredStep, Kind, Delivery]]:
+    def _owed(self, conversation: Conversation) -> Iterator[tuple[StoredStep, AnswerKind, Delivery]]:
         for step in conversation.steps:
             for kind, target, _ in owed(step):
                 if target == self._target:
                     yield step, kind, step.sent(kind).setdefault(target, Delivery())
 
-    def _hold(self, conversation: Conversation, step: StoredStep, kind: Kind, until: float) -> Parcel:
+    def _hold(self, conversation: Conversation, step: StoredStep, kind: AnswerKind, until: float) -> OutgoingAnswer:
         sent = step.sent(kind)[self._target]
         sent.version, sent.due, sent.held = UNKNOWN, until, True
-        return Parcel(conversation.key, conversation.service, step, kind, version_of(step, kind), sent.removals, until)
+        return OutgoingAnswer(
+            conversation.key, conversation.service, step, kind, version_of(step, kind), sent.removals, until
+        )
 
     def _indexes(self) -> list[str]:
         return self._queue.read(lambda _, services: [index_of(self._target, service) for service in services])
@@ -124,22 +128,22 @@ class Outbox:
         return [key for _, key in found]
 
 
-def _end(sent: Delivery, parcel: Parcel, fate: Fate | None, now: float) -> Fate | None:
-    if not (sent.held and sent.due == parcel.held_until):
+def _end(sent: Delivery, answer: OutgoingAnswer, status: DeliveryStatus | None, now: float) -> DeliveryStatus | None:
+    if not (sent.held and sent.due == answer.held_until):
         # Another worker has taken over. If it sent a later version, ours may have overwritten that.
-        if fate is Fate.DELIVERED and not sent.held and sent.version != parcel.version:
+        if status is DeliveryStatus.DELIVERED and not sent.held and sent.version != answer.version:
             sent.version = UNKNOWN
-        return fate
+        return status
     sent.held = False
-    if fate is Fate.EARLY:
+    if status is DeliveryStatus.EARLY:
         sent.early_since = sent.early_since or now
         if (waited := now - sent.early_since) < PATIENCE_SECONDS:
             sent.due = now + min(max(FIRST_WAIT_SECONDS, 2 * waited), LONGEST_WAIT_SECONDS)
-            return fate
-        fate = Fate.NO_SPAN
-    if fate in (None, Fate.FAILED):
-        sent.due = now if fate else 0.0  # to the back of the line, in case it is what makes the target fail
+            return status
+        status = DeliveryStatus.NO_SPAN
+    if status in (None, DeliveryStatus.FAILED):
+        sent.due = now if status else 0.0  # to the back of the line, in case it is what makes the target fail
     else:
-        sent.version, sent.due, sent.early_since = parcel.version, 0.0, 0.0
-        sent.removals += parcel.is_removal
-    return fate
+        sent.version, sent.due, sent.early_since = answer.version, 0.0, 0.0
+        sent.removals += answer.is_removal
+    return status

@@ -6,20 +6,20 @@ No writer knows which targets a worker will name, so every answer is owed to all
 from collections.abc import Iterator
 from zlib import crc32
 
-from otel_gate.model.conversation import TARGETS, Conversation, Delivery, Kind, StoredStep
+from otel_gate.model.conversation import TARGETS, AnswerKind, Conversation, Delivery, StoredStep
 
 NOTHING = 0.0  # the version of an answer that does not exist
 UNKNOWN = -1.0  # what a target holds once a delivery has begun, and until it is confirmed
 
 
-def version_of(step: StoredStep, kind: Kind) -> float:
+def version_of(step: StoredStep, kind: AnswerKind) -> float:
     if kind == "result":
         return step.result.judged_at if step.result else NOTHING
     label = step.label
     return 1.0 + crc32(f"{label.outcome} {label.at} {label.note}".encode(errors="replace")) if label else NOTHING
 
 
-def owed(step: StoredStep) -> Iterator[tuple[Kind, str, float]]:
+def owed(step: StoredStep) -> Iterator[tuple[AnswerKind, str, float]]:
     """The kind of answer, the target, and the time from which it may be sent.
 
     A label that was removed is owed too. A result is only ever replaced, so one that is being judged again stays.
@@ -44,7 +44,7 @@ def entries_of(conversation: Conversation) -> dict[str, float]:
     return {index_of(target, conversation.service): due for target, due in first.items()}
 
 
-def _behind(kind: Kind, sent: dict[str, Delivery], version: float) -> Iterator[tuple[Kind, str, float]]:
+def _behind(kind: AnswerKind, sent: dict[str, Delivery], version: float) -> Iterator[tuple[AnswerKind, str, float]]:
     for target in TARGETS:
         delivery = sent.get(target, _NEVER)
         if delivery.version != version:

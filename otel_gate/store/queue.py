@@ -17,13 +17,13 @@ from otel_gate.store import history, indexes, leases, limits, shelf
 from otel_gate.store.backend import Backend, Transaction, encode
 from otel_gate.store.backlogs import is_backlog, sharing_a_budget
 from otel_gate.store.intake import Intake
-from otel_gate.store.leases import Bid, Grant, Settlement
+from otel_gate.store.leases import LeaseReply, LeaseRequest, Settlement
 from otel_gate.store.ledger import Balance, Books
 from otel_gate.store.shelf import Shelf
 
 PAGE = 200  # conversations read at a time
 EXPIRY_SECONDS = 5.0  # between one process's looks for expired steps
-MAX_SWEEPS = 50  # after one batch, so that a backlog of old data cannot hold up a writer for long
+MAX_SWEEPS = 50  # after one batch, so that much old data cannot hold up a writer for long
 
 T = TypeVar("T")
 
@@ -66,9 +66,9 @@ class Queue:
     def put(self, batch: Batch) -> dict[str, int]:
         """Store what is new in the batch, and then enforce the limits. Returns how many jobs that lost, by reason."""
         self.write(lambda shelved: Intake(shelved, self._books(shelved.tx), self._settings).store(batch))
-        written = self._written = self._written | {sighting.name.service for sighting in batch.sightings}
+        written = self._written = self._written | {record.name.service for record in batch.records}
         lost = self.expire()
-        if batch.sightings:
+        if batch.records:
             lost += self._sweep(lambda shelved: limits.shed(shelved, written, self._settings))
         if deleted := self._backend.take_deleted_jobs():
             self.write(lambda shelved: shelved.count(min(written, default=""), "lost/deleted", deleted))
@@ -94,22 +94,22 @@ class Queue:
         """The conversations to rank: those with queued jobs that have been quiet for this long, or need not wait."""
         return self._to_judge(indexes.UNRANKED, limit, lambda now: now - seconds)
 
-    def line(self, limit: int) -> list[Conversation]:
+    def ranked(self, limit: int) -> list[Conversation]:
         """The ranked conversations that are most worth a call."""
         return self._to_judge(indexes.LINE, limit, lambda now: inf)
 
     def readmit(self, allowance: float) -> int:
         """Queue again the over-budget jobs that could now fit."""
-        dear = self._listed(indexes.DEAR, PAGE, lambda now: allowance + leases.ROUNDING)
+        dear = self._listed(indexes.OVER_BUDGET, PAGE, lambda now: allowance + leases.ROUNDING)
         return sum(self.update([c.key for c in dear], lambda c: leases.requeue(c, c.jobs(State.OVER_BUDGET))))
 
-    def lease(self, token: str, bids: Sequence[Bid]) -> Grant:
+    def lease(self, token: str, requests: Sequence[LeaseRequest]) -> LeaseReply:
         """The check against the budget and the reservations are one step, so the cap holds across workers."""
 
-        def lease(shelved: Shelf) -> Grant:
+        def lease(shelved: Shelf) -> LeaseReply:
             terms = Lease(token, shelved.tx.now + self._settings.lease_seconds, 0.0, pooled=self._services is None)
             payers = self._payers(shelved.tx)
-            return leases.lease(shelved, self._books(shelved.tx), bids, terms, self._settings.budget, payers)
+            return leases.lease(shelved, self._books(shelved.tx), requests, terms, self._settings.budget, payers)
 
         return self.write(lease)
 
@@ -195,7 +195,7 @@ class Queue:
 
         return self._backend.read(snapshot)
 
-    def backlog(self) -> tuple[int, float]:
+    def waiting(self) -> tuple[int, float]:
         """How many jobs wait, and the age of the oldest in seconds."""
         snapshot = self.snapshot()
         return snapshot.jobs(*indexes.WAITING_STATES), snapshot.oldest_waiting_seconds
@@ -278,7 +278,7 @@ class Queue:
 
         def set_aside(conversation: Conversation) -> None:
             for job in _overdue(conversation, since):
-                job.state, job.problem = State.SET_ASIDE, "it has waited longer than retention_days"
+                job.state, job.last_error = State.SET_ASIDE, "it has waited longer than retention_days"
             leases.rank_again(conversation)
 
         while found := self._listed(index, limit, highest):

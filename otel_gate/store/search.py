@@ -20,7 +20,7 @@ from otel_gate.store.queue import Queue
 SCAN_SECONDS = 0.15
 _AT_A_TIME = 40
 
-Entry = tuple[Conversation, StoredStep]
+FoundStep = tuple[Conversation, StoredStep]
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -47,7 +47,7 @@ class Found(Struct):
     looked_at: int
 
 
-def steps(queue: Queue, wanted: Filter) -> Iterator[Entry]:
+def steps(queue: Queue, wanted: Filter) -> Iterator[FoundStep]:
     """Stream the steps of this version and period, in order of their conversations' arrival."""
     for conversation in queue.conversations():
         for step in conversation.steps:
@@ -55,7 +55,7 @@ def steps(queue: Queue, wanted: Filter) -> Iterator[Entry]:
                 yield conversation, step
 
 
-def with_texts(queue: Queue, entries: Iterable[Entry]) -> Iterator[tuple[Conversation, list[StoredStep], Texts]]:
+def with_texts(queue: Queue, entries: Iterable[FoundStep]) -> Iterator[tuple[Conversation, list[StoredStep], Texts]]:
     """Group streamed steps by conversation, and read the texts of a few conversations at a time."""
     groups = (list(group) for _, group in groupby(entries, key=lambda entry: entry[0].key))
     while some := list(islice(groups, _AT_A_TIME)):

@@ -13,7 +13,7 @@ from typing import Any
 
 from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
 from otel_gate.model.conversation import Conversation, Result, StoredStep
-from otel_gate.store.leases import Bid
+from otel_gate.store.leases import LeaseRequest
 from otel_gate.worker.fit import TOO_LONG
 from otel_gate.worker.panel import Panel
 
@@ -26,7 +26,7 @@ class Call:
 
     conversation: Conversation
     jobs: list[StoredStep]  # in the order in which the evidence numbers them
-    bid: Bid
+    request: LeaseRequest
     terms: Hashable  # the panel's, when it was priced
     state: dict[str, Any] = field(default_factory=dict)
     token: str = ""  # of its lease
@@ -40,7 +40,7 @@ class Call:
     seconds: float | None = None
     results: list[Result] = field(default_factory=list)  # one for each job, or none
     outage: Unavailable | None = None
-    problem: str | None = None
+    error: str | None = None
 
 
 class Calls:
@@ -119,7 +119,7 @@ class Calls:
         if not self.open or call.terms != self._panel.terms:
             return  # its jobs go back in line, to be priced again
         started = time.perf_counter()
-        call.spent = call.bid.usd  # until the call says what it cost
+        call.spent = call.request.usd  # until the call says what it cost
         try:
             if call.on_nothing:
                 call.spent = await self._panel.try_on_nothing()
@@ -131,8 +131,8 @@ class Calls:
             call.spent = error.cost or 0.0
             self._failed(call, error)
         except Exception as error:
-            call.problem = f"judging raised {type(error).__name__}"  # the message may quote the evidence
-            log.warning("job %s: %s", call.jobs[0].key, call.problem)
+            call.error = f"judging raised {type(error).__name__}"  # the message may quote the evidence
+            log.warning("job %s: %s", call.jobs[0].key, call.error)
         if call.results:
             call.seconds = time.perf_counter() - started
 
@@ -142,8 +142,8 @@ class Calls:
         elif call.on_nothing:
             self.open, call.outage = False, Unavailable(f"{error}, whatever it is asked")
         elif isinstance(error, TooLong) and call.can_shrink:
-            call.problem = TOO_LONG
+            call.error = TOO_LONG
         elif isinstance(error, FormatError) and not (call.retry or any(job.failures for job in call.jobs)):
-            call.problem = str(error)  # the re-ask waits for the budget
+            call.error = str(error)  # the re-ask waits for the budget
         else:
             call.results = self._panel.undecided(error, len(call.jobs))

@@ -14,11 +14,11 @@ from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
 from otel_gate.ranking import sample
 from otel_gate.ranking.risks import Risks
-from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, stretches_of
+from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, segments_of
 from otel_gate.settings import Settings
 from otel_gate.store.backlogs import is_backlog
 from otel_gate.store.indexes import tokens_of
-from otel_gate.store.leases import ROUNDING, Bid
+from otel_gate.store.leases import ROUNDING, LeaseRequest
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
 from otel_gate.worker.calls import Call
@@ -27,7 +27,7 @@ from otel_gate.worker.panel import Panel
 
 RANKED_AT_A_TIME = 32
 RANKING_PAUSE_SECONDS = 0.5
-# How long leasing waits for a backlog to be ranked: when the budget covers all of it, and when it does not.
+# How long leasing waits for ranking to catch up: when the budget covers every conversation, and when it does not.
 BRIEF_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 60.0
 MAX_PASSED_OVER = 200
 RESERVED_A_TOKEN = 4.2  # a reservation takes each byte for a token
@@ -39,17 +39,17 @@ class Chooser:
         self.short_of_budget: str | None = None
         self._settings, self._panel, self._on_copy = settings, panel, on_copy
         self._risks = Risks(settings.risk_model)
-        self._backlog_since: float | None = None
+        self._behind_since: float | None = None
         self._margin = self._chance = self._allowance = 0.0
         self._ranked_ahead = 0  # conversations that this worker has ranked and not yet leased
-        self._covers_backlog = False
+        self._covers_unranked = False
         self._next_ranking = 0.0
         self._passed_over: set[str] = set()
 
     @property
     def can_put_off_ranking(self) -> bool:
-        """A backlog that will be judged whole need not be ranked at the expense of the calls."""
-        return self._covers_backlog and self._ranked_ahead > RANKED_AT_A_TIME
+        """Conversations that will all be judged need not be ranked at the expense of the calls."""
+        return self._covers_unranked and self._ranked_ahead > RANKED_AT_A_TIME
 
     def rank(self, queue: Queue, hurry: bool) -> bool:
         """Rank some quiet conversations or, in a `hurry`, any. True while more are waiting for that."""
@@ -57,28 +57,28 @@ class Chooser:
             return True
         self._next_ranking = time.monotonic() + RANKING_PAUSE_SECONDS
         quiet = queue.quiet(-math.inf if hurry else self._settings.quiet_seconds, RANKED_AT_A_TIME)
-        if quiet and self._backlog_since is None:  # all of one backlog has the same chance
+        if quiet and self._behind_since is None:  # until ranking catches up, all have the same chance
             self._chance = self._chance_of_being_drawn(queue)
         ranked = {conversation.key: conversation for conversation in quiet}
         if quiet:
             self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
-            conversation.stretches = stretches_of(conversation, by_the_call=not self._panel.usd_a_token)
+            conversation.segments = segments_of(conversation, by_the_call=not self._panel.usd_a_token)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]
             if (stored.updated, _states(stored)) == (mine.updated, _states(mine)):
                 for step, refined in zip(stored.steps, mine.steps, strict=True):
                     step.risk, step.reason = refined.risk, refined.reason
-                stored.stretches = mine.stretches
+                stored.segments = mine.segments
                 sample.draw(stored, self._chance, self._allowance, self._cost(tokens_of(stored), 1))
 
         queue.update(ranked, store_ranking)
-        has_backlog = len(quiet) == RANKED_AT_A_TIME
+        is_behind = len(quiet) == RANKED_AT_A_TIME
         self._ranked_ahead += len(quiet)
-        self._covers_backlog &= has_backlog
-        self._backlog_since = (self._backlog_since or time.monotonic()) if has_backlog else None
-        return has_backlog
+        self._covers_unranked &= is_behind
+        self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
+        return is_behind
 
     def lease(self, queue: Queue, room: int, last_round: bool) -> tuple[list[Call], bool]:
         """Up to `room` calls, and whether the line or the budget has run out.
@@ -89,7 +89,9 @@ class Chooser:
         balance = queue.balance()
         if self._should_rank_first(queue, balance, last_round):
             return [], False
-        head = [each for each in queue.line(room + len(self._passed_over)) if each.key not in self._passed_over][:room]
+        head = [each for each in queue.ranked(room + len(self._passed_over)) if each.key not in self._passed_over][
+            :room
+        ]
         self._ranked_ahead = self._ranked_ahead - room if len(head) == room else 0
         if not head:
             self.short_of_budget = self.short_of_budget if self._passed_over else None
@@ -98,22 +100,22 @@ class Chooser:
         calls: dict[str, Call] = {}
         for conversation, jobs in self._choose(head, balance, last_round):
             call = self._call(conversation, texts, jobs)
-            if call.bid.usd > left and not (balance.reserved or calls):  # no call under way could free more
+            if call.request.usd > left and not (balance.reserved or calls):  # no call under way could free more
                 call = self._cheapest_form(call, texts, left, balance, last_round)
             calls[conversation.key] = call
-            if (left := left - call.bid.usd) < 0:
+            if (left := left - call.request.usd) < 0:
                 break
         token = secrets.token_hex(8)
-        grant = queue.lease(token, [call.bid for call in calls.values()])
-        for conversation, job in grant.copied:
+        reply = queue.lease(token, [call.request for call in calls.values()])
+        for conversation, job in reply.copied:
             self._on_copy(conversation.service, job)
-        for key in grant.leased:
+        for key in reply.leased:
             calls[key].token = token
         self.short_of_budget = None
-        goes_on = bool(grant.leased or grant.copied or grant.taken)
-        if grant.refused and not goes_on:
-            goes_on = self._refused(queue, calls[grant.refused], grant.balance, last_round)
-        return [calls[key] for key in grant.leased], not goes_on
+        goes_on = bool(reply.leased or reply.copied or reply.taken)
+        if reply.refused and not goes_on:
+            goes_on = self._refused(queue, calls[reply.refused], reply.balance, last_round)
+        return [calls[key] for key in reply.leased], not goes_on
 
     def _choose(
         self, head: list[Conversation], balance: Balance, last_round: bool
@@ -129,25 +131,25 @@ class Chooser:
         return [(conversation, choice.jobs) for conversation, choice in choices]
 
     def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
-        """Money must not go on the first of a backlog before the best of it is known. This also sets the margin."""
+        """Money must not go on the first conversations before the best ones are known. This also sets the margin."""
         snapshot, rate = queue.snapshot_to_judge(), self._panel.usd_a_token
         tokens_by_worth = {float(worth): tokens for worth, tokens in snapshot.under("worth/").items()}
         money = max(0.0, self._settings.budget * balance.production - balance.spent)
         self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
-        if self._backlog_since is None:
+        if self._behind_since is None:
             return False
         tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked/tokens"]
         covers_all = money >= self._cost(tokens, snapshot.jobs(State.QUEUED))
         longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
-        must_wait = time.monotonic() < self._backlog_since + longest
-        self._covers_backlog = covers_all and not must_wait
+        must_wait = time.monotonic() < self._behind_since + longest
+        self._covers_unranked = covers_all and not must_wait
         return must_wait
 
     def _chance_of_being_drawn(self, queue: Queue) -> float:
         counts = queue.snapshot_to_judge().counts
-        backlog = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
+        unranked = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
         self._allowance = self._settings.budget * queue.balance().production
-        return sample.chance_of(self._allowance, max(backlog, self._cost(*queue.demand())))
+        return sample.chance_of(self._allowance, max(unranked, self._cost(*queue.demand())))
 
     def _cost(self, tokens: float, calls: float) -> float:
         """Roughly, for calls that mark a few steps each."""
@@ -159,32 +161,32 @@ class Chooser:
         """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
         by_id = {job.id: job for job in jobs}
         plan = self._panel.fit.first_plan(conversation, jobs)
-        unasked = Bid(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
+        unasked = LeaseRequest(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
         call = Call(conversation, [by_id[step] for step in plan.steps], unasked, self._panel.priced_on)
         call.brief = self._margin > 0
         call.can_shrink = can_shrink(conversation, call.jobs, plan)
         try:
             call.state = self._panel.state_of(evidence_of(conversation, texts, plan))
-            call.bid.usd = self._panel.most_cost(call.state, len(plan.steps), call.brief)
+            call.request.usd = self._panel.most_cost(call.state, len(plan.steps), call.brief)
             # A result can be shared only within a service, and under the same models, questions and thresholds.
             asked = msgspec.json.encode(
                 [conversation.service, self._panel.setup, call.brief, call.state], order="sorted"
             )
-            call.bid.digest = hashlib.sha256(asked).hexdigest()[:24]
+            call.request.digest = hashlib.sha256(asked).hexdigest()[:24]
         except KeyError:
-            call.problem = "the stored transcript is damaged"
+            call.error = "the stored transcript is damaged"
         except JudgeError as error:
             call.results = self._panel.undecided(error, len(plan.steps))
         except Exception as error:
-            call.problem = f"preparing the call raised {type(error).__name__}"
+            call.error = f"preparing the call raised {type(error).__name__}"
         return call
 
     def _cheapest_form(self, call: Call, texts: Texts, left: float, balance: Balance, last_round: bool) -> Call:
         """Give up the retries. Then, if waiting cannot help, go less far into the conversation."""
         most = left if last_round else self._settings.budget * balance.production
-        while call.bid.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._panel.usd_a_token:
+        while call.request.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._panel.usd_a_token:
             call = self._call(call.conversation, texts, call.jobs[: len(call.jobs) // 2])
-        call.bid.usd, call.retry = call.bid.usd / MAX_REQUESTS, False
+        call.request.usd, call.retry = call.request.usd / MAX_REQUESTS, False
         return call
 
     def _refused(self, queue: Queue, call: Call, balance: Balance, last_round: bool) -> bool:
@@ -193,11 +195,11 @@ class Chooser:
         left = balance.remaining(self._settings.budget) + ROUNDING
         if call.retry or not 0 < self._panel.cheapest / MAX_REQUESTS <= left:
             return False
-        if call.bid.usd > self._settings.budget * balance.production:
-            queue.update([call.bid.key], lambda conversation: _step_aside(conversation, call.bid.usd))
+        if call.request.usd > self._settings.budget * balance.production:
+            queue.update([call.request.key], lambda conversation: _step_aside(conversation, call.request.usd))
             return True
         if last_round and len(self._passed_over) < MAX_PASSED_OVER:
-            self._passed_over.add(call.bid.key)
+            self._passed_over.add(call.request.key)
             return True
         return False
 
@@ -209,7 +211,7 @@ def _states(conversation: Conversation) -> list[State | None]:
 def _step_aside(conversation: Conversation, price: float) -> None:
     for job in conversation.jobs(State.QUEUED):
         job.state = State.OVER_BUDGET
-    conversation.price, conversation.stretches = price, []
+    conversation.price, conversation.segments = price, []
 
 
 def _why_short(call: Call, balance: Balance, settings: Settings) -> str:
@@ -229,7 +231,7 @@ def _why_short(call: Call, balance: Balance, settings: Settings) -> str:
         return f"the budget is empty: {gone}"
     is_old = call.jobs[0].created < time.time() - settings.budget_window_hours * 3600
     return (
-        f"the budget is used up: the next call could cost ${call.bid.usd:,.6f}, and "
+        f"the budget is used up: the next call could cost ${call.request.usd:,.6f}, and "
         f"${balance.remaining(settings.budget):,.6f} is left of {settings.budget:.1%} of the "
         f"${balance.production:,.6f} that production cost in {hours}" + f"; {gone}" * is_old
     )

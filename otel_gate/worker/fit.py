@@ -35,7 +35,7 @@ class Fit(NamedTuple):
         """Half as large for each time that the judge found it too long."""
         steps = {job.id for job in jobs}
         plan = next(plans(conversation.lines, steps, self.tokens, self.steps))
-        halvings = max((job.failures for job in jobs if job.problem == TOO_LONG and job.id in plan.steps), default=0)
+        halvings = max((job.failures for job in jobs if job.last_error == TOO_LONG and job.id in plan.steps), default=0)
         if not halvings:
             return plan
         cap = max(LEAST_TOKENS, plan.tokens >> halvings)

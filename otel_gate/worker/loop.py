@@ -128,13 +128,13 @@ class Worker:
             if self.panel.reprice():
                 queue.readmit(math.inf)
             calls.open = calls.open or not self._calling
-            has_backlog = self._chooser.rank(queue, hurry)
-            self._is_busy = has_backlog and not self._chooser.can_put_off_ranking
+            is_behind = self._chooser.rank(queue, hurry)
+            self._is_busy = is_behind and not self._chooser.can_put_off_ranking
             if (room := 2 * self._settings.concurrency - len(self._calling)) > 0:
                 leased, exhausted = self._chooser.lease(queue, room, last_round=once)
                 self._start(calls, leased)
                 self._is_busy |= not exhausted and len(leased) < room
-                exhausted &= not has_backlog
+                exhausted &= not is_behind
         if not (self._calling or self._is_busy):  # no other call will show whose fault they were
             self._end(calls, self._refusals.release())
         self._report(queue)
@@ -152,7 +152,7 @@ class Worker:
         if time.monotonic() < self._next_upkeep:
             return
         if leased := self._calling + self._refusals.held:
-            queue.renew({call.bid.key: call.token for call in leased})
+            queue.renew({call.request.key: call.token for call in leased})
         queue.end_lapsed_leases()
         self._learner.keep_up(queue)
         self._telemetry.lost(queue.expire())
@@ -160,7 +160,7 @@ class Worker:
         self._next_upkeep = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
 
     def _start(self, calls: Calls, leased: list[Call]) -> None:
-        to_make = [call for call in leased if not (call.results or call.problem)]
+        to_make = [call for call in leased if not (call.results or call.error)]
         if self._outage.cause and to_make:
             # Each probe tries the next call in line, so that one which breaks the judge cannot pass for an outage.
             to_make = [to_make[self._outage.probes_failed % len(to_make)]]
@@ -184,11 +184,11 @@ class Worker:
             self.spent += call.spent
             self._telemetry.called(call)
             if call.results or call.answered:
-                self._outage.answered(call.bid.key)
+                self._outage.answered(call.request.key)
             elif call.outage:
                 calls.open = False
-                if self._outage.failed(call.bid.key, call.outage, call.probe):
-                    call.problem = str(call.outage)
+                if self._outage.failed(call.request.key, call.outage, call.probe):
+                    call.error = str(call.outage)
 
     def _settle(self, queue: Queue) -> None:
         if not self._ended:
@@ -238,5 +238,5 @@ class Worker:
 
 
 def _settlement(call: Call) -> Settlement:
-    results = dict(zip(call.bid.steps, call.results, strict=False))
-    return Settlement(call.bid.key, call.token, call.spent, results, call.problem)
+    results = dict(zip(call.request.steps, call.results, strict=False))
+    return Settlement(call.request.key, call.token, call.spent, results, call.error)

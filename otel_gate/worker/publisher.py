@@ -62,8 +62,8 @@ class Publisher:
             courier.cut_short(timeout)
 
     def _courier(self, target: Target) -> Courier:
-        def count(service: str, fate: str) -> None:
-            self._ledger.add("gate.results.sent", 1, service, target.name, fate)
+        def count(service: str, status: str) -> None:
+            self._ledger.add("gate.results.sent", 1, service, target.name, status)
 
         return Courier(target, self._settings, self._services, count)
 

@@ -34,7 +34,7 @@ class Refusals:
         if not cause or self._excused:
             self._excused -= bool(cause)
             return [*settled, call]
-        self._in_a_row.add(call.bid.key)
+        self._in_a_row.add(call.request.key)
         self.held.append(call)
         if not self.are_an_outage:
             return settled

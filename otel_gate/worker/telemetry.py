@@ -48,4 +48,4 @@ def _status_of(call: Call) -> str | None:
         return "unavailable"
     if call.results:
         return call.results[0].error_type or "ok"
-    return "unusable" if call.problem else "ok" if call.answered else None
+    return "unusable" if call.error else "ok" if call.answered else None

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from otel_gate.model.batch import Batch, Name, Sighting, Tally
+from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord
 from otel_gate.model.conversation import Label, State, StoredStep, id_of_step
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
@@ -24,15 +24,15 @@ def fill(location, share):
     dice, count, now = random.Random(1), int(JOBS * share) // JOBS_A_CONVERSATION, time.time()
     with open_queue(Settings(queue=location)) as queue:
         for first in range(0, count, 500):
-            sightings = [
-                sighting
+            records = [
+                record
                 for number in range(first, min(first + 500, count))
-                for sighting in _conversation(dice, number, now - 7 * 86400 * (1 - number / count))
+                for record in _conversation(dice, number, now - 7 * 86400 * (1 - number / count))
             ]
-            tallies = [Tally(s.step.id, s.name.service, 0.01, s.step.verdict, s.version) for s in sightings]
-            queue.put(Batch(sightings, tallies))
-            queue.update(list(dict.fromkeys(s.name.key for s in sightings))[::2], lambda each: _judge(dice, each))
-    return Name("service-0", "chat-0", is_trace=False).key
+            counts = [StepCount(s.step.id, s.name.service, 0.01, s.step.verdict, s.version) for s in records]
+            queue.put(Batch(records, counts))
+            queue.update(list(dict.fromkeys(s.name.key for s in records))[::2], lambda each: _judge(dice, each))
+    return ConversationName("service-0", "chat-0", is_trace=False).key
 
 
 def fill_format_1(path, share):
@@ -49,14 +49,17 @@ def fill_format_1(path, share):
 
 
 def _conversation(dice, number, at):
-    name, version = Name(f"service-{number % 3}", f"chat-{number}", is_trace=False), f"1.{int(at // 86400) % 100}"
+    name, version = (
+        ConversationName(f"service-{number % 3}", f"chat-{number}", is_trace=False),
+        f"1.{int(at // 86400) % 100}",
+    )
     for turn in range(JOBS_A_CONVERSATION if number else LONGEST):
         ids, is_bad = (f"{number:032x}", f"{turn:016x}"), dice.random() < 0.02
         verdict, rule = ("BAD", "error_result") if is_bad else ("UNCERTAIN", "final_answer")
         step = StoredStep(id_of_step(*ids), *ids, verdict, rule, "a reason", dice.random() ** 8, version=version, at=at)
         step.tool, step.state = (f"tool_{dice.randrange(30)}", None) if is_bad else ("", State.QUEUED)
         seen = [message("instructions", "Be exact. " * 400), message("user", _text(dice, 25))]
-        yield Sighting(name, step, seen, [message("assistant", _text(dice, 90))], at + turn, version)
+        yield StepRecord(name, step, seen, [message("assistant", _text(dice, 90))], at + turn, version)
 
 
 def _judge(dice, conversation):

@@ -80,7 +80,7 @@ def prose(dice):
 
 
 def judge_for_a_while(queue, location, url):
-    """Calls a second from the worker's first result on, while it also ranks the backlog, and its CPU ms a call."""
+    """Calls a second from the worker's first result on, while it also ranks the rest, and its CPU ms a call."""
     options = ["--judge", "jev", "--judge-url", url, "--queue", location]
     worker = subprocess.Popen([*COMMAND, "work", *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 

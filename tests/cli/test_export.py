@@ -15,7 +15,7 @@ from tests.cli.invoking import invoke
 from tests.processor.service import Service
 from tests.spans import assistant, call, chat, system, tool, user
 from tests.spans import result as returned
-from tests.store.helpers import batch, bids, ending, home, job, result, step_id
+from tests.store.helpers import batch, ending, home, job, lease_requests, result, step_id
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -29,7 +29,7 @@ def judged():
     """1 failed, 2 passed, 3 waits, 4 is BAD, and 5 failed but is labelled as a pass."""
     with open_queue(Settings(queue="q.db")) as queue:
         queue.put(batch([job(1, text="a\u2028b"), job(2), job(3), job(4, verdict="BAD", state=None), job(5)]))
-        queue.lease("t", bids([1, 2, 5]))
+        queue.lease("t", lease_requests([1, 2, 5]))
         queue.settle([ending(n, result=result(outcome)) for n, outcome in {1: "fail", 2: "pass", 5: "fail"}.items()])
         set_labels(queue, {home(5): {step_id(5): Label("pass", time.time(), "allowed")}})
 

@@ -13,11 +13,11 @@ from tests.store.contract import Clock
 from tests.store.helpers import (
     TRACE,
     batch,
-    bids,
     charge,
     ending,
     job,
     key,
+    lease_requests,
     result,
     run,
     states,
@@ -39,12 +39,12 @@ def queue(tmp_path):
                 [charge(1, 100)],
             )
         )
-        queue.lease("t", bids([1, 2], 5))
+        queue.lease("t", lease_requests([1, 2], 5))
         failed = result("fail", answers={"fault": {"choice": "unsupported"}})
         queue.settle([ending(1, "t", 3, failed), ending(2, "t", 1, result("needs-review", error="refused"))])
         for _ in range(MAX_FAILURES):
-            queue.lease("t", bids([3]))
-            queue.settle([ending(3, problem="it broke")])
+            queue.lease("t", lease_requests([3]))
+            queue.settle([ending(3, error="it broke")])
         yield queue
 
 

@@ -189,7 +189,7 @@ def test_each_message_is_masked_once_however_often_the_history_repeats_it():
 
 def test_when_the_mask_function_raises_nothing_is_stored_or_logged_and_the_loss_is_counted(caplog):
     one = gate(mask_function=int)
-    assert one.account([one.triage(span(0, chat("a private answer")))]).sightings == []
+    assert one.account([one.triage(span(0, chat("a private answer")))]).records == []
     assert one.ledger.total("gate.jobs.lost", reason="no_evidence") == 1
     assert "ValueError" in caplog.text
     assert "parcel" not in caplog.text
@@ -200,7 +200,7 @@ def test_a_step_with_no_recorded_content_is_counted_and_makes_no_job(input_too):
     one = gate()
     batch = one.account([one.triage(span(0, without(chat("x"), *input_too, "gen_ai.output.messages")))])
     one.project()
-    assert (batch.jobs, [tally.lost for tally in batch.tallies]) == ([], ["no_content"])
+    assert (batch.jobs, [count.lost for count in batch.counts]) == ([], ["no_content"])
     assert one.ledger.total("gate.jobs.lost", reason="no_content") == one.ledger.total("gate.steps") == 1
     assert one.ledger.total("gate.judge.cost", basis="projected") == 0
 
@@ -209,7 +209,7 @@ def test_ok_steps_reach_the_store_only_once_their_conversation_has_a_job():
     one = gate()
     run = [chat(call("get_parcel")), tool("get_parcel", {}, "3 kg"), without(chat("3 kg"), "gen_ai.input.messages")]
     batches = [one.account([one.triage(span(number, each))]) for number, each in enumerate(run)]
-    assert [len(batch.sightings) for batch in batches] == [0, 0, 3]
+    assert [len(batch.records) for batch in batches] == [0, 0, 3]
 
 
 @pytest.mark.parametrize(("left_out", "times"), [(0, 1), (1, 2)])

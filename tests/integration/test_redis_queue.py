@@ -10,11 +10,11 @@ from tests.integration.redis_server import RedisServer
 from tests.store.contract import QueueContract
 from tests.store.helpers import (
     batch,
-    bids,
     charge,
     ending,
     home,
     job,
+    lease_requests,
     result,
     run,
     states,
@@ -53,7 +53,7 @@ def connect(url):
 def test_a_killed_server_comes_back_with_its_jobs_leases_and_ledger(server):
     with connect(server.url) as queue:
         queue.put(batch([job(1), job(2)], [charge(1, 8)]))
-        queue.lease("t", bids([1], 1))
+        queue.lease("t", lease_requests([1], 1))
         server.kill()
         with pytest.raises(QueueError, match="unreachable") as caught:
             queue.put(batch([job(3)]))
@@ -116,7 +116,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(server):
 def test_purging_leaves_no_key_of_any_job_behind(server):
     with connect(server.url) as queue:
         queue.put(batch([job(1), job(2), job(3)], [charge(1, 8)]))
-        queue.lease("t", bids([1], 1))
+        queue.lease("t", lease_requests([1], 1))
         queue.settle([ending(1, "t", 1, result())])
     assert run("queue", "purge", "--all", "--queue", server.url).returncode == 0
     left = {name.decode().removeprefix("otel-gate:") for name in server.command("KEYS", "*")}

@@ -39,13 +39,13 @@ def browser():
 @pytest.fixture
 def page(browser):
     """No page may raise an error, break its own content policy or fetch from elsewhere."""
-    page, problems = browser.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or problems.append(sent.url))
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or errors.append(sent.url))
     yield page
     page.close()
-    assert problems == []
+    assert errors == []
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, 
     queue.write_text("not a queue " * 100)
     charged = []
     put = Queue.put
-    monkeypatch.setattr(Queue, "put", lambda self, batch: charged.extend(batch.tallies) or put(self, batch))
+    monkeypatch.setattr(Queue, "put", lambda self, batch: charged.extend(batch.counts) or put(self, batch))
     with Service(queue=queue) as service:
         for number in range(60):
             service.play(write(number) if number % 30 == 3 else answer(number))
@@ -87,7 +87,7 @@ def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, 
     stored = jobs_in(queue)
     assert service.metric("gate.jobs.lost", reason="queue_unavailable") == 60 - len(stored) > 40
     assert sorted(job.risk for job in stored)[-2:] == sorted(risks(service).values())[-2:]
-    assert sum(tally.usd for tally in charged) == 60
+    assert sum(count.usd for count in charged) == 60
 
 
 def test_memory_stays_bounded_while_the_queue_cannot_be_written(queue, monkeypatch):

@@ -9,7 +9,7 @@ from otel_gate.publish.courier import Courier
 from otel_gate.publish.target import Target, Unavailable
 from otel_gate.settings import Settings
 from otel_gate.store import outbox
-from otel_gate.store.outbox import Fate, Outbox
+from otel_gate.store.outbox import DeliveryStatus, Outbox
 from tests.store.helpers import wait_for
 from tests.store.outbox import judge
 
@@ -17,15 +17,15 @@ from tests.store.outbox import judge
 class Scripted(Target):
     name = "phoenix"
 
-    def __init__(self, answer=lambda numbers: Fate.DELIVERED):
+    def __init__(self, answer=lambda numbers: DeliveryStatus.DELIVERED):
         self.answer, self.received, self.requests = answer, [], 0
 
-    def send(self, parcels):
-        numbers = [int(parcel.step.span_id, 16) for parcel in parcels]
+    def send(self, answers):
+        numbers = [int(answer.step.span_id, 16) for answer in answers]
         self.requests += 1
-        fate = self.answer(numbers)
-        self.received += numbers * (fate is Fate.DELIVERED)
-        yield parcels, fate
+        status = self.answer(numbers)
+        self.received += numbers * (status is DeliveryStatus.DELIVERED)
+        yield answers, status
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_results_wait_out_an_outage_which_is_logged_once(queue, start, caplog):
     target = Scripted(down)
     courier = start(target)
     wait_for(lambda: target.requests >= 3)
-    target.answer = lambda _: Fate.DELIVERED
+    target.answer = lambda _: DeliveryStatus.DELIVERED
     wait_for(lambda: courier.delivered == 20 and not courier.trouble)
     assert sorted(target.received) == list(range(20))
     assert caplog.text.count("results for phoenix wait in the queue: it answered 503") == 1
@@ -79,21 +79,21 @@ def test_what_one_run_could_not_send_the_next_sends(queue, start):
 
 def test_a_result_that_breaks_the_target_holds_up_no_other(queue, start):
     judge(queue, range(20))
-    target = Scripted(lambda numbers: down(numbers) if 7 in numbers else Fate.DELIVERED)
+    target = Scripted(lambda numbers: down(numbers) if 7 in numbers else DeliveryStatus.DELIVERED)
     assert finish(start(target), linger=30).left_waiting == 1
     assert sorted(target.received) == [number for number in range(20) if number != 7]
 
 
 def test_the_last_round_waits_a_little_for_a_span(queue, start):
     judge(queue, [1])
-    target = Scripted(lambda _: Fate.EARLY if target.requests < 3 else Fate.DELIVERED)
+    target = Scripted(lambda _: DeliveryStatus.EARLY if target.requests < 3 else DeliveryStatus.DELIVERED)
     assert finish(start(target), linger=30).delivered == 1
 
 
 def test_giving_up_is_counted_and_said(queue, start, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.1)
     judge(queue, [1, 2])
-    courier = start(Scripted(lambda _: Fate.EARLY))
+    courier = start(Scripted(lambda _: DeliveryStatus.EARLY))
     wait_for(lambda: courier.given_up == 2)
     assert courier.counted["shop", "no_span"] == 2
     assert caplog.text.count("their spans did not arrive") == 1
@@ -108,7 +108,7 @@ def test_an_error_in_a_client_loses_nothing_and_its_message_is_not_logged(queue,
 def test_a_target_that_hangs_does_not_hold_up_the_end(queue, start):
     judge(queue, [1])
     released = threading.Event()
-    target = Scripted(lambda _: released.wait(60) and Fate.DELIVERED)
+    target = Scripted(lambda _: released.wait(60) and DeliveryStatus.DELIVERED)
     courier = start(target)
     wait_for(lambda: target.requests)
     began = time.monotonic()

@@ -59,8 +59,8 @@ def test_a_label_is_replaced_and_deleted_beside_the_result(server, queue):
 
 def test_a_result_that_is_sent_again_after_a_crash_does_not_double(server, queue):
     judge(queue, [1])
-    parcels = Outbox(queue, "langfuse").take(9, hold_seconds=0)
-    list(Publisher(load_settings(queue=queue.name, results_to="langfuse"), Ledger()).tools[0]._target.send(parcels))
+    answers = Outbox(queue, "langfuse").take(9, hold_seconds=0)
+    list(Publisher(load_settings(queue=queue.name, results_to="langfuse"), Ledger()).tools[0]._target.send(answers))
     publish(queue)
     assert (len(server.headers_seen), len(server.scores)) == (2, 1)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 from msgspec.structs import replace
 
-from otel_gate.model.batch import Batch, Tally
+from otel_gate.model.batch import Batch, StepCount
 from otel_gate.model.conversation import Conversation, Label, State, StoredStep
 from otel_gate.ranking import sample
 from otel_gate.ranking.failure_rate import Row, change_between, failure_rate, read_history
@@ -15,7 +15,7 @@ from otel_gate.store import history, open_queue
 from otel_gate.store.labels import set_labels
 from tests.judge.fakes import Pick
 from tests.store.contract import Clock
-from tests.store.helpers import batch, bids, charge, ending, home, job, number_in, result, step_id
+from tests.store.helpers import batch, charge, ending, home, job, lease_requests, number_in, result, step_id
 from tests.worker.conftest import api, ledger, queue, settings, work  # noqa: F401
 
 RESULTS = {False: result("pass"), True: result("fail")}
@@ -72,8 +72,8 @@ def test_versions_that_are_alike_seldom_differ_and_a_worse_one_does():
 
 
 def with_counts(jobs, ok=0):
-    tallies = [Tally(each.step.id, "shop", verdict=each.step.verdict) for each in jobs]
-    return replace(batch(jobs), tallies=tallies + [Tally(f"ok{n}", "shop", verdict="OK") for n in range(ok)])
+    counts = [StepCount(each.step.id, "shop", verdict=each.step.verdict) for each in jobs]
+    return replace(batch(jobs), counts=counts + [StepCount(f"ok{n}", "shop", verdict="OK") for n in range(ok)])
 
 
 def test_it_is_exact_once_all_is_judged_follows_labels_and_outlives_the_conversations(tmp_path, monkeypatch):
@@ -81,13 +81,13 @@ def test_it_is_exact_once_all_is_judged_follows_labels_and_outlives_the_conversa
     queue.put(with_counts([job(1), job(2), job(3, verdict="BAD", state=None)], ok=7))
     rate = failure_rate(read_history(queue))
     assert (rate.estimate, rate.low, rate.high) == (None, 0.1, pytest.approx(0.3))
-    queue.lease("t", bids([1, 2]))
+    queue.lease("t", lease_requests([1, 2]))
     queue.settle([ending(1, result=result("fail")), ending(2, result=result())])
     assert failure_rate(read_history(queue)).estimate == 0.2
     set_labels(queue, {home(3): {step_id(3): Label("pass", 1.0)}})
     clock.run_to(30, queue)
     rate = failure_rate(read_history(queue))
-    assert (rate.estimate, rate.low, rate.high, rate.caught_share, queue.backlog()[0]) == (0.1, 0.1, 0.1, 1, 0)
+    assert (rate.estimate, rate.low, rate.high, rate.caught_share, queue.waiting()[0]) == (0.1, 0.1, 0.1, 1, 0)
     clock.run_to(100, queue)
     assert read_history(queue) == []
 
@@ -98,7 +98,7 @@ def test_a_real_worker_spends_a_tenth_at_random_and_shedding_does_not_bias_it(ap
     with open_queue(Settings(queue=queue.name, queue_limit=500)) as small:
         for start in range(0, 1200, 200):
             small.put(with_counts(jobs[start : start + 200]))
-    queue.put(Batch(tallies=[charge(1, 200)]))
+    queue.put(Batch(counts=[charge(1, 200)]))
     api.decide = lambda request: Pick(0.1 if number_in(request) % 2 else 0.9)
     work()
     rate = failure_rate(read_history(queue))

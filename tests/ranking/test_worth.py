@@ -1,6 +1,6 @@
 from otel_gate.model.conversation import Conversation, Line, State, StoredStep
 from otel_gate.ranking import sample
-from otel_gate.ranking.worth import ALREADY_FOUND, chosen_jobs, stretches_of
+from otel_gate.ranking.worth import ALREADY_FOUND, chosen_jobs, segments_of
 
 
 def ranked(*risks):
@@ -10,7 +10,7 @@ def ranked(*risks):
     ]
     conversation = Conversation("0" * 16, "shop", "t", steps=steps)
     conversation.lines = [Line(step.id, "call", 1000, step=step.id, tool="send") for step in steps]
-    conversation.stretches = stretches_of(conversation)
+    conversation.segments = segments_of(conversation)
     return conversation
 
 
@@ -32,14 +32,14 @@ def test_a_call_whose_result_is_bad_has_little_left_to_find():
     conversation = ranked(0.5)
     conversation.steps.append(StoredStep("bad", "t", "bad", "BAD", "error_result", ""))
     conversation.lines.append(Line("error", "result", 10, step="bad", tool="send"))
-    assert stretches_of(conversation)[0].faults == 0.5 * ALREADY_FOUND
+    assert segments_of(conversation)[0].faults == 0.5 * ALREADY_FOUND
 
 
 def test_a_long_result_just_before_a_job_is_priced_whole():
     conversation = ranked(0.5)
-    before = stretches_of(conversation)[0].tokens
+    before = segments_of(conversation)[0].tokens
     conversation.lines[:0] = [Line(f"page {number}", "result", 5000) for number in range(4)]
-    assert stretches_of(conversation)[0].tokens - before == 3 * 5000 + 1000
+    assert segments_of(conversation)[0].tokens - before == 3 * 5000 + 1000
 
 
 def test_a_conversation_that_would_use_up_the_random_sample_is_drawn_less_often():

@@ -15,7 +15,7 @@ from otel_gate.settings import Settings, ToolFacts
 from tests.processor.service import Service
 from tests.spans import chat, last, tool, user
 from tests.store.contract import Clock
-from tests.store.helpers import batch, bids, ending, entries, home, job, result, step_id
+from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, step_id
 from tests.store.searching import bad, fill
 
 MARKUP = '"><script>alert(1)</script>\ud83d'
@@ -105,7 +105,7 @@ def test_marks_are_undone_one_after_another(visit, queue):
 def test_text_from_spans_judges_and_people_stays_text(visit, queue):
     hostile = job(1, text=MARKUP, instructions=MARKUP, tool=MARKUP, reason=MARKUP, version=MARKUP[:-1])
     queue.put(batch([replace(hostile, version=MARKUP[:-1], model=MARKUP)]))
-    queue.lease("t", bids([1]))
+    queue.lease("t", lease_requests([1]))
     queue.settle([ending(1, result=result("fail", explanation=MARKUP, answers={"fault": {"choice": MARKUP}}))])
     mark(visit, 1, "fail", note=MARKUP[:-1])
     for path in ("/", "/conversations?q=%22%3E%3Cscript", f"/conversations/{home(1)}"):

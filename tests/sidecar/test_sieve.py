@@ -2,7 +2,7 @@ import pytest
 
 from otel_gate.dialects import MARKERS
 from otel_gate.gate import Gate
-from otel_gate.model.batch import TraceNews
+from otel_gate.model.batch import TraceUpdate
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import TRACES
 from otel_gate.sidecar.sieve import sift
@@ -40,8 +40,8 @@ def test_an_unmarked_root_in_a_later_request_says_that_its_trace_has_closed():
     (step,), (root, _) = spans_in(first), spans_in(second)
     root.trace_id, step.parent_span_id = step.trace_id, root.span_id
     tagged = [tag(gate, request.SerializeToString(), forwarding=False) for request in (first, second)]
-    news = [each.batches[0].news for each in tagged]
-    assert news == [[], [TraceNews("shop", step.trace_id.hex())]]
+    updates = [each.batches[0].updates for each in tagged]
+    assert updates == [[], [TraceUpdate("shop", step.trace_id.hex())]]
 
 
 def test_padded_lengths_are_read_and_other_spans_go_on_byte_for_byte(gate, hop):

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from otel_gate.conversations import transcript
-from otel_gate.model.batch import Batch, Name, TraceNews
-from otel_gate.model.conversation import Label, Stretch
+from otel_gate.model.batch import Batch, ConversationName, TraceUpdate
+from otel_gate.model.conversation import Label, Segment
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, backend, intake, leases, ledger, models, open_queue
 from otel_gate.store import queue as queue_module
@@ -19,13 +19,13 @@ from otel_gate.store.queue import WorkerStatus
 from otel_gate.triage.risk.model import Learned
 from tests.store.helpers import (
     batch,
-    bids,
     charge,
     ending,
     entries,
     home,
     job,
     key,
+    lease_requests,
     message,
     numbers,
     result,
@@ -116,24 +116,24 @@ class QueueContract:
         second = replace(job(2), seen=[*first.seen, *first.said, message("user", "Thanks.")])
         for each in (first, second):
             queue.put(batch([each], closed=False))
-            queue.put(Batch(news=[TraceNews("shop", each.name.id, "session-9")]))
-        queue.put(batch([second]))  # a resend, from a process that has not heard the news
+            queue.put(Batch(updates=[TraceUpdate("shop", each.name.id, "session-9")]))
+        queue.put(batch([second]))  # a resend, from a process that has not had the update
         [stored] = queue.conversations()
-        assert (stored.key, states(queue)) == (Name("shop", "session-9", False).key, {"queued": 2})
+        assert (stored.key, states(queue)) == (ConversationName("shop", "session-9", False).key, {"queued": 2})
         assert transcript_of(queue, stored) == ["Be exact.", "Refund the order.", "step-1-end", "Thanks.", "step-2-end"]
 
     def test_a_job_survives_joining_a_conversation_that_has_a_resend_of_it_as_ok(self, queue):
-        session = Name("shop", "session-9", False)
+        session = ConversationName("shop", "session-9", False)
         queue.put(batch([job(1)], closed=False))
         queue.put(batch([replace(each, name=session) for each in (job(1, verdict="OK", state=None), job(2))]))
-        queue.put(Batch(news=[TraceNews("shop", job(1).name.id, "session-9")]))
+        queue.put(Batch(updates=[TraceUpdate("shop", job(1).name.id, "session-9")]))
         assert sorted(numbers(queue)) == [1, 2]
 
     def test_earlier_ok_turns_are_stored_with_the_trace_that_joins_them(self, queue):
-        earlier = replace(job(1, verdict="OK", state=None), name=Name("shop", "session-9", False))
+        earlier = replace(job(1, verdict="OK", state=None), name=ConversationName("shop", "session-9", False))
         later = replace(job(2), seen=[message("user", "Thanks.")])
         queue.put(batch([later], closed=False))
-        queue.put(Batch([earlier], news=[TraceNews("shop", later.name.id, "session-9")]))
+        queue.put(Batch([earlier], updates=[TraceUpdate("shop", later.name.id, "session-9")]))
         [stored] = queue.conversations()
         assert (transcript_of(queue, stored)[2:], stored.ok_steps) == (["step-1-end", "Thanks.", "step-2-end"], 1)
 
@@ -164,7 +164,7 @@ class QueueContract:
 
     def test_a_resent_job_is_stored_once_whatever_its_state(self, queue):
         queue.put(batch([job(1), job(1), job(2), job(3)]))
-        queue.lease("t", bids([1, 2]))
+        queue.lease("t", lease_requests([1, 2]))
         queue.settle([ending(1, result=result())])
         queue.put(batch([job(1), job(2), job(3), job(4)]))
         assert states(queue) == {"done": 1, "leased": 1, "queued": 2}
@@ -229,13 +229,13 @@ class QueueContract:
     def test_jobs_that_a_call_left_out_make_way_for_riskier_ones(self, connect):
         queue = connect(queue_limit=3)
         queue.put(batch([job(1), job(2, 0.01, within=1), job(3, 0.01, within=1)]))
-        queue.lease("t", bids([1]))
+        queue.lease("t", lease_requests([1]))
         queue.settle([ending(1, result=result())])
         assert (queue.put(batch([job(4, 0.9), job(5, 0.9)])), numbers(queue)) == ({"shed": 2}, [1, 4, 5])
 
     def test_a_conversation_that_was_leased_since_its_index_was_read_is_not_shed(self, connect, queue, monkeypatch):
         queue.put(batch([job(1, 0.1)], [charge(1, 100)]))
-        queue.lease("t", bids([1], 2))
+        queue.lease("t", lease_requests([1], 2))
         read = backend.Transaction.range
 
         def stale(tx, names, *bounds, **ends):
@@ -250,7 +250,9 @@ class QueueContract:
         for number in range(40):
             queue.put(batch([job(number, number * 7 % 40 / 40, text=f"{number} " + "x" * 20_000)]))
         kept = list(queue.conversations())
-        risks = {each.steps[0].risk for each in kept if each.lot >= 0.1}  # the rest may be spared for the random sample
+        risks = {
+            each.steps[0].risk for each in kept if each.sample_hash >= 0.1
+        }  # the rest may be spared for the random sample
         assert 400_000 < size(queue) <= 500_000
         assert (min(risks) >= (40 - len(kept)) / 40, lost(queue)) == (True, {"shed": 40 - len(kept)})
 
@@ -258,7 +260,7 @@ class QueueContract:
         queue = connect(queue_megabytes=0.2)
         for number in range(20):
             assert queue.put(batch([job(number, text=f"{number} " + "x" * 20_000)])) == {}
-            queue.lease("t", bids([number]))
+            queue.lease("t", lease_requests([number]))
             queue.settle([ending(number, result=result())])
         assert numbers(queue) == list(range(14, 20))
 
@@ -266,7 +268,7 @@ class QueueContract:
         queue = connect(queue_limit=2)
         for number in range(4):
             assert queue.put(batch([job(number, 1 - number / 10)])) == {}
-            queue.lease("t", bids([number]))
+            queue.lease("t", lease_requests([number]))
             queue.settle([ending(number, result=result())])
         assert numbers(queue) == [1, 2, 3]
 
@@ -274,11 +276,11 @@ class QueueContract:
         assert (models.claim_due(queue), models.editions(queue, [])) == (None, {})
         queue.put(batch([job(number, within=0) for number in range(100)] + [job(100)]))
         set_labels(queue, {home(0): {step_id(number): Label("pass", 1.0) for number in range(100)}})
-        queue.update([home(100)], lambda each: setattr(each, "stretches", [Stretch(1, 0.5, 100)]))
+        queue.update([home(100)], lambda each: setattr(each, "segments", [Segment(1, 0.5, 100)]))
         with ThreadPoolExecutor(4) as pool:
             assert list(filter(None, pool.map(models.claim_due, [connect() for _ in range(4)]))) == ["shop"]
         models.record_attempt(queue, "shop", 100, learned := Learned(weights={"write": 1.0}, hashed={7: 0.5}))
-        assert (queue.line(5), models.claim_due(queue)) == ([], None)
+        assert (queue.ranked(5), models.claim_due(queue)) == ([], None)
         clock.run_to(30, queue)
         assert (models.editions(queue, ["shop"]), models.read_model(queue, "shop")) == ({"shop": 1}, learned)
 
@@ -286,14 +288,14 @@ class QueueContract:
         queue.put(batch([job(1), job(2), job(3)]))
         queue.update([home(3)], lambda each: setattr(each.steps[0], "label", Label("fail", time.time())))
         clock.run_to(6.9, queue)
-        queue.lease("t", bids([1]))
+        queue.lease("t", lease_requests([1]))
         queue.settle([ending(1, result=result(judged_at=time.time() + 6.9 * DAY))])
         assert (clock.run_to(7.1, queue), numbers(queue)) == ({"expired": 1}, [1, 3])
         assert (clock.run_to(14, queue), numbers(queue), lost(queue)) == ({}, [3], {"expired": 1})
 
     def test_a_job_that_is_retried_lasts_as_long_as_its_result_would_have(self, queue, clock):
         queue.put(batch([job(1)]))
-        queue.lease("t", bids([1]))
+        queue.lease("t", lease_requests([1]))
         queue.settle([ending(1, result=result(judged_at=time.time() + 6 * DAY))])
         clock.run_to(8, queue)
         assert queue.retry({home(1): [step_id(1)]}) == 1
@@ -314,7 +316,7 @@ class QueueContract:
 
     def test_purging_spares_leased_jobs_and_the_ledger(self, queue):
         queue.put(batch([job(1), job(2), job(3)], [charge(1, 100)]))
-        queue.lease("t", bids([1, 2], 2))
+        queue.lease("t", lease_requests([1, 2], 2))
         queue.settle([ending(1, usd=1, result=result())])
         assert queue.retry({home(2): [step_id(2)]}) == 0
         assert queue.purge({home(number): [step_id(number)] for number in range(5)}) == 2
@@ -332,25 +334,25 @@ class QueueContract:
     def test_a_services_own_view_has_only_its_jobs_and_its_money(self, connect, queue):
         queue.put(batch([job(1), job(2, service="bank")], [charge(1, 4), charge(2, 400, "bank")]))
         shop = connect(services=["shop"])
-        assert (numbers(shop), [each.key for each in shop.quiet(0, 10)], shop.backlog()[0]) == ([1], [home(1)], 1)
-        assert shop.lease("t", bids([1], 2)).refused == home(1)
-        assert shop.lease("t", bids([1], 1)).leased == [home(1)]
+        assert (numbers(shop), [each.key for each in shop.quiet(0, 10)], shop.waiting()[0]) == ([1], [home(1)], 1)
+        assert shop.lease("t", lease_requests([1], 2)).refused == home(1)
+        assert shop.lease("t", lease_requests([1], 1)).leased == [home(1)]
         assert connect(services=["bank"]).balance() == Balance(400, 0, 0, 400)
 
     def test_workers_of_one_service_and_of_all_stay_under_the_cap_together(self, connect, queue):
         queue.put(batch([job(1), job(2, service="bank")], [charge(1, 40), charge(2, 40, "bank")]))
-        assert queue.lease("t", bids([1], 16)).leased
+        assert queue.lease("t", lease_requests([1], 16)).leased
         bank = connect(services=["bank"])
-        assert bank.lease("u", bids([2], 3, service="bank")).refused
-        assert bank.lease("u", bids([2], 2, service="bank")).leased
+        assert bank.lease("u", lease_requests([2], 3, service="bank")).refused
+        assert bank.lease("u", lease_requests([2], 2, service="bank")).leased
 
     def test_a_pool_that_one_service_cannot_pay_for_is_charged_to_the_others(self, connect, queue):
         queue.put(batch([job(1), job(2, service="bank"), job(3)], [charge(1, 40), charge(2, 40, "bank")]))
-        assert connect(services=["shop"]).lease("s", bids([1], 10)).leased
-        assert queue.lease("t", bids([3], 8)).leased
+        assert connect(services=["shop"]).lease("s", lease_requests([1], 10)).leased
+        assert queue.lease("t", lease_requests([3], 8)).leased
         bank = connect(services=["bank"])
-        assert bank.lease("u", bids([2], 3, service="bank")).refused
-        assert bank.lease("u", bids([2], 2, service="bank")).leased
+        assert bank.lease("u", lease_requests([2], 3, service="bank")).refused
+        assert bank.lease("u", lease_requests([2], 2, service="bank")).leased
 
     # Leases
 
@@ -363,7 +365,7 @@ class QueueContract:
 
     def test_an_alarm_that_is_in_line_does_not_wait_again_when_another_step_comes(self, queue):
         queue.put(batch([job(1, 0.9)], closed=False))
-        queue.update([home(1)], lambda each: setattr(each, "stretches", [Stretch(1, 0.9, 100)]))
+        queue.update([home(1)], lambda each: setattr(each, "segments", [Segment(1, 0.9, 100)]))
         queue.put(batch([job(2, 0.1, within=1)], closed=False))
         assert [each.key for each in queue.quiet(60, 10)] == [home(1)]
 
@@ -377,63 +379,63 @@ class QueueContract:
 
     def test_the_line_is_by_worth_and_a_new_step_takes_a_conversation_out_of_it(self, queue):
         queue.put(batch([job(1, 0.2), job(2, 0.6), job(3, 0.4)]))
-        queue.update([home(n) for n in (1, 2, 3)], lambda c: c.stretches.append(Stretch(1, c.steps[0].risk, 100)))
-        assert [each.key for each in queue.line(10)] == [home(2), home(3), home(1)]
+        queue.update([home(n) for n in (1, 2, 3)], lambda c: c.segments.append(Segment(1, c.steps[0].risk, 100)))
+        assert [each.key for each in queue.ranked(10)] == [home(2), home(3), home(1)]
         queue.put(batch([job(4, within=3)], closed=False))
-        assert ([each.key for each in queue.line(10)], queue.quiet(60, 10)) == ([home(2), home(1)], [])
+        assert ([each.key for each in queue.ranked(10)], queue.quiet(60, 10)) == ([home(2), home(1)], [])
 
     def test_a_conversations_jobs_are_leased_together_while_others_arrive(self, queue):
         queue.put(batch([job(1), job(2, within=1)]))
         steps = [step_id(1), step_id(2)]
-        queue.lease("t", [leases.Bid(home(1), steps, 0, "both")])
+        queue.lease("t", [leases.LeaseRequest(home(1), steps, 0, "both")])
         queue.put(batch([job(3, within=1)]))
         assert (queue.quiet(0, 10), states(queue)) == ([], {"leased": 2, "queued": 1})
         queue.settle([leases.Settlement(home(1), "t", 0, {steps[0]: result(), steps[1]: result("fail")})])
         assert [entry.outcome for entry in entries(queue)] == ["pass", "fail", None]
         assert len(queue.quiet(0, 10)) == queue.snapshot().counts["calls"] == 1
 
-    def test_backlog_counts_waiting_jobs_only(self, queue):
-        assert queue.backlog() == (0, 0)
+    def test_waiting_counts_waiting_jobs_only(self, queue):
+        assert queue.waiting() == (0, 0)
         queue.put(batch([job(1), job(2)]))
-        queue.lease("t", bids([1]))
-        waiting, age = queue.backlog()
+        queue.lease("t", lease_requests([1]))
+        waiting, age = queue.waiting()
         assert waiting == 1 and age > 0
 
     def test_reservations_fill_the_budget_exactly_and_no_cheaper_bid_overtakes(self, queue):
         queue.put(batch([job(number) for number in range(5)], [charge(1, 1.2)]))
-        grant = queue.lease("t", bids(range(4), 0.1) + bids([4], 0))
-        assert (grant.leased, grant.refused) == ([home(0), home(1), home(2)], home(3))
+        reply = queue.lease("t", lease_requests(range(4), 0.1) + lease_requests([4], 0))
+        assert (reply.leased, reply.refused) == ([home(0), home(1), home(2)], home(3))
         assert queue.balance().reserved == pytest.approx(0.3)
 
     def test_settling_frees_what_a_call_did_not_cost(self, queue):
         queue.put(batch([job(1), job(2)], [charge(1, 6)]))
-        assert queue.lease("t", bids([1, 2], 1)).leased == [home(1)]
+        assert queue.lease("t", lease_requests([1, 2], 1)).leased == [home(1)]
         queue.settle([ending(1, usd=0.5, result=result())])
         assert queue.balance() == Balance(6, 0.5, 0, 6)
-        assert queue.lease("u", bids([2], 1)).leased == [home(2)]
+        assert queue.lease("u", lease_requests([2], 1)).leased == [home(2)]
 
     def test_cost_leaves_the_ledger_as_the_window_rolls(self, queue, clock):
         queue.put(batch([job(1), job(2)], [charge(1, 4)]))
-        queue.lease("t", bids([1], 1))
+        queue.lease("t", lease_requests([1], 1))
         queue.settle([ending(1, usd=1, result=result())])
         clock.days = 1.1
         queue.put(batch([], [charge(2, 4)]))
         assert (queue.balance(2 * DAY), queue.balance()) == (Balance(8, 1, 0, 8), Balance(4, 0, 0, 8))
-        assert queue.lease("t", bids([2], 1)).leased == [home(2)]
+        assert queue.lease("t", lease_requests([2], 1)).leased == [home(2)]
 
     def test_a_lapsed_lease_is_requeued_and_its_reservation_stays_spent(self, queue, clock):
         queue.put(batch([job(1)], [charge(1, 100)]))
-        queue.lease("dead", bids([1], 2))
+        queue.lease("dead", lease_requests([1], 2))
         clock.days = 121 / DAY
         queue.end_lapsed_leases()
-        assert queue.lease("alive", bids([1], 2)).balance == Balance(100, 2, 2, 100)
+        assert queue.lease("alive", lease_requests([1], 2)).balance == Balance(100, 2, 2, 100)
         assert queue.settle([ending(1, "dead", 1, result("fail"))]) == [False]
         assert queue.settle([ending(1, "alive", 1, result())]) == [True]
         assert (entries(queue)[0].outcome, queue.balance()) == ("pass", Balance(100, 3, 0, 100))
 
     def test_only_its_holder_can_renew_a_lease(self, queue, clock):
         queue.put(batch([job(1), job(2)]))
-        queue.lease("t", bids([1, 2]))
+        queue.lease("t", lease_requests([1, 2]))
         clock.days = 100 / DAY
         queue.renew({home(1): "t", home(2): "other", home(3): "t"})
         clock.days = 130 / DAY
@@ -442,37 +444,37 @@ class QueueContract:
 
     def test_settling_twice_counts_once(self, queue):
         queue.put(batch([job(1)], [charge(1, 100)]))
-        queue.lease("t", bids([1], 2))
+        queue.lease("t", lease_requests([1], 2))
         settlement = ending(1, usd=1, result=result())
         assert queue.settle([settlement]) == queue.settle([settlement]) == [True]
         assert (queue.balance().spent, queue.snapshot().under("outcome/")) == (1, {"pass": 1})
 
     def test_a_job_that_keeps_failing_is_set_aside_until_retried(self, queue):
         queue.put(batch([job(1)]))
-        for problem in [None] * 3 + ["it broke"] * leases.MAX_FAILURES:
-            assert queue.lease("t", bids([1])).leased
-            queue.settle([ending(1, problem=problem)])
+        for error in [None] * 3 + ["it broke"] * leases.MAX_FAILURES:
+            assert queue.lease("t", lease_requests([1])).leased
+            queue.settle([ending(1, error=error)])
         [entry] = entries(queue)
-        assert (entry.state, entry.failures, entry.problem) == ("set-aside", leases.MAX_FAILURES, "it broke")
+        assert (entry.state, entry.failures, entry.last_error) == ("set-aside", leases.MAX_FAILURES, "it broke")
         assert queue.retry({home(1): [step_id(1)], home(2): [step_id(2)]}) == 1
         assert [(entry.state, entry.failures) for entry in entries(queue)] == [("queued", 0)]
 
     def test_an_identical_call_waits_for_the_first_and_then_copies_it_for_nothing(self, queue):
         queue.put(batch([job(0), job(1)], [charge(1, 4)]))
-        assert queue.lease("t", bids([0, 1], 1, "same")).leased == [home(0)]
+        assert queue.lease("t", lease_requests([0, 1], 1, "same")).leased == [home(0)]
         queue.settle([ending(0, usd=1, result=result("fail", cost=1))])
-        [(_, copy)] = queue.lease("t", bids([1], 1, "same")).copied
+        [(_, copy)] = queue.lease("t", lease_requests([1], 1, "same")).copied
         assert (copy.outcome, copy.result.same_as, copy.result.cost) == ("fail", key(0), 0)
         assert (states(queue), queue.balance()) == ({"done": 2}, Balance(4, 1, 0, 4))
 
-    @pytest.mark.parametrize("fate", ["error", "released", "purged", "retried"])
-    def test_a_call_with_no_usable_result_is_copied_by_none(self, queue, fate):
+    @pytest.mark.parametrize("case", ["error", "released", "purged", "retried"])
+    def test_a_call_with_no_usable_result_is_copied_by_none(self, queue, case):
         queue.put(batch([job(1), job(2)]))
-        queue.lease("t", bids([1], digest="same"))
-        answer = {"error": result("needs-review", error="refused"), "released": None}.get(fate, result())
+        queue.lease("t", lease_requests([1], digest="same"))
+        answer = {"error": result("needs-review", error="refused"), "released": None}.get(case, result())
         queue.settle([ending(1, result=answer)])
-        {"purged": queue.purge, "retried": queue.retry}.get(fate, len)({home(1): [step_id(1)]})
-        assert queue.lease("t", bids([2], digest="same")).leased == [home(2)]
+        {"purged": queue.purge, "retried": queue.retry}.get(case, len)({home(1): [step_id(1)]})
+        assert queue.lease("t", lease_requests([2], digest="same")).leased == [home(2)]
 
     def test_a_workers_status_is_kept_for_the_services_that_it_serves(self, connect):
         status = WorkerStatus(at=1.5, judge="j", budget=0.1, window_hours=2, running=True, waiting_because="why")
@@ -482,6 +484,6 @@ class QueueContract:
     def test_threads_never_share_a_lease_or_overspend(self, queue):
         queue.put(batch([job(number) for number in range(100)], [charge(1, 240)]))
         with ThreadPoolExecutor(8) as pool:
-            grants = pool.map(lambda n: queue.lease(str(n), bids(range(2 * n, 2 * n + 6), 1)), range(40))
-            leased = [each for grant in grants for each in grant.leased]
+            replies = pool.map(lambda n: queue.lease(str(n), lease_requests(range(2 * n, 2 * n + 6), 1)), range(40))
+            leased = [each for reply in replies for each in reply.leased]
         assert len(set(leased)) == len(leased) == 60

@@ -3,9 +3,9 @@ import subprocess
 import sys
 import time
 
-from otel_gate.model.batch import Batch, Message, Name, Sighting, Tally, TraceNews
+from otel_gate.model.batch import Batch, ConversationName, Message, StepCount, StepRecord, TraceUpdate
 from otel_gate.model.conversation import Line, Result, State, StoredStep, digest_of, id_of_step
-from otel_gate.store.leases import Bid, Settlement
+from otel_gate.store.leases import LeaseRequest, Settlement
 
 TRACE = "ab" * 16
 COMMAND = [sys.executable, "-m", "otel_gate"]
@@ -24,19 +24,19 @@ def job(number, risk=0.5, *, text=None, within=None, service="shop", instruction
     defaults = {"verdict": "UNCERTAIN", "rule": "own_rule", "reason": "a final answer", "state": State.QUEUED}
     step = StoredStep(step_id(number), TRACE, f"{number:016x}", risk=risk, **defaults | fields)
     seen = [message("instructions", instructions), message("user", "Refund the order.")]
-    name = Name(service, f"chat-{number if within is None else within}", is_trace=True)
-    return Sighting(name, step, seen, [message("assistant", text or f"step-{number}-end")])
+    name = ConversationName(service, f"chat-{number if within is None else within}", is_trace=True)
+    return StepRecord(name, step, seen, [message("assistant", text or f"step-{number}-end")])
 
 
 def charge(number, usd, service="shop"):
-    return Tally(f"charge-{number}", service, usd)
+    return StepCount(f"charge-{number}", service, usd)
 
 
 def batch(jobs=(), charges=(), *, closed=True):
     """The conversations are `closed` traces, which a worker need not wait for."""
-    tallies = [Tally(each.step.id, each.name.service) for each in jobs]
-    news = [TraceNews(each.name.service, each.name.id) for each in jobs if closed]
-    return Batch(list(jobs), [*tallies, *charges], news)
+    counts = [StepCount(each.step.id, each.name.service) for each in jobs]
+    updates = [TraceUpdate(each.name.service, each.name.id) for each in jobs if closed]
+    return Batch(list(jobs), [*counts, *charges], updates)
 
 
 def key(number):
@@ -48,16 +48,18 @@ def home(number, service="shop"):
     return job(number, service=service).name.key
 
 
-def bids(numbers, usd=0.0, digest=None, service="shop"):
-    return [Bid(home(number, service), [step_id(number)], usd, digest or f"digest {number}") for number in numbers]
+def lease_requests(numbers, usd=0.0, digest=None, service="shop"):
+    return [
+        LeaseRequest(home(number, service), [step_id(number)], usd, digest or f"digest {number}") for number in numbers
+    ]
 
 
 def result(outcome="pass", **fields):
     return Result(**{"outcome": outcome, "judge": "test", "judged_at": time.time()} | fields)
 
 
-def ending(number, token="t", usd=0.0, result=None, problem=None, service="shop"):
-    return Settlement(home(number, service), token, usd, {step_id(number): result} if result else {}, problem)
+def ending(number, token="t", usd=0.0, result=None, error=None, service="shop"):
+    return Settlement(home(number, service), token, usd, {step_id(number): result} if result else {}, error)
 
 
 def entries(queue):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from otel_gate.evidence.render import evidence_for_step
-from otel_gate.model.batch import Tally
+from otel_gate.model.batch import StepCount
 from otel_gate.settings import Settings
 from otel_gate.store import format_1, open_queue
 from otel_gate.store.ledger import Balance
@@ -41,7 +41,7 @@ class MigrationContract:
                 texts, snapshot = queue.texts(conversations), queue.snapshot()
             result = done.steps[0].result
             assert (result.outcome, result.explanation, result.cost) == ("fail", "It lied.", 1.5)
-            assert (aside.steps[0].failures, aside.steps[0].problem, aside.steps[0].risk) == (5, "it broke", 0.8)
+            assert (aside.steps[0].failures, aside.steps[0].last_error, aside.steps[0].risk) == (5, "it broke", 0.8)
             assert (other.service, other.steps[0].response_id, other.id) == ("bank", "r6", TRACE)
             assert evidence_for_step(other, texts, step_id(6)) == {"task": "refund the order", "step": "step-6-end"}
             assert (snapshot.under("outcome/"), snapshot.worker.judge) == ({"fail": 1}, "jev:house")
@@ -56,7 +56,7 @@ class MigrationContract:
         with open_queue(Settings(queue=location)) as queue:
             for step in format_1.migration(old, Settings()):
                 queue.write(lambda shelved, step=step: step(shelved.tx))
-            queue.put(batch(charges=[Tally(step_id(7), "shop", 5), Tally(step_id(8), "shop", 2)]))
+            queue.put(batch(charges=[StepCount(step_id(7), "shop", 5), StepCount(step_id(8), "shop", 2)]))
             assert queue.balance().production == 42
 
     def test_its_results_go_to_the_tools_but_not_out_as_events_again(self, location):

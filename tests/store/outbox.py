@@ -11,13 +11,13 @@ from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store import outbox as outbox_module
 from otel_gate.store.labels import set_labels
-from otel_gate.store.outbox import Fate, Outbox
-from tests.store.helpers import batch, bids, ending, entries, home, job, result, step_id
+from otel_gate.store.outbox import DeliveryStatus, Outbox
+from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, step_id
 
 
 def judge(queue, numbers, outcome="fail", service="shop", **fields):
     queue.put(batch([job(number, service=service) for number in numbers]))
-    queue.lease("t", bids(numbers, service=service))
+    queue.lease("t", lease_requests(numbers, service=service))
     queue.settle([ending(number, result=result(outcome, **fields), service=service) for number in numbers])
 
 
@@ -25,13 +25,13 @@ def label(queue, number, outcome, note=""):
     set_labels(queue, {home(number): {step_id(number): outcome and Label(outcome, 1.0, note)}})
 
 
-def send(outbox, fate=Fate.DELIVERED):
+def send(outbox, status=DeliveryStatus.DELIVERED):
     """What was due, as (the job's number, the kind of answer, the outcome or None for a removal)."""
-    parcels = outbox.take(100, 60)
-    if parcels:
-        outbox.record(dict.fromkeys(parcels, fate))
-    answers = [(int(each.step.span_id, 16), each.kind, getattr(each.step, each.kind)) for each in parcels]
-    return sorted((number, kind, answer and answer.outcome) for number, kind, answer in answers)
+    answers = outbox.take(100, 60)
+    if answers:
+        outbox.record(dict.fromkeys(answers, status))
+    sent = [(int(each.step.span_id, 16), each.kind, getattr(each.step, each.kind)) for each in answers]
+    return sorted((number, kind, answer and answer.outcome) for number, kind, answer in sent)
 
 
 class OutboxContract:
@@ -67,10 +67,10 @@ class OutboxContract:
     def test_a_label_that_changes_on_its_way_is_sent_again(self, stored, outbox):
         stored.put(batch([job(1)]))
         label(stored, 1, "pass")
-        [parcel] = outbox.take(9, 60)
+        [answer] = outbox.take(9, 60)
         label(stored, 1, "fail")
         assert send(outbox) == []
-        outbox.record({parcel: Fate.DELIVERED})
+        outbox.record({answer: DeliveryStatus.DELIVERED})
         assert send(outbox) == [(1, "label", "fail")]
 
     def test_a_label_that_a_dead_worker_may_have_sent_is_removed(self, stored, outbox):
@@ -86,7 +86,7 @@ class OutboxContract:
         [stale] = outbox.take(9, hold_seconds=0)
         label(stored, 1, "fail")
         assert send(outbox) == [(1, "label", "fail")]
-        outbox.record({stale: Fate.DELIVERED})
+        outbox.record({stale: DeliveryStatus.DELIVERED})
         assert send(outbox) == [(1, "label", "fail")]
 
     def test_an_old_step_outlives_its_label_for_long_enough_to_say_so(self, stored, outbox):
@@ -117,15 +117,15 @@ class OutboxContract:
 
             stored.update([home(1)], back_date)
             outbox.hurry()
-            [(_, fate)] = outbox.record(dict.fromkeys(outbox.take(9, 60), Fate.EARLY))
-            return fate
+            [(_, status)] = outbox.record(dict.fromkeys(outbox.take(9, 60), DeliveryStatus.EARLY))
+            return status
 
         judge(stored, [1])
-        send(outbox, Fate.EARLY)
+        send(outbox, DeliveryStatus.EARLY)
         assert outbox.is_due_within(1)
-        assert has_waited(100) is Fate.EARLY
+        assert has_waited(100) is DeliveryStatus.EARLY
         assert (send(outbox), outbox.is_due_within(150), outbox.is_due_within(250)) == ([], False, True)
-        assert has_waited(outbox_module.PATIENCE_SECONDS) is Fate.NO_SPAN
+        assert has_waited(outbox_module.PATIENCE_SECONDS) is DeliveryStatus.NO_SPAN
         assert outbox.conversations_waiting() == 0
 
     def test_what_is_held_is_not_hurried(self, stored, outbox):
@@ -136,11 +136,11 @@ class OutboxContract:
 
     def test_a_conversation_that_moves_while_its_result_is_sent_is_still_found(self, stored, outbox, monkeypatch):
         judge(stored, [1])
-        [parcel] = outbox.take(9, 60)
+        [answer] = outbox.take(9, 60)
         monkeypatch.setattr(transcript, "is_full", lambda _: True)
         stored.put(batch([job(2, within=1)]))
         assert [step.id for step in stored.get([home(1)])[0].steps] == [step_id(2)]
-        outbox.record({parcel: Fate.DELIVERED})
+        outbox.record({answer: DeliveryStatus.DELIVERED})
         assert outbox.conversations_waiting() == 0
 
     def test_a_worker_sends_only_its_own_services(self, stored):
@@ -154,9 +154,9 @@ class OutboxContract:
             with open_queue(Settings(queue=location)) as own:
                 outbox = Outbox(own, "otlp")
                 while outbox.is_due_within(0):
-                    if parcels := outbox.take(3, 60):
-                        outbox.record(dict.fromkeys(parcels, Fate.DELIVERED))
-                    taken += [parcel.step.id for parcel in parcels]
+                    if answers := outbox.take(3, 60):
+                        outbox.record(dict.fromkeys(answers, DeliveryStatus.DELIVERED))
+                    taken += [answer.step.id for answer in answers]
             return taken
 
         judge(stored, range(60))

@@ -9,14 +9,14 @@ from otel_gate.model.conversation import Label
 from otel_gate.store import catalog, search
 from otel_gate.store.labels import set_labels
 from otel_gate.store.search import Filter, tally, worst_first
-from tests.store.helpers import batch, bids, ending, home, job, result, step_id
+from tests.store.helpers import batch, ending, home, job, lease_requests, result, step_id
 
 NOON = 20_000 * 86400 + 43200
 SERIOUS = {"fault": {"choice": "unsupported"}, "severity": {"level": 2, "legend": {"2": "serious"}}}
 
 
-def at(sighting, seconds=NOON, version="1.0"):
-    return replace(sighting, at=seconds, version=version)
+def at(record, seconds=NOON, version="1.0"):
+    return replace(record, at=seconds, version=version)
 
 
 def bad(number, **fields):
@@ -48,7 +48,7 @@ def fill(queue):
             ]
         )
     )
-    queue.lease("t", bids([1, 4, 7]))
+    queue.lease("t", lease_requests([1, 4, 7]))
     results = {1: result("pass"), 4: result("needs-review"), 7: result("fail", answers=SERIOUS)}
     queue.settle([ending(number, result=each) for number, each in results.items()])
 

@@ -4,7 +4,7 @@ from otel_gate.model.conversation import Label
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.labels import set_labels
-from tests.store.helpers import batch, bids, ending, entries, home, job, result, states, step_id
+from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, states, step_id
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def label(queue, number, outcome):
 
 
 def test_a_label_overrules_the_result_until_it_is_removed(queue):
-    queue.lease("t", bids([1]))
+    queue.lease("t", lease_requests([1]))
     queue.settle([ending(1, result=result("pass"))])
     assert label(queue, 1, "fail") == 1
     assert entries(queue)[0].outcome == "fail"
@@ -36,7 +36,7 @@ def test_no_money_goes_on_a_labelled_job(queue):
 
 
 def test_a_label_given_during_a_call_stands(queue):
-    queue.lease("t", bids([1]))
+    queue.lease("t", lease_requests([1]))
     label(queue, 1, "fail")
     queue.settle([ending(1, result=result("pass"))])
     assert (entries(queue)[0].outcome, entries(queue)[0].result.outcome) == ("fail", "pass")

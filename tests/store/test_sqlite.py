@@ -20,7 +20,7 @@ PRELUDE = """
 import os, sys
 from otel_gate.store import QueueError, open_queue, sqlite
 from otel_gate.settings import Settings
-from tests.store.helpers import batch, bids, ending, entries, home, numbers, step_id, charge, job
+from tests.store.helpers import batch, lease_requests, ending, entries, home, numbers, step_id, charge, job
 settings = Settings(queue=sys.argv[1])
 """
 
@@ -158,9 +158,9 @@ try:
 except QueueError as error:
     print(error)
 resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
-print(queue.backlog()[0], queue.balance(3600).production)
+print(queue.waiting()[0], queue.balance(3600).production)
 queue.put(large)
-print(queue.backlog()[0], queue.balance(3600).production)
+print(queue.waiting()[0], queue.balance(3600).production)
 """
     error, before, after = output_of(start(script, path)).splitlines()
     assert "the disk is full" in error
@@ -296,4 +296,4 @@ def test_a_file_whose_set_up_has_only_begun_is_not_taken_for_another_programs(tm
     begun.close()
     assert path.stat().st_size
     with open_queue(Settings(queue=str(path))) as queue:
-        assert queue.backlog()[0] == 0
+        assert queue.waiting()[0] == 0

@@ -165,7 +165,7 @@ def test_a_job_that_breaks_the_judge_is_set_aside_and_retry_brings_it_back(api, 
     api.decide = lambda request: Failure(500, headers=RETRY_NOW) if number_in(request) == 0 else Pick()
     work(concurrency=1)
     assert states(queue) == {"done": 29, "set-aside": 1}
-    assert "HTTP 500" in entries(queue)[0].problem
+    assert "HTTP 500" in entries(queue)[0].last_error
     assert queue.balance(3600).spent == len(api.requests)
     api.decide = lambda request: Pick()
     queue.retry({home(0): [step_id(0)]})

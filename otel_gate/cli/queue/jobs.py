@@ -37,7 +37,7 @@ from otel_gate.store.backlogs import is_backlog, live_name
 if TYPE_CHECKING:
     from otel_gate.ranking.risks import Risks
     from otel_gate.store.queue import Queue
-    from otel_gate.store.search import Entry
+    from otel_gate.store.search import FoundStep
 
 ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<{width}}  {:<18}  {:<12}  {}"
 TEXT_LENGTH = 80
@@ -123,7 +123,7 @@ def _risks(config: Path | None) -> "Risks":
 
 
 def _with_texts(
-    queue: "Queue", entries: Iterable["Entry"], risks: "Risks"
+    queue: "Queue", entries: Iterable["FoundStep"], risks: "Risks"
 ) -> Iterator[tuple[Conversation, StoredStep, str]]:
     from otel_gate.store.search import with_texts
 
@@ -146,7 +146,7 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
         "chance": conversation.chance if conversation.drawn else None,
         "created": iso_time(step.created),
         "failures": step.failures,
-        "problem": step.problem,
+        "problem": step.last_error,
         "outcome": step.outcome,
         "fault": step.fault_kind or None,
         "label": msgspec.to_builtins(step.label),

@@ -21,7 +21,7 @@ from otel_gate.model.conversation import State, StoredStep
 from otel_gate.model.errors import GateError
 
 if TYPE_CHECKING:
-    from otel_gate.store.search import Entry
+    from otel_gate.store.search import FoundStep
 
 
 def retry(
@@ -80,7 +80,7 @@ def purge(
         print(f"Jobs deleted: {purged}. Left: {left}{hint}")
 
 
-def _by_conversation(entries: Iterable["Entry"]) -> Iterator[dict[str, set[str]]]:
+def _by_conversation(entries: Iterable["FoundStep"]) -> Iterator[dict[str, set[str]]]:
     """The steps' ids by their conversation's key, a transaction's worth at a time."""
     ids = ((conversation.key, step.id) for conversation, step in entries)
     while some := list(islice(ids, 1000)):
