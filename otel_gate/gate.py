@@ -109,7 +109,7 @@ class Gate:
     def meter_only(self, triaged: Triaged, reason: str) -> None:
         """Count a step that there is no room or time to record. Like `lose`, it takes no lock."""
         self._meter.count(triaged)
-        if not triaged.twin:
+        if not triaged.is_duplicate:
             self._meter.leave_unprojected(triaged)
             self.lose(reason, triaged.decision.verdict == "UNCERTAIN")
 
@@ -138,7 +138,7 @@ class Gate:
         span, verdict = triaged.step.span, triaged.decision.verdict
         stores, flat_price = self._settings.queue is not None, self.projection.flat_price
         usd = self._meter.count(triaged)
-        if triaged.twin:  # its call is counted and judged through the span that reported it first
+        if triaged.is_duplicate:  # its call is counted and judged through the span that reported it first
             batch.counts += [StepCount(self._id_of(span), span.service, usd)] if stores and usd else []
             return
         if triaged.decision.rule == "no_content" and not self._on_close:  # `check` says this in its report

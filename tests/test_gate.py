@@ -48,7 +48,7 @@ def test_no_attributes_make_a_rule_raise_or_lose_a_job(run):
     batch = one.account(steps)
     assert [step.decision for step in steps if step.decision.rule == "rule_error"] == []
     assert len(batch.jobs) + sum(count.lost == "no_content" for count in batch.counts) == sum(
-        step.decision.verdict == "UNCERTAIN" and not step.twin for step in steps
+        step.decision.verdict == "UNCERTAIN" and not step.is_duplicate for step in steps
     )
 
 

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from otel_gate.formats.backlog import Backlog
 from otel_gate.formats.files import read_into
 from otel_gate.formats.json_file import Batch, NotTraces
 from otel_gate.formats.skipped import Skipped
+from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
@@ -45,21 +45,21 @@ def files_in(path: Path) -> list[Path]:
 
 
 def _batches(paths: Sequence[Path], skipped: Skipped) -> Iterator[Batch]:
-    with Backlog() as backlog:
+    with SpanSorter() as sorter:
         for path in paths:
             files, refusals = files_in(path), []
             for file in files:
                 try:
                     with _opened(file) as stream:
                         yield from read_into(
-                            backlog, skipped, stream, "standard input" if str(file) == "-" else str(file)
+                            sorter, skipped, stream, "standard input" if str(file) == "-" else str(file)
                         )
                 except NotTraces as refusal:
                     refusals.append(str(refusal))
                     skipped.files.append(str(file))
             if len(refusals) == len(files):
                 raise GateError(refusals[0] if refusals else f"{path}: the folder has no files")
-        yield from backlog.batches()
+        yield from sorter.batches()
 
 
 def _opened(path: Path) -> AbstractContextManager[BinaryIO]:

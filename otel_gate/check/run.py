@@ -54,7 +54,7 @@ def run_check(
                 repeated += sum(step.resent for step in batch)
                 steps = [step for step in batch if not step.resent]
                 for step in steps:
-                    if step.decision.verdict == "UNCERTAIN" and not step.twin:
+                    if step.decision.verdict == "UNCERTAIN" and not step.is_duplicate:
                         advisor.consider_step(step)
                 coverage.add_records(steps)
                 for listing in listings:

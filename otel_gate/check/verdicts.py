@@ -38,7 +38,7 @@ def awaits_refining(triaged: Triaged) -> bool:
     """Whether its conversation, once closed, will have a better risk for it."""
     step = triaged.step
     has_ids = bool(step.span.trace_id and step.span.span_id)
-    return is_estimated(triaged.decision) and step.kind != "declared" and has_ids and not triaged.twin
+    return is_estimated(triaged.decision) and step.kind != "declared" and has_ids and not triaged.is_duplicate
 
 
 class Verdicts:

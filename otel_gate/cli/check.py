@@ -65,10 +65,10 @@ def check(
     if settings.queue is None:
         report = run()
     else:
-        from otel_gate.check.storing import Storer
+        from otel_gate.check.backlog_writer import BacklogWriter
 
-        with Storer(open_queue(settings), prod_cost) as storer:
-            report = run(storer.add)
+        with BacklogWriter(open_queue(settings), prod_cost) as writer:
+            report = run(writer.add)
     text = msgspec.json.format(msgspec.json.encode(report)).decode() if format is Format.json else as_text(report)
     print(printable(text))
     raise typer.Exit(0 if report.passed else 1)

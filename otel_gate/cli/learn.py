@@ -21,7 +21,7 @@ from otel_gate.store import open_queue
 from otel_gate.store.backlogs import live_name
 
 if TYPE_CHECKING:
-    from otel_gate.ranking.learning import Lesson
+    from otel_gate.ranking.learning import LearningReport
 
 
 def learn(
@@ -42,12 +42,12 @@ def learn(
         known = sorted({*map(live_name, opened.services())})
         if unknown := [name for name in service or () if name not in known]:
             raise GateError(f"{opened.name} has no service named {unknown[0]}")
-        lessons = [learning.learn(opened, name, risks) for name in service or known]
+        reports = [learning.learn(opened, name, risks) for name in service or known]
         in_force = risks.in_force(opened, service or known)
     if format is Format.json:
-        print(msgspec.json.format(msgspec.json.encode(lessons)).decode())
+        print(msgspec.json.format(msgspec.json.encode(reports)).decode())
     else:
-        print(printable("\n".join(map(_told, lessons)) or "The queue has no steps to learn from."))
+        print(printable("\n".join(map(_told, reports)) or "The queue has no steps to learn from."))
     if out:
         learned = risks.base.services | {name: model for name, model in in_force.items() if model.answers}
         with written(out, [Path(opened.name)]) as file:
@@ -74,14 +74,14 @@ def fit(
         file.write(model.as_json())
 
 
-def _told(lesson: "Lesson") -> str:
+def _told(report: "LearningReport") -> str:
     from otel_gate.ranking.learning import FEWEST
 
-    name = lesson.service or "(no service name)"
-    answers = f"{lesson.answers:,} answers ({lesson.failed:,} failed)"
-    if lesson.auc_before is None:
+    name = report.service or "(no service name)"
+    answers = f"{report.answers:,} answers ({report.failed:,} failed)"
+    if report.auc_before is None:
         return f"{name}: kept the model; of {answers}, a test needs {FEWEST} new passes and {FEWEST} new fails"
-    test = f"AUC on {lesson.tested_on:,} held-back steps went from {lesson.auc_before:.3f} to {lesson.auc_after:.3f}"
-    if lesson.adopted:
+    test = f"AUC on {report.tested_on:,} held-back steps went from {report.auc_before:.3f} to {report.auc_after:.3f}"
+    if report.adopted:
         return f"{name}: adopted a model fitted on {answers}; {test}"
     return f"{name}: kept the model; with {answers}, {test}, which is no sure gain"

@@ -24,7 +24,7 @@ from otel_gate.model.errors import GateError
 from otel_gate.store.backlogs import is_backlog, with_backlogs
 
 if TYPE_CHECKING:
-    from otel_gate.publish.courier import Courier
+    from otel_gate.publish.result_sender import ResultSender
     from otel_gate.worker.loop import Worker
 
 GRACE_SECONDS = 20  # inside the 30 that Kubernetes waits before it kills
@@ -112,7 +112,7 @@ def work(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     if workers:
-        name = workers[0].panel.name
+        name = workers[0].judges.name
         log.info("judging %s with %s, within %g%% of production cost", opened.name, name, settings.budget * 100)
     if publisher.tools:
         log.info("writing results and labels to %s", ", ".join(tool.name for tool in publisher.tools))
@@ -145,7 +145,7 @@ def _judged(workers: "list[Worker]", left: tuple[int, float] | None) -> str:
     return f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{waiting}"
 
 
-def _sent(tool: "Courier") -> str:
+def _sent(tool: "ResultSender") -> str:
     given_up = f" Given up: {tool.given_up}." * bool(tool.given_up)
     waiting = f" Conversations still to send: {tool.left_waiting}." * bool(tool.left_waiting)
     return f"Sent {tool.delivered} to {tool.name}.{given_up}{waiting}"

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from otel_gate.conversations import nesting
+from otel_gate.conversations.duplicate_spans import DuplicateSpans
 from otel_gate.conversations.hints import Hints
 from otel_gate.conversations.open import OpenConversation, OpenConversations
 from otel_gate.conversations.repeats import Repeats
 from otel_gate.conversations.runs import Run, Runs
 from otel_gate.conversations.traces import Traces
-from otel_gate.conversations.twins import Twins
 from otel_gate.model.decision import Decision, Triaged, Verdict
 from otel_gate.model.recent import Recent
 from otel_gate.model.step import Step
@@ -30,7 +30,7 @@ class Memory:
         self.repeats = Repeats()
         self.traces = Traces()
         self.open = OpenConversations(on_close, ROOMY_OPEN_BYTES if roomy else OPEN_BYTES)
-        self._twins = Twins()
+        self._duplicates = DuplicateSpans()
         self._hints = Hints()
         self._expect_resends = expect_resends
         self._decided: Recent[int, tuple[Decision, bool, bool] | None] = Recent(MAX_REMEMBERED_SPANS)
@@ -42,7 +42,7 @@ class Memory:
         key = hash((step.span.trace_id, step.span.span_id))
         if key not in self._decided:
             triaged = decide(step)
-            self._decided.put(key, (triaged.decision, triaged.billed, triaged.twin) if triaged else None)
+            self._decided.put(key, (triaged.decision, triaged.billed, triaged.is_duplicate) if triaged else None)
             return triaged
         if (before := self._decided[key]) is None:
             return None
@@ -54,7 +54,7 @@ class Memory:
         self.repeats.batch += 1
 
     def place(self, step: Step, run: Run) -> nesting.Placed | None:
-        return nesting.place(self._hints.apply(step, run), run, self._twins)
+        return nesting.place(self._hints.apply(step, run), run, self._duplicates)
 
     def note_verdict(self, step: Step, run: Run, verdict: Verdict) -> None:
         """A failure marks every span that it escapes through, until the model gets to carry on."""

@@ -12,16 +12,16 @@ parent is a step only for what is missing from its notes.
 from msgspec.structs import replace
 
 from otel_gate.conversations import failures
+from otel_gate.conversations.duplicate_spans import DuplicateSpans
 from otel_gate.conversations.runs import MAX_NOTES, Below, Run
-from otel_gate.conversations.twins import Twins
 from otel_gate.model.step import Step
 
-Placed = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a twin
+Placed = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a duplicate span
 
 _NOTHING = Below()
 
 
-def place(step: Step, run: Run, twins: Twins) -> Placed | None:
+def place(step: Step, run: Run, duplicates: DuplicateSpans) -> Placed | None:
     """None when the spans below this one have said it all."""
     span = step.span
     usage, answer, model_call = below = run.below.pop(span.span_id, _NOTHING)
@@ -30,12 +30,12 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
     if step.kind == "wrapper":
         # Spans that the gate never sees, such as HTTP ones, break the chain of parents; times bridge them.
         usage, answer = usage or run.usage_at >= span.start, answer or run.answer_at >= span.start
-        placed = _wrapper(step, run, twins, usage, answer)
+        placed = _wrapper(step, run, duplicates, usage, answer)
     elif step.kind == "model":
         if step.running_total or not step.model:
             step = _completed(step, run)
         is_around = model_call or (step.may_be_total and usage)
-        placed = _around_a_call(step, run, twins, below) if is_around else _model_call(step, run, twins)
+        placed = _around_a_call(step, run, duplicates, below) if is_around else _model_call(step, run, duplicates)
     else:
         # A cost on an agent's span is a total, even one that the user declared.
         is_total = step.stands_in or step.cost is None
@@ -57,14 +57,14 @@ def place(step: Step, run: Run, twins: Twins) -> Placed | None:
     return placed
 
 
-def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below: bool) -> Placed | None:
+def _wrapper(step: Step, run: Run, duplicates: DuplicateSpans, usage_below: bool, answer_below: bool) -> Placed | None:
     span = step.span
     if step.model:
         run.model = step.model[:200]
     if step.in_tool:
         return (step, False, False) if failures.is_first_report_in_tool(step, run) else None
     if not (usage_below and answer_below) and (whole := step.read_as_model(span)):
-        billed = not usage_below and whole.has_cost and not twins.match(whole)[1]
+        billed = not usage_below and whole.has_cost and not duplicates.match(whole)[1]
         if billed:
             run.prepaid = (span.start, span.end)
         # Where model calls carry their own answers, a span with none below it only passes one on.
@@ -73,27 +73,27 @@ def _wrapper(step: Step, run: Run, twins: Twins, usage_below: bool, answer_below
     return (step, False, False) if failures.is_first_report(step, run) else None
 
 
-def _around_a_call(step: Step, run: Run, twins: Twins, below: Below) -> Placed | None:
+def _around_a_call(step: Step, run: Run, duplicates: DuplicateSpans, below: Below) -> Placed | None:
     """A framework's span around the client library's span for the same call."""
     billed = not below.usage and step.has_cost
     if step.text is not None and not below.answer:
-        twins.match(step)  # to learn that the inner span is covered
+        duplicates.match(step)  # to learn that the inner span is covered
         return step, billed, False
     if failures.is_new(step, run):
         return step, billed, False
     return (step, True, True) if billed else None
 
 
-def _model_call(step: Step, run: Run, twins: Twins) -> Placed:
+def _model_call(step: Step, run: Run, duplicates: DuplicateSpans) -> Placed:
     start = step.span.start
-    twin, paid = twins.match(step)
+    is_duplicate, paid = duplicates.match(step)
     # Spans can arrive after an agent span whose totals were taken for want of theirs.
     prepaid = run.prepaid is not None and run.prepaid[0] <= start < run.prepaid[1]
     if step.has_cost:
         run.usage_at = max(run.usage_at, start)
     if step.text is not None:
         run.answer_at = max(run.answer_at, start)
-    return step, not (paid or prepaid), twin or twins.is_covered(step)
+    return step, not (paid or prepaid), is_duplicate or duplicates.is_covered(step)
 
 
 def _completed(step: Step, run: Run) -> Step:

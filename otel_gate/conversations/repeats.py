@@ -26,7 +26,7 @@ class Repeat(Enum):
     LIKELY = 2  # the same, but a span that shows a change may still be on its way
     UNKNOWN = 3  # the memory or the content that would tell is gone
     SIMILAR = 4  # one of several calls that barely differ
-    TWIN = 5  # no repeat, but a second span for one call
+    DUPLICATE_SPAN = 5  # no repeat, but a second span for one call
     CYCLE = 6  # at least the third time, with nothing new between but times and ids
     FRUITLESS = 7  # the same call gave the same result, though something may have changed between
 
@@ -85,7 +85,7 @@ class Repeats:
         span, key = step.span, fingerprints.of_call(step.span.trace_id, step.tool, step.arguments)
         before, now = self._made.get(key), _as_made(step, run, outcome, moves_on or effect is IDLE)
         if before is not None and before.run is run and _same_call_seen_twice(before, span):
-            return Repeat.TWIN if before.span_id != span.span_id else None
+            return Repeat.DUPLICATE_SPAN if before.span_id != span.span_id else None
         asked = run.requests.pop(step.call_id or step.tool, run.requests.pop(step.tool, None))
         if before is None or before.run is not run:
             now.repeat = Repeat.UNKNOWN if _may_have_been_made(step, now) else None

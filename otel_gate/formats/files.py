@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from otel_gate.formats.backlog import Backlog
 from otel_gate.formats.json_file import Batch, JsonFile, NotTraces
 from otel_gate.formats.json_text import MAX_DOCUMENT_BYTES, TOO_LARGE
 from otel_gate.formats.skipped import Skipped
+from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.model.errors import GateError
 
 if sys.version_info >= (3, 14):
@@ -41,13 +41,13 @@ _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # not the escape that c
 
 def read_file(stream: BinaryIO, name: str) -> Iterator[Batch]:
     """One file's spans or flat records, for a caller that has no others and no use for what was skipped."""
-    with Backlog() as backlog:
-        yield from read_into(backlog, Skipped(), stream, name)
-        yield from backlog.batches()
+    with SpanSorter() as sorter:
+        yield from read_into(sorter, Skipped(), stream, name)
+        yield from sorter.batches()
 
 
-def read_into(backlog: Backlog, skipped: Skipped, stream: BinaryIO, name: str) -> Iterator[Batch]:
-    """Stream what is in closing order already, and leave the other spans in the backlog. Raises GateError."""
+def read_into(sorter: SpanSorter, skipped: Skipped, stream: BinaryIO, name: str) -> Iterator[Batch]:
+    """Stream what is in closing order already, and leave the other spans in the sorter. Raises GateError."""
     packing = ""
     try:
         read: _Read = stream.read
@@ -62,9 +62,9 @@ def read_into(backlog: Backlog, skipped: Skipped, stream: BinaryIO, name: str) -
                 raise NotTraces(f"{name}:1: {cause}")
         # A request starts with the byte of a line feed, and a length prefix with a byte lower than any in text.
         if head[:1] <= b"\n" and _BINARY.search(head):
-            batches = _requests(_rejoined(head, read).read, head[0] != ord("\n"), name, backlog, skipped)
+            batches = _requests(_rejoined(head, read).read, head[0] != ord("\n"), name, sorter, skipped)
         else:
-            batches = JsonFile(name, backlog, skipped).batches(head, read)
+            batches = JsonFile(name, sorter, skipped).batches(head, read)
         yield from filter(None, batches)
     except EOFError:
         raise GateError(f"{name}: truncated {packing}: the file ends before its compressed data does") from None
@@ -76,7 +76,7 @@ def read_into(backlog: Backlog, skipped: Skipped, stream: BinaryIO, name: str) -
         raise GateError(f"{name}: {error.strerror or error}") from None
 
 
-def _requests(read: _Read, prefixed: bool, name: str, backlog: Backlog, skipped: Skipped) -> Iterator[Batch]:
+def _requests(read: _Read, prefixed: bool, name: str, sorter: SpanSorter, skipped: Skipped) -> Iterator[Batch]:
     """One protobuf request, or the Collector's file exporter's form: each request after its length in four bytes."""
     from otel_gate.formats import protobuf
 
@@ -91,7 +91,7 @@ def _requests(read: _Read, prefixed: bool, name: str, backlog: Backlog, skipped:
             if len(data) > MAX_DOCUMENT_BYTES:
                 raise ValueError(TOO_LARGE)
             if data.startswith(b"{"):
-                yield from JsonFile(place, backlog, skipped).batches(data, io.BytesIO().read)
+                yield from JsonFile(place, sorter, skipped).batches(data, io.BytesIO().read)
             else:
                 yield protobuf.read(data)
         except EOFError:

@@ -9,9 +9,9 @@ from typing import Protocol
 import msgspec
 
 from otel_gate.formats import console, envelopes, exports, flat, jaeger, json_text, otlp_json
-from otel_gate.formats.backlog import Backlog
 from otel_gate.formats.json_text import TOO_DEEP, BadText, CutShort
 from otel_gate.formats.skipped import Skipped
+from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.model.errors import GateError
 from otel_gate.model.span import Record, Span
 
@@ -40,8 +40,8 @@ _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class JsonFile:
-    def __init__(self, name: str, backlog: Backlog, skipped: Skipped) -> None:
-        self._name, self._backlog, self._skipped = name, backlog, skipped
+    def __init__(self, name: str, sorter: SpanSorter, skipped: Skipped) -> None:
+        self._name, self._sorter, self._skipped = name, sorter, skipped
         self._line = 1  # of the block in hand
         self._stream: _Stream | None = None
         self._has_spans = self._has_records = self._has_doubtful_records = False
@@ -49,7 +49,7 @@ class JsonFile:
         self._first_other = ""
 
     def batches(self, head: bytes, read: Callable[[int], bytes]) -> Iterator[Batch]:
-        """The spans of exports go to the backlog instead. Raises GateError."""
+        """The spans of exports go to the sorter instead. Raises GateError."""
         cut = None
         try:
             for block in json_text.blocks(head, read):
@@ -107,7 +107,7 @@ class JsonFile:
         if isinstance(document, list) and all(map(envelopes.is_document, document)):
             return [batch for each in document for batch in self._document(msgspec.json.encode(each), line)]
         spans, others = exports.spans_in(document)
-        self._backlog.add(spans)
+        self._sorter.add(spans)
         self._has_spans |= bool(spans)
         self._others.objects += others
         if others:

@@ -52,7 +52,7 @@ class StepCount(Struct, frozen=True, gc=False):
     step: str  # its id
     service: str
     usd: float = 0.0  # production cost
-    verdict: str = ""  # "" for a twin, which may carry a cost but is not counted
+    verdict: str = ""  # "" for a duplicate span, which may carry a cost but is not counted
     version: str = ""
     lost: str = ""  # why an UNCERTAIN step has no job
     at: float = 0.0

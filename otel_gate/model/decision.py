@@ -37,7 +37,7 @@ class Triaged(Struct, frozen=True, gc=False):
     step: Step
     decision: Decision
     billed: bool = False  # this is the one span that carries its call's cost
-    twin: bool = False  # another span already reported this call
+    is_duplicate: bool = False  # another span already reported this call
     resent: bool = False  # the gate has had this very span before
 
 

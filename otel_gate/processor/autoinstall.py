@@ -17,8 +17,8 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import SpanProcessor, Tracer, TracerProvider
 
 from otel_gate.model.errors import SettingsError
+from otel_gate.processor.fallback_provider import install_fallback_provider, without_unexported_parent
 from otel_gate.processor.span_processor import SHUTDOWN_SECONDS, GateSpanProcessor
-from otel_gate.processor.standby import stand_by, without_unexported_parent
 
 logger = logging.getLogger("otel_gate")
 
@@ -39,7 +39,7 @@ def install(**options: Any) -> GateSpanProcessor:
         logger.warning("the gate will see no spans, because OTEL_SDK_DISABLED is true")
     with _lock:
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            stand_by()
+            install_fallback_provider()
         return _installed(options, automatic=False)
 
 

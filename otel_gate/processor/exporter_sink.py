@@ -11,34 +11,34 @@ from opentelemetry.trace import Link, Status
 from otel_gate.evidence.masking import named_masker
 from otel_gate.model.batch import Batch
 from otel_gate.model.pacing import pause
-from otel_gate.processor.sinks import Closed, Parcel
+from otel_gate.processor.sinks import Closed, Payload
 from otel_gate.settings import Settings
 
 
 class ExporterSink:
-    most_parcels = 512  # as in the SDK's batch processor
+    most_payloads = 512  # as in the SDK's batch processor
 
     def __init__(self, exporter: SpanExporter, settings: Settings) -> None:
         self._exporter, self._mask = exporter, named_masker(settings)
 
-    def parcels(self, steps: Sequence[Closed], batch: Batch) -> list[Parcel]:
-        return [Parcel((step.triaged.decision.risk, step.source), step.size, 1) for step in steps if step.is_job]
+    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
+        return [Payload((step.triaged.decision.risk, step.source), step.size, 1) for step in steps if step.is_job]
 
-    def riskiest(self, parcels: Sequence[Parcel], room: int, reason: str) -> list[Parcel]:
+    def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:
         kept = []
-        for parcel in sorted(parcels, key=lambda parcel: -parcel.content[0]):
-            if parcel.size <= room:
-                room -= parcel.size
-                kept.append(parcel)
+        for payload in sorted(payloads, key=lambda payload: -payload.content[0]):
+            if payload.size <= room:
+                room -= payload.size
+                kept.append(payload)
         return kept
 
-    def put(self, parcels: Sequence[Parcel]) -> dict[str, int]:
+    def put(self, payloads: Sequence[Payload]) -> dict[str, int]:
         """An exporter does its own retrying, so its failure is final."""
         copies, lost = [], Counter[str]()
-        for parcel in parcels:
+        for payload in payloads:
             pause()
             try:
-                copies.append(self._masked_copy(parcel.content[1]))
+                copies.append(self._masked_copy(payload.content[1]))
             except Exception:  # most likely the user's mask function
                 lost["no_evidence"] += 1
         try:

@@ -13,7 +13,7 @@ from otel_gate.evidence.messages import size_of
 from otel_gate.model.batch import COUNT_BYTES, RECORD_BYTES, Batch, StepCount, StepRecord
 from otel_gate.model.conversation import digest_of
 from otel_gate.model.errors import GateError, SettingsError
-from otel_gate.processor.sinks import Closed, Parcel
+from otel_gate.processor.sinks import Closed, Payload
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.queue import Queue
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class QueueSink:
     """Opens the queue on first use, off the thread that starts the service."""
 
-    most_parcels = 10_000
+    most_payloads = 10_000
 
     def __init__(self, settings: Settings) -> None:
         self._is_file = "://" not in str(settings.queue)
@@ -37,15 +37,15 @@ class QueueSink:
         self._settings = settings
         self._queue: Queue | None = None
 
-    def parcels(self, steps: Sequence[Closed], batch: Batch) -> list[Parcel]:
-        return [_parcel(batch)] if batch else []
+    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
+        return [_payload(batch)] if batch else []
 
-    def riskiest(self, parcels: Sequence[Parcel], room: int, reason: str) -> list[Parcel]:
+    def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:
         """The newest counts get up to a quarter of the room, older ones keep only their cost, and content the rest."""
-        batches: list[Batch] = [parcel.content for parcel in parcels]
+        batches: list[Batch] = [payload.content for payload in payloads]
         for_counts = min(room // 4, sum(map(_size_of_counts, batches)))
         sizes = _riskiest([each for batch in batches for each in batch.records], room - for_counts)
-        kept: list[Parcel] = []
+        kept: list[Payload] = []
         summed: list[StepCount] = []
         for batch in reversed(batches):
             lost = {job.id for job in batch.jobs} - sizes.keys()
@@ -56,14 +56,14 @@ class QueueSink:
             else:
                 summed += batch.counts
             left.size = sum(sizes[each.step.id] for each in left.records) + _size_of_counts(left) - _BATCH_BYTES
-            kept += self.parcels((), left)
+            kept += self.payloads((), left)
         costs = _costs(summed)
-        return [*self.parcels((), Batch(counts=costs, size=COUNT_BYTES * len(costs))), *reversed(kept)]
+        return [*self.payloads((), Batch(counts=costs, size=COUNT_BYTES * len(costs))), *reversed(kept)]
 
-    def put(self, parcels: Sequence[Parcel]) -> dict[str, int]:
+    def put(self, payloads: Sequence[Payload]) -> dict[str, int]:
         together = Batch()
-        for parcel in parcels:
-            together.extend(parcel.content)
+        for payload in payloads:
+            together.extend(payload.content)
         queue = self._blocking(self._opened)
         try:
             return self._blocking(lambda: queue.put(together))
@@ -103,8 +103,8 @@ def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
         return None, error
 
 
-def _parcel(batch: Batch) -> Parcel:
-    return Parcel(batch, _BATCH_BYTES + batch.size, len(batch.jobs))
+def _payload(batch: Batch) -> Payload:
+    return Payload(batch, _BATCH_BYTES + batch.size, len(batch.jobs))
 
 
 def _size_of_counts(batch: Batch) -> int:

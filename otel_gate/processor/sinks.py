@@ -1,4 +1,4 @@
-"""What the outbox asks of the place where steps go: the judge queue, or any SpanExporter."""
+"""What the send buffer asks of the place where steps go: the judge queue, or any SpanExporter."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -16,25 +16,25 @@ class Closed(Struct):
 
     @property
     def is_job(self) -> bool:
-        return self.triaged.decision.verdict == "UNCERTAIN" and not self.triaged.twin
+        return self.triaged.decision.verdict == "UNCERTAIN" and not self.triaged.is_duplicate
 
 
-class Parcel(Struct, frozen=True):
+class Payload(Struct, frozen=True):
     content: Any
     size: int  # in bytes
     jobs: int
 
 
 class Sink(Protocol):
-    most_parcels: int  # in one `put`
+    most_payloads: int  # in one `put`
 
-    def parcels(self, steps: Sequence[Closed], batch: Batch) -> list[Parcel]:
+    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
         """What to deliver for these steps."""
 
-    def riskiest(self, parcels: Sequence[Parcel], room: int, reason: str) -> list[Parcel]:
+    def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:
         """What to keep of them in `room` bytes. The rest is lost for `reason`."""
 
-    def put(self, parcels: Sequence[Parcel]) -> dict[str, int]:
+    def put(self, payloads: Sequence[Payload]) -> dict[str, int]:
         """Returns the jobs that were lost for good, by reason. Raises when it is worth trying again."""
 
     def waiting(self) -> tuple[int, float] | None: ...

@@ -27,8 +27,8 @@ from otel_gate.processor.exporter_sink import ExporterSink
 from otel_gate.processor.phoenix import keep_exporter_beside
 from otel_gate.processor.queue_sink import QueueSink
 from otel_gate.processor.sdk_spans import FASTEST_FIELDS, PublicFields
-from otel_gate.processor.sieve import Sieve
 from otel_gate.processor.sinks import Sink
+from otel_gate.processor.span_filter import SpanFilter
 from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
 
@@ -73,7 +73,7 @@ class GateSpanProcessor(SpanProcessor):
         self._gate = Gate(self._settings, expect_resends=False, one_by_one=self._exporter is not None)
         # All of a user's programs share the default queue, and a judge named in one must not read another's.
         self._program = _name_of_program() if self._settings.queue == "default" else ""
-        self._sieve = Sieve(lambda message: self._writer.say(message))
+        self._span_filter = SpanFilter(lambda message: self._writer.say(message))
         self._hears_ending = self._has_steps = False
         keep_exporter_beside(GateSpanProcessor)
         self._worker: Any = None
@@ -83,7 +83,7 @@ class GateSpanProcessor(SpanProcessor):
             self._gate.ledger,
             self._settings.budget,
             meter_provider,
-            waiting=lambda: self._writer.outbox.waiting,
+            waiting=lambda: self._writer.send_buffer.waiting,
             refresh=self._refresh,
         )
         self._start_worker()
@@ -116,7 +116,7 @@ class GateSpanProcessor(SpanProcessor):
     def _triage(self, span: Any, fields: type[PublicFields]) -> None:
         try:
             attributes = fields.attributes(span)
-            if self._sieve.plain_keys.issuperset(attributes) or not self._sieve.may_be_step(attributes):
+            if self._span_filter.plain_keys.issuperset(attributes) or not self._span_filter.may_be_step(attributes):
                 return
             if self._writer.stopped or "gate.verdict" in attributes:  # another gate has counted it
                 return

@@ -14,11 +14,11 @@ from typing import Any
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.processor.loop import Loop
-from otel_gate.processor.outbox import Outbox
+from otel_gate.processor.send_buffer import SendBuffer
 from otel_gate.processor.sinks import Closed, Sink
 
 INTERVAL_SECONDS = 0.04  # with the commit, this keeps a step's time in memory under 100 ms
-MAX_BYTES = 48_000_000  # for this buffer and the outbox together
+MAX_BYTES = 48_000_000  # for this buffer and the send buffer together
 BATCH_BYTES = 1_000_000
 _STEP_BYTES, _ATTRIBUTE_BYTES = 700, 60  # beside the values
 
@@ -32,13 +32,13 @@ class Writer:
         self._bytes = 0  # of the steps that wait or are being accounted for
         self._to_say: set[str] = set()
         self.stopped = False
-        self.outbox = Outbox(sink, gate.ledger)
+        self.send_buffer = SendBuffer(sink, gate.ledger)
         self._loop = Loop(self._account, INTERVAL_SECONDS)
         self._loop.start()
 
     def submit(self, triaged: Triaged, source: Any) -> None:
         size = _size_of(triaged)
-        if self._bytes + self.outbox.bytes + size <= MAX_BYTES or not self._bytes:
+        if self._bytes + self.send_buffer.bytes + size <= MAX_BYTES or not self._bytes:
             self._bytes += size
             self._waiting.append(Closed(triaged, source, size))
         else:
@@ -58,26 +58,26 @@ class Writer:
         if self.stopped:
             return not self.is_holding
         deadline = time.monotonic() + timeout
-        return self.account(timeout) and self.outbox.flush(deadline - time.monotonic())
+        return self.account(timeout) and self.send_buffer.flush(deadline - time.monotonic())
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._bytes or self.outbox.bytes)
+        return bool(self._bytes or self.send_buffer.bytes)
 
     def stop(self, timeout: float) -> None:
         """A queue that is slow but still taking steps gets up to three times `timeout`."""
         for _ in range(3):
-            puts = self.outbox.puts
-            if self.flush(timeout) or self.outbox.puts == puts:
+            puts = self.send_buffer.puts
+            if self.flush(timeout) or self.send_buffer.puts == puts:
                 break
         self.abandon()
         while steps := self._take(len(self._waiting)):  # they may also have closed during a flush that succeeded
             for step in steps:
                 self._gate.meter_only(step.triaged, "shutdown")
-        self.outbox.close()
+        self.send_buffer.close()
 
     def abandon(self) -> None:
-        self.stopped = self._loop.stopped = self.outbox.loop.stopped = True
+        self.stopped = self._loop.stopped = self.send_buffer.loop.stopped = True
 
     def _account(self) -> bool:
         while self._to_say:
@@ -86,7 +86,7 @@ class Writer:
         while not self.stopped and ((steps := self._take(left)) or self._gate.has_updates):
             left -= len(steps)
             try:
-                self.outbox.add(steps, self._gate.account([step.triaged for step in steps]))
+                self.send_buffer.add(steps, self._gate.account([step.triaged for step in steps]))
             except Exception as error:
                 self._gate.lose("unstorable", sum(step.is_job for step in steps))
                 self._gate.say_once(f"steps were not stored because recording them raised {type(error).__name__}")

@@ -1,6 +1,6 @@
 """Results and labels, written to the judged spans in the tools where people read traces. See docs/results.md.
 
-courier.py                              takes answers from the store's outbox to one target, on a thread of its own
+result_sender.py                        takes answers from the store's outbox to one target, on a thread of its own
 target.py  evaluation.py                what a target does, and what it is given
 phoenix  mlflow  langfuse  events       the targets
 """

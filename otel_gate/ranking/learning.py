@@ -30,7 +30,7 @@ SHARED_PENALTY, NAMED_PENALTY, HASHED_PENALTY = 0.01, 2.0, 0.6
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
 
 
-class Lesson(Struct):
+class LearningReport(Struct):
     service: str
     answers: int
     failed: int
@@ -48,19 +48,21 @@ class _Answers(NamedTuple):
     fold: Array
 
 
-def learn(queue: Queue, service: str, risks: Risks) -> Lesson:
+def learn(queue: Queue, service: str, risks: Risks) -> LearningReport:
     so_far = models.answers_so_far(queue, service)
     answers = _read(queue.within(with_backlogs([service])))
-    lesson, model = _lesson(service, answers, risks.base.of(service), risks.in_force(queue, [service])[service])
+    report, model = _report(service, answers, risks.base.of(service), risks.in_force(queue, [service])[service])
     models.record_attempt(queue, service, so_far, model)
-    return lesson
+    return report
 
 
-def _lesson(service: str, answers: _Answers, start: Learned, in_force: Learned) -> tuple[Lesson, Learned | None]:
+def _report(
+    service: str, answers: _Answers, start: Learned, in_force: Learned
+) -> tuple[LearningReport, Learned | None]:
     failed, is_new = answers.failed, answers.at > in_force.until
-    lesson = Lesson(service, len(failed), int(failed.sum()))
+    report = LearningReport(service, len(failed), int(failed.sum()))
     if min(np.sum(failed & is_new), np.sum(~failed & is_new)) < FEWEST:
-        return lesson, None
+        return report, None
     first, after, tested = _as_vector(start), np.zeros(len(failed)), np.zeros(len(failed), dtype=bool)
     for fold in range(FOLDS):
         held_back = answers.fold == fold
@@ -69,12 +71,12 @@ def _lesson(service: str, answers: _Answers, start: Learned, in_force: Learned) 
         if tested.sum() >= ENOUGH_TO_TEST and min(np.sum(failed & tested), np.sum(~failed & tested)) >= 20 * FEWEST:
             break
     before = answers.rows @ _as_vector(in_force)
-    (lesson.auc_before, old), (lesson.auc_after, new) = (_auc(each[tested], failed[tested]) for each in (before, after))
+    (report.auc_before, old), (report.auc_after, new) = (_auc(each[tested], failed[tested]) for each in (before, after))
     error = np.sqrt(np.sum(np.bincount(answers.conversation[tested], new - old) ** 2))
-    lesson.tested_on, lesson.adopted = int(tested.sum()), bool(lesson.auc_after - lesson.auc_before > SURE * error)
-    if not lesson.adopted:
-        return lesson, None
-    return lesson, _as_model(_fitted(answers.rows, failed, first), len(failed), float(answers.at.max()))
+    report.tested_on, report.adopted = int(tested.sum()), bool(report.auc_after - report.auc_before > SURE * error)
+    if not report.adopted:
+        return report, None
+    return report, _as_model(_fitted(answers.rows, failed, first), len(failed), float(answers.at.max()))
 
 
 def _fitted(rows: Array, failed: Array, start: Array) -> Array:

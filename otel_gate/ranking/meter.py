@@ -20,7 +20,7 @@ class Meter:
         """Count a step, unless it has been counted before, and return its production cost."""
         step, decision, span = triaged.step, triaged.decision, triaged.step.span
         amounts = defaultdict(int) if triaged.resent else self._amounts
-        if not triaged.twin:
+        if not triaged.is_duplicate:
             amounts["gate.steps", span.service, decision.verdict, decision.rule] += 1
         if not triaged.billed:
             return 0.0

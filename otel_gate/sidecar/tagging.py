@@ -13,7 +13,7 @@ from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
 from otel_gate.model.decision import TAGS, Decision
 from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many, undecodable
-from otel_gate.sidecar.sieve import Sifted, sift
+from otel_gate.sidecar.span_filter import FilteredSpans, filter_spans
 
 _SLICE_BYTES = 4 << 20
 
@@ -30,25 +30,25 @@ def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
     changes: list[wire.Change] = []
     gate.new_batch()
-    batches = [batch for batch in _batches(gate, _sifted(body), changes) if batch]
+    batches = [batch for batch in _batches(gate, _filtered(body), changes) if batch]
     return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
 
 
-def _sifted(body: bytes) -> Sifted:
+def _filtered(body: bytes) -> FilteredSpans:
     # Protobuf's own parser checks all of it, at little cost, so that a bad request is refused before any is counted.
     request = TRACES.parse(body)
     if sum(len(scoped.spans) for group in request.resource_spans for scoped in group.scope_spans) > MAX_SPANS:
         raise too_many(MAX_SPANS, "spans")
     try:
-        return sift(body, request)
+        return filter_spans(body, request)
     except DecodeError:
         raise undecodable("it holds a protobuf group, which OTLP does not use") from None
 
 
-def _batches(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Iterator[Batch]:
+def _batches(gate: Gate, filtered: FilteredSpans, changes: list[wire.Change]) -> Iterator[Batch]:
     """Triage and account in slices, so that a large request is never all in memory as steps. Adds to `changes`."""
     steps, held = [], 0
-    for message, origin, field in sifted.marked:
+    for message, origin, field in filtered.marked:
         span = protobuf.span_of(message, origin)
         if not protobuf.has_ids(span):
             _warn_of_bad_ids()
@@ -61,7 +61,7 @@ def _batches(gate: Gate, sifted: Sifted, changes: list[wire.Change]) -> Iterator
             if (held := held + field.end - field.start) > _SLICE_BYTES:
                 yield gate.account(steps)
                 steps, held = [], 0
-    for root in sifted.roots:
+    for root in filtered.roots:
         gate.triage(root)
     yield gate.account(steps)
 

@@ -65,17 +65,17 @@ def lease(
             reply.taken = True
             continue
         jobs, holder = [queued[step] for step in request.steps], found.get(holders.get(request.digest, ""))
-        twins = [step for step in holder.steps_in_order() if step.asked == request.digest] if holder else []
-        if len(twins) == len(jobs):
-            if not any(twin.state is State.LEASED for twin in twins):
-                reply.copied += _copy(shelved, conversation, jobs, twins)
+        originals = [step for step in holder.steps_in_order() if step.asked == request.digest] if holder else []
+        if len(originals) == len(jobs):
+            if not any(original.state is State.LEASED for original in originals):
+                reply.copied += _copy(shelved, conversation, jobs, originals)
             continue
         balance = reply.balance
         if request.usd and request.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
             reply.refused = request.key
             break
         for job in jobs:
-            job.state, job.asked = State.LEASED, "" if twins else request.digest
+            job.state, job.asked = State.LEASED, "" if originals else request.digest
         conversation.lease, holders[request.digest] = replace(terms, usd=request.usd), request.key
         books.spend(conversation.service, terms.pooled, reserved=request.usd)
         balance.reserved += request.usd
@@ -156,12 +156,15 @@ def _end(shelved: Shelf, books: Books, conversation: Conversation, held: Lease, 
 
 
 def _copy(
-    shelved: Shelf, conversation: Conversation, jobs: list[StoredStep], twins: list[StoredStep]
+    shelved: Shelf, conversation: Conversation, jobs: list[StoredStep], originals: list[StoredStep]
 ) -> list[tuple[Conversation, StoredStep]]:
-    for job, twin in zip(jobs, twins, strict=True):
-        if twin.result:
+    for job, original in zip(jobs, originals, strict=True):
+        if original.result:
             _finish(
-                shelved, conversation, job, replace(twin.result, cost=0.0, same_as=twin.key, judged_at=shelved.tx.now)
+                shelved,
+                conversation,
+                job,
+                replace(original.result, cost=0.0, same_as=original.key, judged_at=shelved.tx.now),
             )
     rank_again(conversation)
     shelved.save(conversation)

@@ -41,10 +41,10 @@ class Triage:
         run = self._memory.runs.of(step.span.trace_id)
         if (placed := self._memory.place(step, run)) is None:
             return None
-        step, billed, twin = placed
+        step, billed, is_duplicate = placed
         try:
-            kind, case = self._case(step, run, twin)
-            twin = twin or case.repeat is Repeat.TWIN
+            kind, case = self._case(step, run, is_duplicate)
+            is_duplicate = is_duplicate or case.repeat is Repeat.DUPLICATE_SPAN
             decision = UNDECIDED if kind == "declared" else self._first(kind, case)
             if step.facts is not None:
                 declared = self._declared(step, step.facts, run)
@@ -56,7 +56,7 @@ class Triage:
         if self._own_rules:
             decision = self._by_own_rules(step, decision)
         self._memory.note_verdict(step, run, decision.verdict)
-        return Triaged(step, decision, billed, twin)
+        return Triaged(step, decision, billed, is_duplicate)
 
     def decide_record(self, step: Step) -> Triaged:
         """A flat record has no spans around it."""
@@ -65,14 +65,14 @@ class Triage:
             decision = self._by_own_rules(step, decision)
         return Triaged(step, decision, step.cost is not None)
 
-    def _case(self, step: Step, run: Run, twin: bool) -> tuple[str, Case]:
+    def _case(self, step: Step, run: Run, is_duplicate: bool) -> tuple[str, Case]:
         """Which of the lists in RULES applies, and what its rules are given."""
         if step.kind == "tool" or step.kind == "retrieval":
             return "tool", self._tool_case(step, run)
         settings = self._settings
         if step.kind != "model":
             return step.kind, Case(step, settings, run)
-        run.model_time += 0 if twin else step.span.end - step.span.start
+        run.model_time += 0 if is_duplicate else step.span.end - step.span.start
         if not step.calls:
             run.replies += 1
             return "silent" if step.text is None else "reply", Case(step, settings, run)

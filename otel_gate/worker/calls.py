@@ -15,19 +15,19 @@ from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
 from otel_gate.model.conversation import Conversation, Result, StoredStep
 from otel_gate.store.leases import LeaseRequest
 from otel_gate.worker.fit import TOO_LONG
-from otel_gate.worker.panel import Panel
+from otel_gate.worker.judges import Judges
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Call:
+class JudgeCall:
     """One call about some of a conversation's jobs, and what became of it."""
 
     conversation: Conversation
     jobs: list[StoredStep]  # in the order in which the evidence numbers them
     request: LeaseRequest
-    terms: Hashable  # the panel's, when it was priced
+    terms: Hashable  # the judges', when it was priced
     state: dict[str, Any] = field(default_factory=dict)
     token: str = ""  # of its lease
     retry: bool = True  # the reservation covers a re-ask and a retry
@@ -43,23 +43,23 @@ class Call:
     error: str | None = None
 
 
-class Calls:
-    def __init__(self, panel: Panel, concurrency: int) -> None:
+class CallRunner:
+    def __init__(self, judges: Judges, concurrency: int) -> None:
         self.open = True  # while False, a call that has not started comes back untouched
-        self._panel = panel
+        self._judges = judges
         self._slots = asyncio.Semaphore(concurrency)
         # What a chat model takes and bills is known only after a call, so the first goes alone.
-        self._first = asyncio.Lock() if panel.is_emulated else None
+        self._first = asyncio.Lock() if judges.is_emulated else None
         self._preparing: Future[None] | None = None
-        self._ended: SimpleQueue[Call] = SimpleQueue()
+        self._ended: SimpleQueue[JudgeCall] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="otel-gate-calls", daemon=True)
         self._thread.start()
 
     def prepared(self, timeout: float) -> bool:
-        """Whether the panel is ready, which can take as long as a model takes to load. Raises Unavailable."""
-        preparing = self._preparing or asyncio.run_coroutine_threadsafe(self._panel.prepare(), self._loop)
+        """Whether the judges are ready, which can take as long as a model takes to load. Raises Unavailable."""
+        preparing = self._preparing or asyncio.run_coroutine_threadsafe(self._judges.prepare(), self._loop)
         self._preparing = preparing
         if not wait([preparing], timeout).done:
             return False
@@ -68,7 +68,7 @@ class Calls:
             raise error
         return True
 
-    def start(self, call: Call) -> None:
+    def start(self, call: JudgeCall) -> None:
         def start() -> None:
             task = self._loop.create_task(self._call(call))
             self._tasks.add(task)
@@ -77,7 +77,7 @@ class Calls:
 
         self._loop.call_soon_threadsafe(start)
 
-    def ended(self, timeout: float) -> list[Call]:
+    def ended(self, timeout: float) -> list[JudgeCall]:
         """The calls that have ended, waiting up to `timeout` seconds for the first."""
         ended = []
         with suppress(Empty):
@@ -94,7 +94,7 @@ class Calls:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await self._panel.aclose()
+            await self._judges.aclose()
             await self._loop.shutdown_asyncgens()
 
         self.open = False
@@ -105,7 +105,7 @@ class Calls:
         self._thread.join()
         self._loop.close()
 
-    async def _call(self, call: Call) -> None:
+    async def _call(self, call: JudgeCall) -> None:
         async with self._slots:
             if first := self._first:
                 async with first:
@@ -115,16 +115,18 @@ class Calls:
                         return
             await self._make(call)
 
-    async def _make(self, call: Call) -> None:
-        if not self.open or call.terms != self._panel.terms:
+    async def _make(self, call: JudgeCall) -> None:
+        if not self.open or call.terms != self._judges.terms:
             return  # its jobs go back in line, to be priced again
         started = time.perf_counter()
         call.spent = call.request.usd  # until the call says what it cost
         try:
             if call.on_nothing:
-                call.spent = await self._panel.try_on_nothing()
+                call.spent = await self._judges.try_on_nothing()
             else:
-                call.results = await self._panel.examine(call.state, len(call.jobs), retry=call.retry, brief=call.brief)
+                call.results = await self._judges.examine(
+                    call.state, len(call.jobs), retry=call.retry, brief=call.brief
+                )
                 call.spent = sum(result.cost for result in call.results)
             call.answered = True
         except JudgeError as error:
@@ -136,7 +138,7 @@ class Calls:
         if call.results:
             call.seconds = time.perf_counter() - started
 
-    def _failed(self, call: Call, error: JudgeError) -> None:
+    def _failed(self, call: JudgeCall, error: JudgeError) -> None:
         if isinstance(error, Unavailable):
             self.open, call.outage = False, error
         elif call.on_nothing:
@@ -146,4 +148,4 @@ class Calls:
         elif isinstance(error, FormatError) and not (call.retry or any(job.failures for job in call.jobs)):
             call.error = str(error)  # the re-ask waits for the budget
         else:
-            call.results = self._panel.undecided(error, len(call.jobs))
+            call.results = self._judges.undecided(error, len(call.jobs))

@@ -16,12 +16,12 @@ from otel_gate.store import QueueError, open_queue
 from otel_gate.store.leases import Settlement
 from otel_gate.store.ledger import LEDGER_DAYS
 from otel_gate.store.queue import Queue, WorkerStatus
-from otel_gate.worker.calls import Call, Calls
-from otel_gate.worker.chooser import Chooser
+from otel_gate.worker.calls import CallRunner, JudgeCall
+from otel_gate.worker.judges import Judges
 from otel_gate.worker.learner import Learner
 from otel_gate.worker.outage import LONGEST_PAUSE, Outage
-from otel_gate.worker.panel import Panel
 from otel_gate.worker.refusals import Refusals
+from otel_gate.worker.scheduler import Scheduler
 from otel_gate.worker.telemetry import Telemetry
 
 POLL_SECONDS = 0.25
@@ -41,18 +41,18 @@ class Worker:
             raise SettingsError("a judge needs a queue: an SQLite file or a redis:// URL")
         if settings.budget_window_hours > LEDGER_DAYS * 24:
             raise SettingsError(f"budget_window_hours: the ledger keeps {LEDGER_DAYS * 24} hours at most")
-        self.panel = Panel(settings)
+        self.judges = Judges(settings)
         self.outcomes: Counter[str] = Counter()
         self.calls_made = 0
         self.spent = 0.0
         self._settings, self._telemetry, self._services = settings, telemetry, services
-        self._chooser = Chooser(settings, self.panel, self._judged)
+        self._scheduler = Scheduler(settings, self.judges, self._judged)
         self._learner = Learner(settings)
         self._outage = Outage()
         self._refusals = Refusals()
         self._is_prepared = False
-        self._calling: list[Call] = []
-        self._ended: list[Call] = []  # not yet settled
+        self._calling: list[JudgeCall] = []
+        self._ended: list[JudgeCall] = []  # not yet settled
         self._is_busy = False  # there is more to do without waiting
         self._stop_by = self._finish_by = math.inf
         self._reported: str | None = None
@@ -69,7 +69,7 @@ class Worker:
 
     def run(self, queue: Queue | None = None, once: bool = False) -> None:
         """Work until stopped, riding out failures. With `once`, return when no call fits, and raise on a failure."""
-        calls = Calls(self.panel, self._settings.concurrency)
+        calls = CallRunner(self.judges, self._settings.concurrency)
         started, failure = False, None
         try:
             while self._takes_jobs or (self._calling and time.monotonic() < self._stop_by):
@@ -112,7 +112,7 @@ class Worker:
     def _pause_is_long(self) -> bool:
         return self._outage.pause_left > LONGEST_PAUSE and not self._calling
 
-    def _exchange(self, queue: Queue, calls: Calls, once: bool, hurry: bool) -> bool:
+    def _exchange(self, queue: Queue, calls: CallRunner, once: bool, hurry: bool) -> bool:
         """One round with the queue. True when there is nothing to do and nothing under way."""
         calls.open = calls.open and self._takes_jobs
         self._settle(queue)
@@ -125,13 +125,13 @@ class Worker:
             exhausted = not any(map(queue.snapshot().jobs, (State.QUEUED, State.OVER_BUDGET)))
             self._is_prepared = not exhausted and self._prepared(calls)  # an idle worker leaves the judge alone
         if may_call and self._is_prepared:
-            if self.panel.reprice():
+            if self.judges.reprice():
                 queue.readmit(math.inf)
             calls.open = calls.open or not self._calling
-            is_behind = self._chooser.rank(queue, hurry)
-            self._is_busy = is_behind and not self._chooser.can_put_off_ranking
+            is_behind = self._scheduler.rank(queue, hurry)
+            self._is_busy = is_behind and not self._scheduler.can_put_off_ranking
             if (room := 2 * self._settings.concurrency - len(self._calling)) > 0:
-                leased, exhausted = self._chooser.lease(queue, room, last_round=once)
+                leased, exhausted = self._scheduler.lease(queue, room, last_round=once)
                 self._start(calls, leased)
                 self._is_busy |= not exhausted and len(leased) < room
                 exhausted &= not is_behind
@@ -140,7 +140,7 @@ class Worker:
         self._report(queue)
         return exhausted and not (self._calling or self._ended)
 
-    def _prepared(self, calls: Calls) -> bool:
+    def _prepared(self, calls: CallRunner) -> bool:
         try:
             return calls.prepared(POLL_SECONDS)
         except Unavailable as error:
@@ -159,7 +159,7 @@ class Worker:
         queue.readmit(self._settings.budget * queue.balance().production)
         self._next_upkeep = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
 
-    def _start(self, calls: Calls, leased: list[Call]) -> None:
+    def _start(self, calls: CallRunner, leased: list[JudgeCall]) -> None:
         to_make = [call for call in leased if not (call.results or call.error)]
         if self._outage.cause and to_make:
             # Each probe tries the next call in line, so that one which breaks the judge cannot pass for an outage.
@@ -170,14 +170,14 @@ class Worker:
         for call in to_make:
             calls.start(call)
 
-    def _collect(self, calls: Calls, timeout: float) -> None:
+    def _collect(self, calls: CallRunner, timeout: float) -> None:
         for call in calls.ended(timeout):
             self._calling.remove(call)
             if call.on_nothing and call.answered:
                 self._refusals.excuse()
             self._end(calls, self._refusals.after(call))
 
-    def _end(self, calls: Calls, ended: list[Call]) -> None:
+    def _end(self, calls: CallRunner, ended: list[JudgeCall]) -> None:
         for call in ended:
             self._ended.append(call)
             self.calls_made += bool(call.results)
@@ -207,7 +207,7 @@ class Worker:
     def _report(self, queue: Queue, running: bool = True) -> None:
         """Tell the queue, and now and then the log, why jobs wait."""
         now, cause = time.monotonic(), self._outage.cause
-        short = None if self._calling else self._chooser.short_of_budget
+        short = None if self._calling else self._scheduler.short_of_budget
         if short and now >= self._next_budget_log:
             log.info("jobs wait because %s", short)
             self._next_budget_log = now + BUDGET_LOG_SECONDS
@@ -217,7 +217,7 @@ class Worker:
             queue.report(
                 WorkerStatus(
                     at=time.time(),
-                    judge=self.panel.name,
+                    judge=self.judges.name,
                     budget=settings.budget,
                     window_hours=settings.budget_window_hours,
                     running=running,
@@ -237,6 +237,6 @@ class Worker:
         queue.close()
 
 
-def _settlement(call: Call) -> Settlement:
+def _settlement(call: JudgeCall) -> Settlement:
     results = dict(zip(call.request.steps, call.results, strict=False))
     return Settlement(call.request.key, call.token, call.spent, results, call.error)

@@ -13,8 +13,8 @@ from otel_gate.judge.untraced import untraced
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish import open_tools
-from otel_gate.publish.courier import Courier
 from otel_gate.publish.events import Events
+from otel_gate.publish.result_sender import ResultSender
 from otel_gate.publish.target import Target
 from otel_gate.ranking.failure_rate import read_history
 from otel_gate.settings import Settings
@@ -36,36 +36,36 @@ class Publisher:
         if settings.queue is None:
             raise SettingsError("results_to needs a queue: an SQLite file or a redis:// URL")
         self._settings, self._ledger, self._services = settings, ledger, services
-        self.tools = [self._courier(tool) for tool in open_tools(settings.results_to)]
-        self._couriers = [*self.tools, self._courier(Events(resource))]
+        self.tools = [self._sender(tool) for tool in open_tools(settings.results_to)]
+        self._senders = [*self.tools, self._sender(Events(resource))]
         self._finishing = threading.Event()
         self._gauges = threading.Thread(target=self._keep_gauges_fresh, name="otel-gate-quality", daemon=True)
 
     def start(self) -> None:
         self._gauges.start()
-        for courier in self._couriers:
-            courier.start()
+        for sender in self._senders:
+            sender.start()
 
     def finish(self, timeout: float, linger: float = 0.0) -> None:
         """Send what is due and read the gauges once more. `linger` is how long to wait for a span or a failing tool."""
         self._finishing.set()
-        for courier in self._couriers:
-            courier.finish(timeout, linger)
+        for sender in self._senders:
+            sender.finish(timeout, linger)
         if self._gauges.is_alive():
             self._gauges.join(min(timeout, 10))
-        for courier in self._couriers:
-            courier.join()
+        for sender in self._senders:
+            sender.join()
 
     def cut_short(self, timeout: float) -> None:
         """Safe from a signal handler."""
-        for courier in self._couriers:
-            courier.cut_short(timeout)
+        for sender in self._senders:
+            sender.cut_short(timeout)
 
-    def _courier(self, target: Target) -> Courier:
+    def _sender(self, target: Target) -> ResultSender:
         def count(service: str, status: str) -> None:
             self._ledger.add("gate.results.sent", 1, service, target.name, status)
 
-        return Courier(target, self._settings, self._services, count)
+        return ResultSender(target, self._settings, self._services, count)
 
     def _keep_gauges_fresh(self) -> None:
         pauses, is_last = iter(REFRESH_SECONDS), False

@@ -6,7 +6,7 @@ refuses.
 """
 
 from otel_gate.judge import Unavailable
-from otel_gate.worker.calls import Call
+from otel_gate.worker.calls import JudgeCall
 
 SEVERAL = 3
 EXCUSED = 20  # refusals that are believed after the empty conversation was answered
@@ -14,7 +14,7 @@ EXCUSED = 20  # refusals that are believed after the empty conversation was answ
 
 class Refusals:
     def __init__(self) -> None:
-        self.held: list[Call] = []
+        self.held: list[JudgeCall] = []
         self._in_a_row: set[str] = set()  # the conversations' keys
         self._kind: str | None = None
         self._excused = 0
@@ -23,7 +23,7 @@ class Refusals:
     def are_an_outage(self) -> bool:
         return len(self._in_a_row) >= SEVERAL
 
-    def after(self, call: Call) -> list[Call]:
+    def after(self, call: JudgeCall) -> list[JudgeCall]:
         """The calls that can be settled now that this one has ended."""
         if not call.results:
             return [call]
@@ -46,6 +46,6 @@ class Refusals:
         self._in_a_row.clear()
         self._excused = EXCUSED
 
-    def release(self) -> list[Call]:
+    def release(self) -> list[JudgeCall]:
         held, self.held = self.held, []
         return held

@@ -5,7 +5,7 @@ from opentelemetry.metrics import Meter
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.conversation import Result, StoredStep
 from otel_gate.store.leases import agreement
-from otel_gate.worker.calls import Call
+from otel_gate.worker.calls import JudgeCall
 
 SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120]
 
@@ -20,7 +20,7 @@ class Telemetry:
             explicit_bucket_boundaries_advisory=SECONDS,
         )
 
-    def called(self, call: Call) -> None:
+    def called(self, call: JudgeCall) -> None:
         service = call.conversation.service
         self._ledger.add("gate.judge.cost", call.spent, service, "actual")
         if status := _status_of(call):
@@ -42,7 +42,7 @@ class Telemetry:
             self._ledger.add("gate.judge.audits", 1, service, job.rule, agreed)
 
 
-def _status_of(call: Call) -> str | None:
+def _status_of(call: JudgeCall) -> str | None:
     """None for a call that was never made."""
     if call.outage:
         return "unavailable"

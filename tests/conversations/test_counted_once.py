@@ -9,7 +9,7 @@ MCP = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "get_parcel"
 
 
 def counted(*spans):
-    return [each for each in map(gate().triage, spans) if each and not each.twin]
+    return [each for each in map(gate().triage, spans) if each and not each.is_duplicate]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)])

@@ -25,7 +25,7 @@ NO_HISTORY = ("langsmith/gemini", "monocle/gemini", "monocle/langgraph_gemini", 
 
 def steps_of(run, order=closing_order):
     steps = map(gate().triage, order(read(RECORDED / f"{run}.jsonl.gz")))
-    return [step for step in steps if step and not step.twin]
+    return [step for step in steps if step and not step.is_duplicate]
 
 
 def expected_rules(run):

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from otel_gate.formats.backlog import Backlog
 from otel_gate.formats.files import read_into
 from otel_gate.formats.skipped import Skipped
+from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.model.errors import GateError
 
 
@@ -19,8 +19,8 @@ class Pipe(io.BytesIO):
 
 def read(data, skipped=None):
     stream = Pipe(data.encode() if isinstance(data, str) else data)
-    with Backlog() as backlog:
-        batches = [*read_into(backlog, skipped or Skipped(), stream, "in"), *backlog.batches()]
+    with SpanSorter() as sorter:
+        batches = [*read_into(sorter, skipped or Skipped(), stream, "in"), *sorter.batches()]
     return [item for batch in batches for item in batch]
 
 

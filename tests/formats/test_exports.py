@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from msgspec.structs import replace
 
-from otel_gate.formats import backlog
+from otel_gate.formats import span_sorter
 from otel_gate.gate import Gate
 from otel_gate.model.errors import GateError
 from otel_gate.model.span import Event
@@ -299,9 +299,9 @@ def test_nested_attributes_and_nested_spans():
     assert (outer.span_id, outer.attributes) == (PARENT, {})
 
 
-@pytest.mark.parametrize("memory", [backlog.MEMORY_BYTES, 1000], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("memory", [span_sorter.MEMORY_BYTES, 1000], ids=["in memory", "on disk"])
 def test_an_export_that_lists_the_newest_first_is_read_as_it_closed(memory, monkeypatch):
-    monkeypatch.setattr(backlog, "MEMORY_BYTES", memory)
+    monkeypatch.setattr(span_sorter, "MEMORY_BYTES", memory)
     rows = [dumped(span_id=f"{n:016x}", end_time=END + n, attributes={"n": n, "text": "é\n" * 400}) for n in range(500)]
     root = dumped(span_id=PARENT, parent_span_id=None, attributes={"n": 500})
     assert [span.attributes["n"] for span in read(lines(root, *rows[::-1]))] == list(range(501))

@@ -124,7 +124,7 @@ def test_a_call_seen_by_two_instrumentations_costs_once_and_is_judged_once(outer
     assert ledger.total("gate.steps") == 1
 
 
-def test_a_server_that_reuses_response_ids_does_not_make_twins():
+def test_a_server_that_reuses_response_ids_does_not_make_duplicate_spans():
     reply = chat("3 kg") | {"gen_ai.response.id": "chatcmpl-1"}
     assert production(span(0, reply), span(1, reply)) == pytest.approx(2 * ONE_CALL)
 

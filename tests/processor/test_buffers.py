@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_gate.processor import outbox, writer
+from otel_gate.processor import send_buffer, writer
 from otel_gate.store.queue import Queue
 from tests.processor.service import Service, jobs_in
 from tests.spans import call, chat, user
@@ -57,8 +57,8 @@ def test_a_queue_that_hangs_times_out_the_flush_and_stops_neither_spans_nor_mete
 
 @pytest.mark.parametrize(("hung_after", "reason"), [(0, "queue_unavailable"), (600, "buffer_full")])
 def test_the_riskiest_spans_wait_for_an_exporter_and_the_rest_are_counted(hung_after, reason, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_BYTES", 100_000)
-    monkeypatch.setattr(outbox, "HUNG_SECONDS", hung_after)
+    monkeypatch.setattr(send_buffer, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(send_buffer, "HUNG_SECONDS", hung_after)
     stuck = Stuck()
     with Service(queue=stuck) as service:
         service.play(ANSWER)
@@ -74,7 +74,7 @@ def test_the_riskiest_spans_wait_for_an_exporter_and_the_rest_are_counted(hung_a
 
 
 def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(send_buffer, "MAX_BYTES", 100_000)
     queue.write_text("not a queue " * 100)
     charged = []
     put = Queue.put
@@ -91,7 +91,7 @@ def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, 
 
 
 def test_memory_stays_bounded_while_the_queue_cannot_be_written(queue, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_BYTES", 200_000)
+    monkeypatch.setattr(send_buffer, "MAX_BYTES", 200_000)
     monkeypatch.setattr("otel_gate.evidence.messages.CACHE_BYTES", 50_000)
     monkeypatch.setattr("otel_gate.dialects.beginnings.MAX_CHARACTERS", 50_000)
     queue.write_text("not a queue " * 100)
@@ -120,7 +120,7 @@ def test_steps_past_the_buffer_are_still_tagged_metered_and_counted(queue, monke
 
 
 def test_a_span_larger_than_the_buffers_is_stored_when_it_is_alone(queue, monkeypatch):
-    for module in (writer, outbox):
+    for module in (writer, send_buffer):
         monkeypatch.setattr(module, "MAX_BYTES", 1_000)
     with Service(queue=queue) as service:
         service.play(answer(0))
@@ -129,7 +129,7 @@ def test_a_span_larger_than_the_buffers_is_stored_when_it_is_alone(queue, monkey
 
 def test_a_burst_loses_nothing_while_the_queue_works(queue, monkeypatch):
     monkeypatch.setattr(writer, "BATCH_BYTES", 10_000)
-    monkeypatch.setattr(outbox, "PUT_BYTES", 10_000)
+    monkeypatch.setattr(send_buffer, "PUT_BYTES", 10_000)
     with Service(queue=queue) as service:
         service.play(*[ANSWER] * 100)
         assert service.gate.force_flush()

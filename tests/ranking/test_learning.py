@@ -33,7 +33,7 @@ def teach(queue, count, seed=1, service="shop", at=1.0):
     label_all(queue, lambda step: step.span_id in faults, at)
 
 
-def lessons(*options):
+def reports(*options):
     return json.loads(invoke(learn, "--queue", "q.db", "--format", "json", *options).stdout)
 
 
@@ -49,8 +49,8 @@ def auc(model, agent=dispatcher, service="shop"):
 
 def test_a_model_is_learned_for_its_own_service_and_holds_no_text(queue, tmp_path):
     teach(queue, 400)
-    [lesson] = lessons("--out", out := tmp_path / "risk.json")
-    assert lesson["adopted"] and lesson["auc_after"] > lesson["auc_before"] + 0.15
+    [report] = reports("--out", out := tmp_path / "risk.json")
+    assert report["adopted"] and report["auc_after"] > report["auc_before"] + 0.15
     assert auc(load_model(str(out))) > 0.75
     assert auc(load_model(str(out)), service="other") == auc(load_model(None), service="other") < 0.6
     assert not any(word in out.read_text() for word in ("barge", "express"))
@@ -62,22 +62,22 @@ def test_answers_that_are_only_noise_change_nothing(queue, tmp_path, seed):
     store(runs_of(dispatcher, 80, seed)[0], SETTINGS)
     chance = random.Random(seed)
     label_all(queue, lambda step: chance.random() < 0.3)
-    [lesson] = lessons("--out", tmp_path / "risk.json")
-    assert (lesson["tested_on"], lesson["adopted"]) == (80, False)
+    [report] = reports("--out", tmp_path / "risk.json")
+    assert (report["tested_on"], report["adopted"]) == (80, False)
     assert load_model(str(tmp_path / "risk.json")) == load_model(None)
 
 
 def test_a_model_outlives_its_answers_and_is_replaced_when_the_agent_changes(queue, tmp_path):
     teach(queue, 300)
-    lessons("--out", tmp_path / "first.json")
+    reports("--out", tmp_path / "first.json")
     assert "a test needs 10 new passes" in invoke(learn, "--queue", "q.db").stdout
     queue.purge({each.key: [step.id for step in each.steps] for each in queue.conversations()})
-    lessons("--out", tmp_path / "second.json")
+    reports("--out", tmp_path / "second.json")
     assert (tmp_path / "second.json").read_text() == (tmp_path / "first.json").read_text()
     store(runs_of(dispatcher, 200, seed=2)[0], SETTINGS)
     label_all(queue, lambda step: step.tool == "create_van", at=2.0)
-    [lesson] = lessons()
-    assert lesson["adopted"] and lesson["auc_before"] < 0.5
+    [report] = reports()
+    assert report["adopted"] and report["auc_before"] < 0.5
 
 
 def test_list_and_show_give_the_refined_risk_before_any_worker_has_run(queue):

@@ -96,7 +96,7 @@ def test_the_same_call_with_the_same_result_is_a_duplicate():
         pytest.param([tool("get_parcel", PARCEL, {"status": "pending"})] * 2, id="polling"),
         pytest.param([span(0, LOOKUP, failed=True), LOOKUP], id="a retry"),
         pytest.param([span(0, LOOKUP, trace_id="c" * 32), LOOKUP], id="another run"),
-        pytest.param([span(0, LOOKUP, parent_id=f"{2:016x}"), LOOKUP], id="a span inside its twin"),
+        pytest.param([span(0, LOOKUP, parent_id=f"{2:016x}"), LOOKUP], id="a span inside its duplicate"),
         pytest.param([tool("sleep", {"seconds": 1}, "slept")] * 2, id="waiting"),
         pytest.param([LOOKUP, tool("sleep", {"seconds": 9}, "slept"), LOOKUP], id="a wait between"),
         pytest.param([tool("browser_click", {"ref": "next"}, "clicked")] * 2, id="paging"),

@@ -9,7 +9,7 @@ from otel_gate.model.errors import GateError
 from otel_gate.ranking.stats import read_stats
 from otel_gate.store import open_queue
 from otel_gate.worker import BackgroundWorker
-from otel_gate.worker.panel import Panel
+from otel_gate.worker.judges import Judges
 from tests.judge.fakes import Failure, Hang, Pick, Text
 from tests.store.helpers import (
     batch,
@@ -177,7 +177,7 @@ def test_a_crash_while_judging_is_paid_for_and_quotes_no_evidence(queue, work, m
     async def examine(self, evidence, steps, **_):
         raise KeyError(evidence)
 
-    monkeypatch.setattr(Panel, "examine", examine)
+    monkeypatch.setattr(Judges, "examine", examine)
     queue.put(batch([job(1)]))
     work()
     assert (states(queue), queue.balance(3600).spent) == ({"set-aside": 1}, 15)

@@ -109,7 +109,7 @@ def test_a_result_is_not_shared_with_another_judge(api, queue, work):
     assert len(api.requests) == 2
 
 
-def test_an_error_is_not_shared_with_a_twin(api, queue, work):
+def test_an_error_is_not_shared_with_an_identical_call(api, queue, work):
     queue.put(batch([job(number, text="same") for number in range(3)]))
     api.script.append(Failure(422))
     work()

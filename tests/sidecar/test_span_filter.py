@@ -5,7 +5,7 @@ from otel_gate.gate import Gate
 from otel_gate.model.batch import TraceUpdate
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import TRACES
-from otel_gate.sidecar.sieve import sift
+from otel_gate.sidecar.span_filter import filter_spans
 from otel_gate.sidecar.tagging import tag
 from tests.sidecar.harness import batch, spans_in, tags, tool_call
 
@@ -13,7 +13,7 @@ HTTP = {"http.route": "/", "note": "mentions gen_ai.operation.name", "gen_ai.ope
 
 
 def marked_ids(body):
-    return [each.message.span_id for each in sift(body, TRACES.parse(body)).marked]
+    return [each.message.span_id for each in filter_spans(body, TRACES.parse(body)).marked]
 
 
 def padded(tag, content):

@@ -15,7 +15,7 @@ _MODEL_LIKE = re.compile(
 ).search
 
 
-class Sieve:
+class SpanFilter:
     def __init__(self, say: Callable[[str], None]) -> None:
         self.plain_keys: set[str] = set()  # a span that has only these needs no further look
         self._say = say

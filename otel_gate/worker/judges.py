@@ -26,7 +26,7 @@ State = dict[str, Any]
 Results = dict[int, Result]  # by the step's number
 
 
-class Panel:
+class Judges:
     def __init__(self, settings: Settings) -> None:
         self._rubric = rubric = Rubric(settings)
         self._judge = Judge.from_settings(settings)
@@ -34,7 +34,7 @@ class Panel:
         self._explainer = Judge.from_settings(settings, settings.explain) if settings.explain else None
         if self._explainer and not self._explainer.can_explain:
             raise SettingsError(f"explain: {self._explainer.name} only makes decisions; name a model that writes text")
-        self._judges = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
+        self._all = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
         self._warned: set[str] = set()
         self.name, self.is_emulated = self._judge.name, self._judge.can_explain
 
@@ -42,18 +42,18 @@ class Panel:
         self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
         self.priced_on: Hashable = None  # the `terms` that the figures below follow
         self.fit, self.cheapest, self.usd_a_token = Fit.to_context(None, rubric), 0.0, 0.0
-        if not any(judge.states_price for judge in self._judges):
+        if not any(judge.states_price for judge in self._all):
             self.reprice()  # so that a missing price is refused at the start
 
     @property
     def terms(self) -> Hashable:
         """Changes when a judge learns something that changes a call's price or size."""
-        return tuple(judge.terms for judge in self._judges)
+        return tuple(judge.terms for judge in self._all)
 
     async def prepare(self) -> None:
         """Learn what the judges' servers tell for nothing. Raises Unavailable while no call could be priced."""
         await self._judge.prepare()
-        for second in self._judges[1:]:
+        for second in self._all[1:]:
             with suppress(JudgeError):  # results are stored without its part
                 await second.prepare()
         try:
@@ -116,7 +116,7 @@ class Panel:
         return [Result(outcome="needs-review", judge=self.name, judged_at=time.time(), **failure) for _ in range(steps)]
 
     async def aclose(self) -> None:
-        for judge in self._judges:
+        for judge in self._all:
             await judge.aclose()
 
     async def _ask(self, judge: Judge, state: State, numbers: Sequence[int], retry: bool, brief: bool) -> Results:

@@ -21,9 +21,9 @@ from otel_gate.store.indexes import tokens_of
 from otel_gate.store.leases import ROUNDING, LeaseRequest
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
-from otel_gate.worker.calls import Call
+from otel_gate.worker.calls import JudgeCall
 from otel_gate.worker.fit import can_shrink
-from otel_gate.worker.panel import Panel
+from otel_gate.worker.judges import Judges
 
 RANKED_AT_A_TIME = 32
 RANKING_PAUSE_SECONDS = 0.5
@@ -33,11 +33,11 @@ MAX_PASSED_OVER = 200
 RESERVED_A_TOKEN = 4.2  # a reservation takes each byte for a token
 
 
-class Chooser:
-    def __init__(self, settings: Settings, panel: Panel, on_copy: Callable[[str, StoredStep], None]) -> None:
+class Scheduler:
+    def __init__(self, settings: Settings, judges: Judges, on_copy: Callable[[str, StoredStep], None]) -> None:
         """`on_copy` is given each job, with its service, that gets the result of an identical call."""
         self.short_of_budget: str | None = None
-        self._settings, self._panel, self._on_copy = settings, panel, on_copy
+        self._settings, self._judges, self._on_copy = settings, judges, on_copy
         self._risks = Risks(settings.risk_model)
         self._behind_since: float | None = None
         self._margin = self._chance = self._allowance = 0.0
@@ -63,7 +63,7 @@ class Chooser:
         if quiet:
             self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
-            conversation.segments = segments_of(conversation, by_the_call=not self._panel.usd_a_token)
+            conversation.segments = segments_of(conversation, by_the_call=not self._judges.usd_a_token)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]
@@ -80,7 +80,7 @@ class Chooser:
         self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
         return is_behind
 
-    def lease(self, queue: Queue, room: int, last_round: bool) -> tuple[list[Call], bool]:
+    def lease(self, queue: Queue, room: int, last_round: bool) -> tuple[list[JudgeCall], bool]:
         """Up to `room` calls, and whether the line or the budget has run out.
 
         A call that does not fit waits for more production cost, and no cheaper one overtakes it. In a `last_round`
@@ -97,7 +97,7 @@ class Chooser:
             self.short_of_budget = self.short_of_budget if self._passed_over else None
             return [], True
         texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
-        calls: dict[str, Call] = {}
+        calls: dict[str, JudgeCall] = {}
         for conversation, jobs in self._choose(head, balance, last_round):
             call = self._call(conversation, texts, jobs)
             if call.request.usd > left and not (balance.reserved or calls):  # no call under way could free more
@@ -121,7 +121,7 @@ class Chooser:
         self, head: list[Conversation], balance: Balance, last_round: bool
     ) -> list[tuple[Conversation, list[StoredStep]]]:
         """The jobs to ask about in each. When the last of the money makes a call stop short, others may overtake it."""
-        rate, most_steps, most_tokens = self._panel.usd_a_token, self._panel.fit.steps, math.inf
+        rate, most_steps, most_tokens = self._judges.usd_a_token, self._judges.fit.steps, math.inf
         if last_round and rate:
             most_tokens = (self._settings.budget * balance.production - balance.spent) / rate / RESERVED_A_TOKEN
         margins = (0.0 if each.drawn else self._margin for each in head)
@@ -132,7 +132,7 @@ class Chooser:
 
     def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
         """Money must not go on the first conversations before the best ones are known. This also sets the margin."""
-        snapshot, rate = queue.snapshot_to_judge(), self._panel.usd_a_token
+        snapshot, rate = queue.snapshot_to_judge(), self._judges.usd_a_token
         tokens_by_worth = {float(worth): tokens for worth, tokens in snapshot.under("worth/").items()}
         money = max(0.0, self._settings.budget * balance.production - balance.spent)
         self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
@@ -153,47 +153,49 @@ class Chooser:
 
     def _cost(self, tokens: float, calls: float) -> float:
         """Roughly, for calls that mark a few steps each."""
-        if rate := self._panel.usd_a_token:
+        if rate := self._judges.usd_a_token:
             return rate * (tokens + calls * (CALL_TOKENS + 3 * STEP_TOKENS))
-        return calls * self._panel.cheapest / MAX_REQUESTS
+        return calls * self._judges.cheapest / MAX_REQUESTS
 
-    def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> Call:
+    def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> JudgeCall:
         """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
         by_id = {job.id: job for job in jobs}
-        plan = self._panel.fit.first_plan(conversation, jobs)
+        plan = self._judges.fit.first_plan(conversation, jobs)
         unasked = LeaseRequest(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
-        call = Call(conversation, [by_id[step] for step in plan.steps], unasked, self._panel.priced_on)
+        call = JudgeCall(conversation, [by_id[step] for step in plan.steps], unasked, self._judges.priced_on)
         call.brief = self._margin > 0
         call.can_shrink = can_shrink(conversation, call.jobs, plan)
         try:
-            call.state = self._panel.state_of(evidence_of(conversation, texts, plan))
-            call.request.usd = self._panel.most_cost(call.state, len(plan.steps), call.brief)
+            call.state = self._judges.state_of(evidence_of(conversation, texts, plan))
+            call.request.usd = self._judges.most_cost(call.state, len(plan.steps), call.brief)
             # A result can be shared only within a service, and under the same models, questions and thresholds.
             asked = msgspec.json.encode(
-                [conversation.service, self._panel.setup, call.brief, call.state], order="sorted"
+                [conversation.service, self._judges.setup, call.brief, call.state], order="sorted"
             )
             call.request.digest = hashlib.sha256(asked).hexdigest()[:24]
         except KeyError:
             call.error = "the stored transcript is damaged"
         except JudgeError as error:
-            call.results = self._panel.undecided(error, len(plan.steps))
+            call.results = self._judges.undecided(error, len(plan.steps))
         except Exception as error:
             call.error = f"preparing the call raised {type(error).__name__}"
         return call
 
-    def _cheapest_form(self, call: Call, texts: Texts, left: float, balance: Balance, last_round: bool) -> Call:
+    def _cheapest_form(
+        self, call: JudgeCall, texts: Texts, left: float, balance: Balance, last_round: bool
+    ) -> JudgeCall:
         """Give up the retries. Then, if waiting cannot help, go less far into the conversation."""
         most = left if last_round else self._settings.budget * balance.production
-        while call.request.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._panel.usd_a_token:
+        while call.request.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._judges.usd_a_token:
             call = self._call(call.conversation, texts, call.jobs[: len(call.jobs) // 2])
         call.request.usd, call.retry = call.request.usd / MAX_REQUESTS, False
         return call
 
-    def _refused(self, queue: Queue, call: Call, balance: Balance, last_round: bool) -> bool:
+    def _refused(self, queue: Queue, call: JudgeCall, balance: Balance, last_round: bool) -> bool:
         """Note why the call does not fit. True when it has made way for others."""
         self.short_of_budget = _why_short(call, balance, self._settings)
         left = balance.remaining(self._settings.budget) + ROUNDING
-        if call.retry or not 0 < self._panel.cheapest / MAX_REQUESTS <= left:
+        if call.retry or not 0 < self._judges.cheapest / MAX_REQUESTS <= left:
             return False
         if call.request.usd > self._settings.budget * balance.production:
             queue.update([call.request.key], lambda conversation: _step_aside(conversation, call.request.usd))
@@ -214,7 +216,7 @@ def _step_aside(conversation: Conversation, price: float) -> None:
     conversation.price, conversation.segments = price, []
 
 
-def _why_short(call: Call, balance: Balance, settings: Settings) -> str:
+def _why_short(call: JudgeCall, balance: Balance, settings: Settings) -> str:
     hours = f"the last {settings.budget_window_hours:g} h"
     if not balance.production_ever:
         return (

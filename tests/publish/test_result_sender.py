@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from otel_gate.publish import courier as courier_module
-from otel_gate.publish.courier import Courier
+from otel_gate.publish import result_sender as sender_module
+from otel_gate.publish.result_sender import ResultSender
 from otel_gate.publish.target import Target, Unavailable
 from otel_gate.settings import Settings
 from otel_gate.store import outbox
@@ -30,27 +30,27 @@ class Scripted(Target):
 
 @pytest.fixture
 def start(queue, monkeypatch):
-    monkeypatch.setattr(courier_module, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(sender_module, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(outbox, "FIRST_WAIT_SECONDS", 0.05)
     started = []
 
     def start(target):
         counted = Counter()
-        courier = Courier(target, Settings(queue=queue.name), None, lambda *labels: counted.update([labels]))
-        courier.counted = counted
-        courier.start()
-        started.append(courier)
-        return courier
+        sender = ResultSender(target, Settings(queue=queue.name), None, lambda *labels: counted.update([labels]))
+        sender.counted = counted
+        sender.start()
+        started.append(sender)
+        return sender
 
     yield start
-    for courier in started:
-        finish(courier)
+    for sender in started:
+        finish(sender)
 
 
-def finish(courier, timeout=60, linger=0):
-    courier.finish(timeout, linger)
-    courier.join()
-    return courier
+def finish(sender, timeout=60, linger=0):
+    sender.finish(timeout, linger)
+    sender.join()
+    return sender
 
 
 def down(_):
@@ -60,13 +60,13 @@ def down(_):
 def test_results_wait_out_an_outage_which_is_logged_once(queue, start, caplog):
     judge(queue, range(20))
     target = Scripted(down)
-    courier = start(target)
+    sender = start(target)
     wait_for(lambda: target.requests >= 3)
     target.answer = lambda _: DeliveryStatus.DELIVERED
-    wait_for(lambda: courier.delivered == 20 and not courier.trouble)
+    wait_for(lambda: sender.delivered == 20 and not sender.trouble)
     assert sorted(target.received) == list(range(20))
     assert caplog.text.count("results for phoenix wait in the queue: it answered 503") == 1
-    assert courier.counted["shop", "delivered"] == 20 and courier.counted["shop", "failed"] >= 3
+    assert sender.counted["shop", "delivered"] == 20 and sender.counted["shop", "failed"] >= 3
 
 
 def test_what_one_run_could_not_send_the_next_sends(queue, start):
@@ -93,9 +93,9 @@ def test_the_last_round_waits_a_little_for_a_span(queue, start):
 def test_giving_up_is_counted_and_said(queue, start, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.1)
     judge(queue, [1, 2])
-    courier = start(Scripted(lambda _: DeliveryStatus.EARLY))
-    wait_for(lambda: courier.given_up == 2)
-    assert courier.counted["shop", "no_span"] == 2
+    sender = start(Scripted(lambda _: DeliveryStatus.EARLY))
+    wait_for(lambda: sender.given_up == 2)
+    assert sender.counted["shop", "no_span"] == 2
     assert caplog.text.count("their spans did not arrive") == 1
 
 
@@ -109,10 +109,10 @@ def test_a_target_that_hangs_does_not_hold_up_the_end(queue, start):
     judge(queue, [1])
     released = threading.Event()
     target = Scripted(lambda _: released.wait(60) and DeliveryStatus.DELIVERED)
-    courier = start(target)
+    sender = start(target)
     wait_for(lambda: target.requests)
     began = time.monotonic()
-    finish(courier, timeout=0.1)
+    finish(sender, timeout=0.1)
     assert time.monotonic() - began < 30
     assert Outbox(queue, "phoenix").conversations_waiting() == 1
     released.set()

@@ -10,7 +10,7 @@ from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import Batch
 from otel_gate.model.errors import GateError
 from otel_gate.processor.loop import Loop
-from otel_gate.processor.sinks import Closed, Parcel, Sink
+from otel_gate.processor.sinks import Closed, Payload, Sink
 
 MAX_BYTES = 36_000_000
 PUT_BYTES = 4_000_000  # each statement must win the GIL back from a busy host, so few large commits go fastest
@@ -21,14 +21,14 @@ WAITING_POLL_SECONDS = 5
 logger = logging.getLogger("otel_gate")
 
 
-class Outbox:
-    """The lock guards the parcels and their size. It is never held while the sink works."""
+class SendBuffer:
+    """The lock guards the payloads and their size. It is never held while the sink works."""
 
     def __init__(self, sink: Sink | None, ledger: Ledger) -> None:
         self._sink, self._ledger = sink, ledger
         self._lock = threading.Lock()
-        self._parcels: deque[Parcel] = deque()
-        self._in_flight: list[Parcel] = []
+        self._payloads: deque[Payload] = deque()
+        self._in_flight: list[Payload] = []
         self._sent_at = self._ask_at = 0.0
         self._error = ""
         self._is_flushing = False
@@ -40,12 +40,12 @@ class Outbox:
         self.loop.wake()  # to open the queue before the first step needs it
 
     def add(self, steps: Sequence[Closed], batch: Batch) -> None:
-        if not (self._sink and (parcels := self._sink.parcels(steps, batch))):
+        if not (self._sink and (payloads := self._sink.payloads(steps, batch))):
             return
         with self._lock:
-            self._parcels += parcels
-            self.bytes += _size(parcels)
-            if self.bytes > MAX_BYTES and len(self._parcels) > 1:
+            self._payloads += payloads
+            self.bytes += _size(payloads)
+            if self.bytes > MAX_BYTES and len(self._payloads) > 1:
                 is_hung = self._in_flight and time.monotonic() >= self._sent_at + HUNG_SECONDS
                 self._shed(self._sink, "queue_unavailable" if self._error or is_hung else "buffer_full")
         if not self._error:
@@ -57,7 +57,7 @@ class Outbox:
 
     def close(self) -> None:
         with self._lock:
-            lost, is_in_use = _jobs([*self._parcels, *self._in_flight]), bool(self._in_flight)
+            lost, is_in_use = _jobs([*self._payloads, *self._in_flight]), bool(self._in_flight)
         if lost:
             self._ledger.add("gate.jobs.lost", lost, "shutdown")
             logger.warning("%d jobs were lost at shutdown because the queue did not take them", lost)
@@ -69,9 +69,9 @@ class Outbox:
 
     def _shed(self, sink: Sink, reason: str) -> None:
         """Frees an eighth of the room, so that it is not needed again with the next step."""
-        kept = sink.riskiest(self._parcels, (MAX_BYTES - _size(self._in_flight)) * 7 // 8, reason)
-        self._ledger.add("gate.jobs.lost", _jobs(self._parcels) - _jobs(kept), reason)
-        self._parcels, self.bytes = deque(kept), _size(kept) + _size(self._in_flight)
+        kept = sink.riskiest(self._payloads, (MAX_BYTES - _size(self._in_flight)) * 7 // 8, reason)
+        self._ledger.add("gate.jobs.lost", _jobs(self._payloads) - _jobs(kept), reason)
+        self._payloads, self.bytes = deque(kept), _size(kept) + _size(self._in_flight)
 
     def _deliver(self) -> bool:
         if self._sink is None:
@@ -80,7 +80,7 @@ class Outbox:
             self._is_flushing, self._ask_at = False, 0
         try:
             left = self.bytes
-            while left > 0 and self._parcels and not self.loop.stopped:
+            while left > 0 and self._payloads and not self.loop.stopped:
                 left -= self._put_some(self._sink)
             if time.monotonic() >= self._ask_at and not self.loop.stopped:
                 self.waiting, self._ask_at = self._sink.waiting(), time.monotonic() + WAITING_POLL_SECONDS
@@ -96,14 +96,14 @@ class Outbox:
         size = 0
         with self._lock:
             self._sent_at = time.monotonic()
-            while self._parcels and size < PUT_BYTES and len(self._in_flight) < sink.most_parcels:
-                self._in_flight.append(self._parcels.popleft())
+            while self._payloads and size < PUT_BYTES and len(self._in_flight) < sink.most_payloads:
+                self._in_flight.append(self._payloads.popleft())
                 size += self._in_flight[-1].size
         try:
             self._ledger.add_lost(sink.put(self._in_flight))
         except Exception:
             with self._lock:
-                self._parcels.extendleft(reversed(self._in_flight))
+                self._payloads.extendleft(reversed(self._in_flight))
                 self._in_flight = []
             raise
         with self._lock:
@@ -120,9 +120,9 @@ class Outbox:
         self._error = error
 
 
-def _size(parcels: Sequence[Parcel]) -> int:
-    return sum(parcel.size for parcel in parcels)
+def _size(payloads: Sequence[Payload]) -> int:
+    return sum(payload.size for payload in payloads)
 
 
-def _jobs(parcels: Sequence[Parcel]) -> int:
-    return sum(parcel.jobs for parcel in parcels)
+def _jobs(payloads: Sequence[Payload]) -> int:
+    return sum(payload.jobs for payload in payloads)

@@ -28,7 +28,7 @@ _GIVEN_UP = {
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class ResultSender:
     def __init__(
         self, target: Target, settings: Settings, services: Collection[str] | None, count: Callable[[str, str], None]
     ) -> None:

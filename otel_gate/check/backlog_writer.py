@@ -15,7 +15,7 @@ BATCH_BYTES = 4_000_000  # live services wait for each commit, so it must be sho
 log = logging.getLogger(__name__)
 
 
-class Storer:
+class BacklogWriter:
     """`prod_cost` stands in for the spans' own costs. Storing the same input again adds nothing to the budget."""
 
     def __init__(self, queue: Queue, prod_cost: float | None) -> None:
@@ -26,7 +26,7 @@ class Storer:
         self._span_cost = 0.0
         self._before = self._counts()
 
-    def __enter__(self) -> "Storer":
+    def __enter__(self) -> "BacklogWriter":
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:

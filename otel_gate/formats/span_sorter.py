@@ -13,7 +13,7 @@ _BATCH_BYTES = 1 << 18
 _decode = msgspec.json.Decoder(Span).decode
 
 
-class Backlog(AbstractContextManager["Backlog"]):
+class SpanSorter(AbstractContextManager["SpanSorter"]):
     """Only ids and times stay in memory. Past `MEMORY_BYTES` the rest waits in a temporary file that has no name."""
 
     def __init__(self) -> None:

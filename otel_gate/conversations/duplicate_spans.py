@@ -21,7 +21,7 @@ class _Reported(Struct, gc=False):
     has_output: bool
 
 
-class Twins:
+class DuplicateSpans:
     def __init__(self) -> None:
         self._by_response: Recent[str, _Reported] = Recent(MAX_CALLS)
         self._by_usage: Recent[tuple[int, int], dict[str, list[_Reported]]] = Recent(MAX_CALLS // 5)

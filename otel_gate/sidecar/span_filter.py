@@ -26,18 +26,18 @@ def _key_pattern(keys: frozenset[str]) -> re.Pattern[bytes]:
 _MARKER = _key_pattern(MARKERS)
 
 
-class Marked(NamedTuple):
+class MarkedSpan(NamedTuple):
     message: trace_pb2.Span
     origin: protobuf.Origin
     field: wire.Field
 
 
-class Sifted(NamedTuple):
-    marked: list[Marked]  # the spans in which a marker stands, in closing order
+class FilteredSpans(NamedTuple):
+    marked: list[MarkedSpan]  # the spans in which a marker stands, in closing order
     roots: list[Span]  # outlines of the other spans that have no parent, which say that their traces have closed
 
 
-def sift(body: bytes, request: ExportTraceServiceRequest) -> Sifted:
+def filter_spans(body: bytes, request: ExportTraceServiceRequest) -> FilteredSpans:
     """`request` is the body, parsed. Raises DecodeError."""
     marked = list(_marked(body, request))
     marked_ids = {each.message.span_id for each in marked}
@@ -51,10 +51,10 @@ def sift(body: bytes, request: ExportTraceServiceRequest) -> Sifted:
                     if message.parent_span_id in protobuf.NO_PARENT:
                         service = service or protobuf.service_of(group)
                         roots.append(Span(message.trace_id.hex(), span_id.hex(), service=service[0]))
-    return Sifted(_in_closing_order(marked, others), roots)
+    return FilteredSpans(_in_closing_order(marked, others), roots)
 
 
-def _in_closing_order(marked: list[Marked], others: dict[bytes, trace_pb2.Span]) -> list[Marked]:
+def _in_closing_order(marked: list[MarkedSpan], others: dict[bytes, trace_pb2.Span]) -> list[MarkedSpan]:
     """A span closes after its descendants, so the order also depends on the other spans between two marked ones."""
     outlines = [_outline(each.message) for each in marked]
     by_outline = dict(zip(map(id, outlines), marked, strict=True))
@@ -64,7 +64,7 @@ def _in_closing_order(marked: list[Marked], others: dict[bytes, trace_pb2.Span])
     return [by_outline[id(outline)] for outline in closing_order(outlines) if id(outline) in by_outline]
 
 
-def _marked(body: bytes, request: ExportTraceServiceRequest) -> Iterator[Marked]:
+def _marked(body: bytes, request: ExportTraceServiceRequest) -> Iterator[MarkedSpan]:
     for group, group_field in zip(request.resource_spans, wire.fields(body, _GROUPS), strict=True):
         service = None
         for scoped, scope_field in zip(group.scope_spans, wire.fields(body, _SCOPES, group_field), strict=True):
@@ -73,7 +73,7 @@ def _marked(body: bytes, request: ExportTraceServiceRequest) -> Iterator[Marked]
                 origin, messages = protobuf.Origin(scoped.scope.name, *service), scoped.spans
                 for index, field in enumerate(wire.fields(body, _SPANS, scope_field)):
                     if _MARKER.search(body, field.start, field.end):
-                        yield Marked(messages[index], origin, field)
+                        yield MarkedSpan(messages[index], origin, field)
 
 
 def _outline(message: trace_pb2.Span) -> Span:

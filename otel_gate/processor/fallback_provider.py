@@ -28,7 +28,7 @@ def _provider() -> TracerProvider:
 
 
 @cache
-def stand_by() -> None:
+def install_fallback_provider() -> None:
     proxy: Any = trace.ProxyTracer
     if not hasattr(proxy, "_tracer"):  # a later API, where only the public way is left
         trace.set_tracer_provider(_provider())
@@ -53,7 +53,9 @@ def stand_by() -> None:
 
 def without_unexported_parent(tracer: Any, context: Context | None) -> Context | None:
     """A span of another provider must not name a parent that its backend will never receive."""
-    if not stand_by.cache_info().currsize or tracer.id_generator is _provider().id_generator:  # one of ours
+    if (
+        not install_fallback_provider.cache_info().currsize or tracer.id_generator is _provider().id_generator
+    ):  # one of ours
         return context
     parent = getattr(trace.get_current_span(context), "exported_parent", None)
     return context if parent is None else trace.set_span_in_context(parent, context)
