@@ -16,7 +16,7 @@ from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import COUNT_BYTES, Batch, StepCount
 from otel_gate.model.conversation import digest_of, id_of_step
 from otel_gate.model.decision import Triaged
-from otel_gate.model.span import JUDGE_TRACE_PREFIX, Record, Span
+from otel_gate.model.span import JUDGE_TRACE_PREFIX, FlatRecord, Span
 from otel_gate.model.step import Step
 from otel_gate.pricing.prices import Prices
 from otel_gate.ranking.meter import Meter
@@ -83,7 +83,7 @@ class Gate:
         except Exception as error:
             return Triaged(Step(span, "wrapper"), rule_error(error, "reading the span"), billed=True)
 
-    def triage_record(self, record: Record) -> Triaged | None:
+    def triage_record(self, record: FlatRecord) -> Triaged | None:
         """A span id alone may be a line number that another file uses too, so only both ids identify a record."""
         step = record_step(record)
         if step.span.trace_id and step.span.span_id:

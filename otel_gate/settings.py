@@ -17,7 +17,7 @@ FILE_NAME = "otel-gate.toml"
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Count = Annotated[int, Meta(gt=0)]
+PositiveInt = Annotated[int, Meta(gt=0)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,7 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     # Queue
     queue: str | None = "default"  # a path, a redis:// URL, "default" (the user's state folder) or None
-    queue_limit: Count = 200_000
+    queue_limit: PositiveInt = 200_000
     queue_megabytes: Positive = 500
     retention_days: Positive = 7
     audit_rate: Share = 0
@@ -74,7 +74,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     escalate: str | None = None
     pass_threshold: Share = 0.8
     fail_threshold: Share = 0.2
-    concurrency: Count = 8
+    concurrency: PositiveInt = 8
     budget_window_hours: Positive = 24
     lease_seconds: Positive = 120
     quiet_seconds: Amount = 60

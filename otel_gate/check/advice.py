@@ -30,7 +30,7 @@ class Advice(Struct):
 
 
 # Why steps escalate, what to change, and whether the saving is only a ceiling.
-_Change = tuple[str, str, bool]
+_SuggestedChange = tuple[str, str, bool]
 _CHEAPER_JUDGE = (
     "priced at the agent's own model",
     f"use a decision model, as with --judge-model {DECISION_MODEL}",
@@ -45,9 +45,9 @@ class Advisor:
     def __init__(self, settings: Settings) -> None:
         self.unrecorded: Counter[str] = Counter()  # steps with no content, by what would record it
         self._settings = settings
-        self._steps: Counter[_Change] = Counter()
-        self._savings: defaultdict[_Change, float] = defaultdict(float)
-        self._changes: dict[tuple[str, str], _Change] = {}  # of the steps in open conversations
+        self._steps: Counter[_SuggestedChange] = Counter()
+        self._savings: defaultdict[_SuggestedChange, float] = defaultdict(float)
+        self._changes: dict[tuple[str, str], _SuggestedChange] = {}  # of the steps in open conversations
         self._projection = Projection(settings, Prices(settings.prices))
         self._cheaper: Projection | None = None
         if settings.judge_price is None and settings.judge_model is None:
@@ -81,12 +81,12 @@ class Advisor:
             for change in best
         ]
 
-    def _add(self, change: _Change, steps: int, saving: float) -> None:
+    def _add(self, change: _SuggestedChange, steps: int, saving: float) -> None:
         if change in self._steps or len(self._steps) < _MOST_KINDS:
             self._steps[change] += steps
             self._savings[change] += saving
 
-    def _change_for(self, step: Step, rule: str) -> _Change | None:
+    def _change_for(self, step: Step, rule: str) -> _SuggestedChange | None:
         if step.kind == "declared":
             return _DECLARE_OK if rule == "unverified" else None
         if rule == "doubtful_result" and outcome_of(step.result or "") is NOTHING:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from otel_gate.formats.files import read_into
-from otel_gate.formats.json_file import Batch, NotTraces
+from otel_gate.formats.json_file import InputBatch, NotTraces
 from otel_gate.formats.skipped import Skipped
 from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
-from otel_gate.model.span import Record
+from otel_gate.model.span import FlatRecord
 
 LONG_INPUT_BYTES = 5_000_000
 
@@ -22,7 +22,7 @@ def steps_of(files: Sequence[Path], gate: Gate, skipped: Skipped) -> Iterator[li
     """Batches of decided steps. A span that appears twice is marked `resent`. What is left out goes in `skipped`."""
     batch = None
     for batch in _batches(files, skipped):
-        triage: Any = gate.triage_record if isinstance(batch[0], Record) else gate.triage
+        triage: Any = gate.triage_record if isinstance(batch[0], FlatRecord) else gate.triage
         yield [step for step in map(triage, batch) if step is not None]
     if batch is None:
         raise GateError(
@@ -44,7 +44,7 @@ def files_in(path: Path) -> list[Path]:
     return [file for entry in wanted for file in files_in(entry)]
 
 
-def _batches(paths: Sequence[Path], skipped: Skipped) -> Iterator[Batch]:
+def _batches(paths: Sequence[Path], skipped: Skipped) -> Iterator[InputBatch]:
     with SpanSorter() as sorter:
         for path in paths:
             files, refusals = files_in(path), []

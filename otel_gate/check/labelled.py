@@ -20,7 +20,7 @@ class _Fault(Struct):
     spans: list[str]
 
 
-class _Labels(Struct):
+class _LabelsFile(Struct):
     faults: list[_Fault]
     sound: list[str] = []  # when none is listed, every other step is taken to be sound
 
@@ -50,9 +50,9 @@ def examples_in(folder: Path, settings: Settings) -> list[Example]:
     return examples
 
 
-def _read(path: Path) -> _Labels:
+def _read(path: Path) -> _LabelsFile:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Labels)
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_LabelsFile)
     except OSError as error:
         raise GateError(f"{path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:

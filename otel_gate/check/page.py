@@ -19,7 +19,7 @@ _PREVIEW = 240
 _MASKED = 20 * _PREVIEW
 
 
-class _Row(NamedTuple):
+class _StepRow(NamedTuple):
     rank: tuple[float, int]
     decision: Decision
     name: str
@@ -28,13 +28,13 @@ class _Row(NamedTuple):
     span_id: str
 
 
-class Page:
+class HtmlReport:
     """Keeps the steps most worth a look: BAD, then UNCERTAIN by risk, then OK."""
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = mask
-        self._rows: list[_Row] = []
-        self._waiting: dict[tuple[str, str], _Row] = {}  # for their conversations to close; not yet masked
+        self._rows: list[_StepRow] = []
+        self._waiting: dict[tuple[str, str], _StepRow] = {}  # for their conversations to close; not yet masked
         self._seen = 0
 
     def add(self, steps: Sequence[Triaged]) -> None:
@@ -43,7 +43,7 @@ class Page:
             step, span, waits = each.step, each.step.span, awaits_refining(each)
             if waits or self._has_room(_rank(each.decision, self._seen)):
                 name, content = (span.name or step.kind)[:_MASKED], _content(step)[:_MASKED]
-                row = _Row((0, -self._seen), each.decision, name, content, span.trace_id[:64], span.span_id[:64])
+                row = _StepRow((0, -self._seen), each.decision, name, content, span.trace_id[:64], span.span_id[:64])
                 if not waits or self._waiting.setdefault((span.trace_id, span.span_id), row) is not row:
                     self._keep(row, each.decision)
 
@@ -60,9 +60,9 @@ class Page:
     def _has_room(self, rank: tuple[float, int]) -> bool:
         return len(self._rows) < MAX_ROWS or rank > self._rows[0].rank
 
-    def _keep(self, row: _Row, decision: Decision) -> None:
+    def _keep(self, row: _StepRow, decision: Decision) -> None:
         if self._has_room(rank := _rank(decision, -row.rank[1])):
-            row = _Row(rank, decision, self._shown(row.name), self._shown(row.preview), row.trace_id, row.span_id)
+            row = _StepRow(rank, decision, self._shown(row.name), self._shown(row.preview), row.trace_id, row.span_id)
             (heapq.heappush if len(self._rows) < MAX_ROWS else heapq.heapreplace)(self._rows, row)
 
     def _shown(self, text: str) -> str:

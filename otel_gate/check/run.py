@@ -42,9 +42,9 @@ def run_check(
     listings: list[Listing] = []
     with ExitStack() as html_output:
         if html:
-            from otel_gate.check.page import Page
+            from otel_gate.check.page import HtmlReport
 
-            page, page_file = Page(gate.mask), html_output.enter_context(written(html, files))
+            page, page_file = HtmlReport(gate.mask), html_output.enter_context(written(html, files))
             listings.append(page)
         with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
             if verdicts:

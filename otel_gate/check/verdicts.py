@@ -16,7 +16,7 @@ from otel_gate.triage.risk.features import is_estimated
 _encode = msgspec.json.Encoder().encode
 
 
-class _Line(msgspec.Struct, gc=False):
+class _VerdictLine(msgspec.Struct, gc=False):
     trace_id: str
     span_id: str
     verdict: str
@@ -46,7 +46,7 @@ class Verdicts:
 
     def __init__(self, in_order: BinaryIO, late: sqlite3.Connection) -> None:
         self._in_order, self._late = in_order, late
-        self._waiting: dict[tuple[str, str], tuple[int, _Line]] = {}  # the steps of open conversations
+        self._waiting: dict[tuple[str, str], tuple[int, _VerdictLine]] = {}  # the steps of open conversations
         self._blanks = 0
         late.execute("CREATE TABLE late (blank INTEGER PRIMARY KEY, line BLOB)")
 
@@ -71,14 +71,14 @@ class Verdicts:
         span, decision = each.step.span, each.decision
         risk = decision.risk if decision.verdict == "UNCERTAIN" else None
         tokens = each.step.usage.input if each.billed and each.step.usage else 0
-        line = _Line(span.trace_id, span.span_id, decision.verdict, decision.rule, decision.reason, risk, tokens)
+        line = _VerdictLine(span.trace_id, span.span_id, decision.verdict, decision.rule, decision.reason, risk, tokens)
         if risk is None or not awaits_refining(each) or (key := (span.trace_id, span.span_id)) in self._waiting:
             return _encode(line)
         self._blanks += 1
         self._waiting[key] = self._blanks, line
         return b""
 
-    def _fill(self, blank: int, line: _Line) -> None:
+    def _fill(self, blank: int, line: _VerdictLine) -> None:
         self._late.execute("INSERT INTO late VALUES (?, ?)", (blank, _encode(line)))
 
 

@@ -10,12 +10,12 @@ import typer
 
 from otel_gate.cli.common import ConfigOption, QueueOption, ServiceOption, option
 from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, existing_queue, filter_of, selected
-from otel_gate.review.datasets import KINDS, SHAPES, Kind, Shape, examples_of
+from otel_gate.review.datasets import KINDS, SHAPES, ExampleKind, Shape, examples_of
 
 
 def export(
     only: Annotated[
-        list[Kind] | None, typer.Option(help="Which steps; may be repeated. [default: failed, bad and labelled]")
+        list[ExampleKind] | None, typer.Option(help="Which steps; may be repeated. [default: failed, bad and labelled]")
     ] = None,
     shape: Annotated[
         Shape, typer.Option("--for", help="The tool whose data set importer will read it.")
@@ -32,7 +32,7 @@ def export(
     from otel_gate.check.outputs import written
     from otel_gate.store.search import with_texts
 
-    tests = [KINDS[kind] for kind in only or (Kind.failed, Kind.bad, Kind.labelled)]
+    tests = [KINDS[kind] for kind in only or (ExampleKind.failed, ExampleKind.bad, ExampleKind.labelled)]
     wanted, count = filter_of(version, since, until), 0
     with (
         existing_queue(config, queue, service) as opened,

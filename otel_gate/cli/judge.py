@@ -23,7 +23,7 @@ from otel_gate.model.errors import GateError, SettingsError
 if TYPE_CHECKING:
     from otel_gate.judge import Answer, Question
     from otel_gate.judge.measure.items import Item
-    from otel_gate.judge.measure.runs import Run
+    from otel_gate.judge.measure.runs import Measurement
 
 app = typer.Typer(help="Ask a judge, serve it over HTTP, or measure it.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -191,7 +191,7 @@ def _print_json(value: Any) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def _print_run(prefix: str, run: "Run") -> None:
+def _print_run(prefix: str, run: "Measurement") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

@@ -18,13 +18,13 @@ from otel_gate.model.conversation import Label
 from otel_gate.model.errors import GateError
 
 
-class Answer(StrEnum):
+class LabelValue(StrEnum):
     passed = "pass"
     failed = "fail"
     none = "none"
 
 
-class _Line(msgspec.Struct):
+class _LabelLine(msgspec.Struct):
     trace_id: str
     span_id: str
     label: str
@@ -33,7 +33,7 @@ class _Line(msgspec.Struct):
 
 def label(
     id: Annotated[str | None, typer.Argument(help="A span id, or TRACE_ID:SPAN_ID.", show_default=False)] = None,
-    answer: Annotated[Answer | None, typer.Argument(help="none removes the label.", show_default=False)] = None,
+    answer: Annotated[LabelValue | None, typer.Argument(help="none removes the label.", show_default=False)] = None,
     file: Annotated[
         Path | None, option("FILE", "JSON lines of trace_id, span_id and label; - for standard input.")
     ] = None,
@@ -68,7 +68,7 @@ def label(
     if format is Format.json:
         print(json.dumps({"labelled": len(found), "not_found": missing}))
     else:
-        print(f"Labels {'removed' if answer is Answer.none else 'stored'}: {len(found)}")
+        print(f"Labels {'removed' if answer is LabelValue.none else 'stored'}: {len(found)}")
         if missing:
             print(printable(f"Not in the queue: {len(missing)}, such as {missing[0]}; {why}"))
 
@@ -87,14 +87,18 @@ def _labels_in(path: Path, note: str) -> Iterator[tuple[str, Label | None]]:
         if not written.strip():
             continue
         try:
-            line = msgspec.json.decode(written, type=_Line)
+            line = msgspec.json.decode(written, type=_LabelLine)
         except (ValueError, RecursionError) as error:
             raise GateError(f"{path}, line {number}: {error}; each line is one JSON object") from error
-        if (answer := line.label.strip().lower()) not in list(Answer):
+        if (answer := line.label.strip().lower()) not in list(LabelValue):
             raise GateError(f"{path}, line {number}: the label is {line.label[:40]!r}, not pass, fail or none")
         ids = (each.strip().lower().removeprefix("0x") for each in (line.trace_id, line.span_id))
-        yield ":".join(ids), _label(Answer(answer), line.note or note)
+        yield ":".join(ids), _label(LabelValue(answer), line.note or note)
 
 
-def _label(answer: Answer, note: str) -> Label | None:
-    return None if answer is Answer.none else Label("pass" if answer is Answer.passed else "fail", time.time(), note)
+def _label(answer: LabelValue, note: str) -> Label | None:
+    return (
+        None
+        if answer is LabelValue.none
+        else Label("pass" if answer is LabelValue.passed else "fail", time.time(), note)
+    )

@@ -10,9 +10,20 @@ from otel_gate.conversations import fingerprints
 from otel_gate.conversations.history import how_asked
 from otel_gate.conversations.runs import MAX_NOTES, Asked, Run
 from otel_gate.model.recent import Recent
-from otel_gate.model.span import Record, Span
+from otel_gate.model.span import FlatRecord, Span
 from otel_gate.model.step import Call, Step
-from otel_gate.model.tools import DATA, IDLE, NOTHING, PENDING, READ_ONLY, SEARCH, UNCLEAR, UNREADABLE, Effect, Outcome
+from otel_gate.model.tools import (
+    DATA,
+    IDLE,
+    NOTHING,
+    PENDING,
+    READ_ONLY,
+    SEARCH,
+    UNCLEAR,
+    UNREADABLE,
+    Effect,
+    ToolOutcome,
+)
 from otel_gate.model.values import may_be_cut
 
 MAX_CALLS = 40_000
@@ -80,7 +91,9 @@ class Repeats:
                 run.note_request(call, asked)
         return repeat
 
-    def of_tool(self, step: Step, run: Run, effect: Effect, outcome: Outcome | None, moves_on: bool) -> Repeat | None:
+    def of_tool(
+        self, step: Step, run: Run, effect: Effect, outcome: ToolOutcome | None, moves_on: bool
+    ) -> Repeat | None:
         """A tool that `moves_on` waits or turns a page, so that the same call after it is a new one."""
         span, key = step.span, fingerprints.of_call(step.span.trace_id, step.tool, step.arguments)
         before, now = self._made.get(key), _as_made(step, run, outcome, moves_on or effect is IDLE)
@@ -95,7 +108,7 @@ class Repeats:
         self._remember(key, step, now, effect, moves_on)
         return now.repeat
 
-    def of_declared(self, step: Step, facts: Record, failed: bool) -> Repeat | None:
+    def of_declared(self, step: Step, facts: FlatRecord, failed: bool) -> Repeat | None:
         """Declared calls repeat when their tool and argument hash do. After a failure that is a retry."""
         span, tool = step.span, facts.claimed_tool or step.tool or facts.called_tools
         if not tool:
@@ -157,7 +170,7 @@ class Repeats:
         return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
-def _as_made(step: Step, run: Run, outcome: Outcome | None, waits: bool) -> _Made:
+def _as_made(step: Step, run: Run, outcome: ToolOutcome | None, waits: bool) -> _Made:
     span = step.span
     result = None if step.result is None or outcome is UNREADABLE else fingerprints.of_result(step.result)
     failed = step.error is not None or (result is not None and outcome not in _WORKED)

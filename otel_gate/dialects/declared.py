@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from otel_gate.dialects.steps import error_of
-from otel_gate.model.span import Record, Span
+from otel_gate.model.span import FlatRecord, Span
 from otel_gate.model.step import Step
 from otel_gate.model.values import NOT_JSON, OVER_LIMIT, as_amount, as_text, may_be_cut, parse, truth_of
 
@@ -21,10 +21,10 @@ def add_facts(span: Span, step: Step | None) -> Step:
     if (cost := as_amount(attributes.get("gate.cost"))) is not None:
         step = replace(step, cost=cost)
     named = {key.removeprefix("gate."): attributes[key] for key in FACTS if key in attributes and key != "gate.cost"}
-    return replace(step, facts=_tidied(Record(**named), span)) if named or step.kind == "declared" else step
+    return replace(step, facts=_tidied(FlatRecord(**named), span)) if named or step.kind == "declared" else step
 
 
-def record_step(record: Record) -> Step:
+def record_step(record: FlatRecord) -> Step:
     trace_id, span_id = record.trace_id, record.span_id
     span = Span("" if trace_id is None else str(trace_id), "" if span_id is None else str(span_id))
     return Step(
@@ -32,7 +32,7 @@ def record_step(record: Record) -> Step:
     )
 
 
-def _tidied(facts: Record, span: Span) -> Record:
+def _tidied(facts: FlatRecord, span: Span) -> FlatRecord:
     """Turn what was typed as text into the values that it stands for."""
     output = facts.output
     if type(text := output) is str:

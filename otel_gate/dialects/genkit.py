@@ -5,11 +5,16 @@ from msgspec.structs import replace
 from otel_gate.dialects import payloads
 from otel_gate.dialects.steps import error_of, tool_call
 from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step, Turn
+from otel_gate.model.step import Step, StepKind, Turn
 from otel_gate.model.tools import Toolbox
 from otel_gate.model.values import as_name
 
-_TOOL_KINDS: dict[str, Kind] = {"tool": "tool", "tool.v2": "tool", "retriever": "retrieval", "reranker": "retrieval"}
+_TOOL_KINDS: dict[str, StepKind] = {
+    "tool": "tool",
+    "tool.v2": "tool",
+    "retriever": "retrieval",
+    "reranker": "retrieval",
+}
 
 
 def read(span: Span) -> Step:

@@ -12,14 +12,14 @@ from otel_gate.dialects.steps import decoded, error_of, tool_call
 from otel_gate.dialects.tools import toolbox
 from otel_gate.dialects.usage import counts_in, from_counts, usage_in
 from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step, Turn
+from otel_gate.model.step import Step, StepKind, Turn
 from otel_gate.model.tools import Toolbox
 from otel_gate.model.usage import Usage
 from otel_gate.model.values import MAX_QUICK_LENGTH, as_amount, as_name, as_text, parse_quickly
 
 _INPUT, _OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
 _MOST_BUCKETS = 100
-_TOOL_KINDS: dict[str, Kind] = {"tool": "tool", "retriever": "retrieval"}
+_TOOL_KINDS: dict[str, StepKind] = {"tool": "tool", "retriever": "retrieval"}
 # The LangChain handler puts each tool's definition after the messages, as if it were a result.
 _DEFINITION = re.compile(r'\{"role": ?"tool", ?"content": ?\{').search
 
@@ -63,7 +63,7 @@ def _generation(span: Span) -> Step:
     return payloads.with_request(step, span.attributes.get(_INPUT))
 
 
-def _metered(span: Span, kind: Kind, **fields: Any) -> Step:
+def _metered(span: Span, kind: StepKind, **fields: Any) -> Step:
     get = span.attributes.get
     model = as_name(get("langfuse.observation.model.name") or get("langfuse.observation.model"))
     provider = decoded(get("langfuse.observation.metadata.ls_provider"))

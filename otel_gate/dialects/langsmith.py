@@ -9,7 +9,7 @@ from otel_gate.dialects import genai, payloads
 from otel_gate.dialects.steps import ModelKeys, error_of, metered, tool_call
 from otel_gate.dialects.usage import usage_in, usage_of
 from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step
+from otel_gate.model.step import Step, StepKind
 from otel_gate.model.usage import Usage
 from otel_gate.model.values import as_name, parse_quickly
 
@@ -17,7 +17,7 @@ from otel_gate.model.values import as_name, parse_quickly
 _MODEL_KEYS = ModelKeys(
     (*genai.MODEL_KEYS.model, "langsmith.metadata.ls_model_name"), ("langsmith.metadata.ls_provider",)
 )
-_TOOL_KINDS: dict[str, Kind] = {"tool": "tool", "retriever": "retrieval"}
+_TOOL_KINDS: dict[str, StepKind] = {"tool": "tool", "retriever": "retrieval"}
 _DETAILS = ("input_token_details", "output_token_details")
 _RAISED = re.compile(r"([\w.]+)\(").match
 
@@ -43,7 +43,7 @@ def _model_step(span: Span) -> Step:
     return payloads.with_request(step, span.attributes.get("gen_ai.prompt"))
 
 
-def _tool_step(span: Span, kind: Kind) -> Step:
+def _tool_step(span: Span, kind: StepKind) -> Step:
     get = span.attributes.get
     if "gen_ai.tool.call.result" in span.attributes:
         return genai.tool_step(span)

@@ -7,14 +7,14 @@ from otel_gate.dialects.steps import decoded, error_of, tool_call
 from otel_gate.dialects.tools import toolbox
 from otel_gate.dialects.usage import usage_in
 from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step, Turn
+from otel_gate.model.step import Step, StepKind, Turn
 from otel_gate.model.tools import Toolbox
 from otel_gate.model.usage import Usage
 from otel_gate.model.values import as_amount, parse_quickly
 
 _INPUTS, _OUTPUTS = "mlflow.spanInputs", "mlflow.spanOutputs"
 _GENAI = ("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.tool.name")
-_TOOL_KINDS: dict[str, Kind] = {"TOOL": "tool", "RETRIEVER": "retrieval", "RERANKER": "retrieval"}
+_TOOL_KINDS: dict[str, StepKind] = {"TOOL": "tool", "RETRIEVER": "retrieval", "RERANKER": "retrieval"}
 
 
 def read(span: Span) -> Step | None:
@@ -32,7 +32,7 @@ def read(span: Span) -> Step | None:
     return Step(span, "wrapper", error_of(span), read_as_model=_whole)
 
 
-def _metered(span: Span, kind: Kind, **fields: Any) -> Step:
+def _metered(span: Span, kind: StepKind, **fields: Any) -> Step:
     get = span.attributes.get
     model, provider = decoded(get("mlflow.llm.model") or get("model")), decoded(get("mlflow.llm.provider"))
     usage, costs = usage_in(parse_quickly(get("mlflow.chat.tokenUsage")), model), parse_quickly(get("mlflow.llm.cost"))

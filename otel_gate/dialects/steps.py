@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from otel_gate.dialects.results import with_result
 from otel_gate.dialects.usage import usage_of
 from otel_gate.model.span import Span
-from otel_gate.model.step import Kind, Step
+from otel_gate.model.step import Step, StepKind
 from otel_gate.model.values import as_amount, as_name, parse_or_keep, truth_of
 
 _COST = ("operation.cost", "gen_ai.usage.cost.amount", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
@@ -19,7 +19,7 @@ class ModelKeys(NamedTuple):
     provider: tuple[str, ...]
 
 
-def metered(span: Span, kind: Kind, keys: ModelKeys, **fields: Any) -> Step:
+def metered(span: Span, kind: StepKind, keys: ModelKeys, **fields: Any) -> Step:
     """A step with the span's error, model, provider, host, usage and cost, and these other fields."""
     attributes = span.attributes
     model, provider = _name(attributes, keys.model), _name(attributes, keys.provider)
@@ -27,7 +27,7 @@ def metered(span: Span, kind: Kind, keys: ModelKeys, **fields: Any) -> Step:
     return Step(span, kind, error_of(span), model, provider, _host_of(attributes), usage, cost, **fields)
 
 
-def tool_call(span: Span, kind: Kind, name: str, arguments: Any, result: Any, **fields: Any) -> Step:
+def tool_call(span: Span, kind: StepKind, name: str, arguments: Any, result: Any, **fields: Any) -> Step:
     """A tool call or retrieval whose arguments and result are JSON, so that a text result may be in quotes."""
     step = Step(span, kind, error_of(span), tool=name or span.name, arguments=arguments_of(arguments), **fields)
     return with_result(step, parse_or_keep(result) if as_name(result).startswith('"') else result)

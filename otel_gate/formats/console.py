@@ -17,29 +17,29 @@ class _Context(Struct, gc=False):
     span_id: str
 
 
-class _Status(Struct, gc=False):
+class _ConsoleStatus(Struct, gc=False):
     status_code: Literal["UNSET", "OK", "ERROR"] = "UNSET"
     description: str | None = None
 
 
-class _Named(Struct, gc=False):
+class _ConsoleAttributed(Struct, gc=False):
     """An event or a resource."""
 
     name: str = ""
     attributes: dict[str, Any] | None = None
 
 
-class _Span(_Named, kw_only=True):
+class _ConsoleSpan(_ConsoleAttributed, kw_only=True):
     context: _Context
     parent_id: str | None = None
     start_time: datetime | None = None
     end_time: datetime | None = None
-    status: _Status
-    events: list[_Named] | None = None
-    resource: _Named
+    status: _ConsoleStatus
+    events: list[_ConsoleAttributed] | None = None
+    resource: _ConsoleAttributed
 
 
-_decoder = msgspec.json.Decoder(_Span)
+_decoder = msgspec.json.Decoder(_ConsoleSpan)
 
 
 def recognises(document: Mapping[str, Raw]) -> bool:
@@ -53,7 +53,7 @@ def read(block: bytes | bytearray) -> Iterable[list[Span]]:
     return [closing_order([_span(span) for span in _decoder.decode_lines(block)])]
 
 
-def _span(span: _Span) -> Span:
+def _span(span: _ConsoleSpan) -> Span:
     """The exporter prints neither the scope nor what was dropped."""
     return Span(
         trace_id=id_hex(span.context.trace_id.removeprefix("0x"), TRACE_ID_BYTES),

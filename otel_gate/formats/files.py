@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from otel_gate.formats.json_file import Batch, JsonFile, NotTraces
+from otel_gate.formats.json_file import InputBatch, JsonFile, NotTraces
 from otel_gate.formats.json_text import MAX_DOCUMENT_BYTES, TOO_LARGE
 from otel_gate.formats.skipped import Skipped
 from otel_gate.formats.span_sorter import SpanSorter
@@ -39,14 +39,14 @@ _UNREADABLE = {
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # not the escape that colours a log
 
 
-def read_file(stream: BinaryIO, name: str) -> Iterator[Batch]:
+def read_file(stream: BinaryIO, name: str) -> Iterator[InputBatch]:
     """One file's spans or flat records, for a caller that has no others and no use for what was skipped."""
     with SpanSorter() as sorter:
         yield from read_into(sorter, Skipped(), stream, name)
         yield from sorter.batches()
 
 
-def read_into(sorter: SpanSorter, skipped: Skipped, stream: BinaryIO, name: str) -> Iterator[Batch]:
+def read_into(sorter: SpanSorter, skipped: Skipped, stream: BinaryIO, name: str) -> Iterator[InputBatch]:
     """Stream what is in closing order already, and leave the other spans in the sorter. Raises GateError."""
     packing = ""
     try:
@@ -76,7 +76,7 @@ def read_into(sorter: SpanSorter, skipped: Skipped, stream: BinaryIO, name: str)
         raise GateError(f"{name}: {error.strerror or error}") from None
 
 
-def _requests(read: _Read, prefixed: bool, name: str, sorter: SpanSorter, skipped: Skipped) -> Iterator[Batch]:
+def _requests(read: _Read, prefixed: bool, name: str, sorter: SpanSorter, skipped: Skipped) -> Iterator[InputBatch]:
     """One protobuf request, or the Collector's file exporter's form: each request after its length in four bytes."""
     from otel_gate.formats import protobuf
 

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Meta
 
 from otel_gate.formats.fields import LOG_FIELDS, folded
-from otel_gate.model.span import Record
+from otel_gate.model.span import FlatRecord
 
 _MOST = 10**15
 _NUMERAL = r"^\s*\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?\s*$"
-_FIELDS = frozenset(Record.__struct_fields__)
+_FIELDS = frozenset(FlatRecord.__struct_fields__)
 _OWN_FACTS = frozenset(("claimed_tool", "called_tools", "args_hash"))
 _COMMON_FACTS = frozenset(("status", "output", "cost"))
 _FOREIGN = LOG_FIELDS | {"attributes", "spanattributes", "runtype", "spankind", "parentspanid"}
@@ -26,8 +26,8 @@ _SHAPES = {
 }
 
 
-class _Checked(Record, gc=False):
-    """A Record whose shapes the decoder checks, while the line is still known."""
+class _Checked(FlatRecord, gc=False):
+    """A FlatRecord whose shapes the decoder checks, while the line is still known."""
 
     span_id: str | int | float | None = None
     trace_id: str | int | float | None = None
@@ -64,14 +64,14 @@ def recognises(document: Mapping[str, msgspec.Raw]) -> bool:
     return not is_nested and _FOREIGN.isdisjoint(folded(dict.fromkeys(others)))
 
 
-def is_beyond_doubt(record: Record) -> bool:
+def is_beyond_doubt(record: FlatRecord) -> bool:
     has_own_fact = any(getattr(record, name) is not None for name in _OWN_FACTS)
     return has_own_fact or (record.span_id is not None and record.output is not ...)
 
 
-def read(block: bytes | bytearray) -> Iterable[list[Record]]:
+def read(block: bytes | bytearray) -> Iterable[list[FlatRecord]]:
     try:
-        records: list[Record] = list(_bare_decoder.decode_lines(block))
+        records: list[FlatRecord] = list(_bare_decoder.decode_lines(block))
     except ValueError:
         records = _with_other_keys(block)
     if records and type(records[0])() in records:
@@ -79,9 +79,9 @@ def read(block: bytes | bytearray) -> Iterable[list[Record]]:
     return [records]
 
 
-def _with_other_keys(block: bytes | bytearray) -> list[Record]:
+def _with_other_keys(block: bytes | bytearray) -> list[FlatRecord]:
     try:
-        records: list[Record] = list(_decoder.decode_lines(block))
+        records: list[FlatRecord] = list(_decoder.decode_lines(block))
     except msgspec.ValidationError as error:
         field = str(error).rpartition("`$[0].")[2].rstrip("`").partition("[")[0]
         raise ValueError(f"{field} must be {_SHAPES[field]}" if field in _SHAPES else str(error)) from None

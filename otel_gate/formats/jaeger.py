@@ -31,7 +31,7 @@ class _Process(Struct, gc=False):
     tags: list[_Tag] | None = None
 
 
-class _Span(Struct, gc=False):
+class _JaegerSpan(Struct, gc=False):
     trace_id: str = field(name="traceID")
     span_id: str = field(name="spanID")
     name: str = field(name="operationName", default="")
@@ -44,7 +44,7 @@ class _Span(Struct, gc=False):
 
 
 class _Trace(Struct, gc=False):
-    spans: list[_Span] | None = None
+    spans: list[_JaegerSpan] | None = None
     processes: dict[str, _Process] | None = None
 
 
@@ -71,7 +71,7 @@ def read(block: bytes | bytearray) -> Iterable[list[Span]]:
     return batches
 
 
-def _span(span: _Span, processes: dict[str, _Process]) -> Span:
+def _span(span: _JaegerSpan, processes: dict[str, _Process]) -> Span:
     tags, process = _attributes(span.tags), processes.get(span.process_id, _Process())
     parents = [to.span_id for to in span.references or () if to.kind == "CHILD_OF" and to.trace_id == span.trace_id]
     logs = [_attributes(log.fields) for log in span.logs or ()]

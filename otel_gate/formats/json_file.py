@@ -13,9 +13,9 @@ from otel_gate.formats.json_text import TOO_DEEP, BadText, CutShort
 from otel_gate.formats.skipped import Skipped
 from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.model.errors import GateError
-from otel_gate.model.span import Record, Span
+from otel_gate.model.span import FlatRecord, Span
 
-Batch = list[Span] | list[Record]
+InputBatch = list[Span] | list[FlatRecord]
 
 
 class NotTraces(GateError):
@@ -27,14 +27,14 @@ class _Stream(Protocol):
 
     def recognises(self, document: Mapping[str, msgspec.Raw]) -> bool: ...
 
-    def read(self, block: bytes | bytearray) -> Iterable[Batch]:
+    def read(self, block: bytes | bytearray) -> Iterable[InputBatch]:
         """Decode documents separated by white space. Raises ValueError, before any batch is given, if one is bad."""
 
 
 _STREAMS: tuple[_Stream, ...] = (otlp_json, jaeger, console, flat)
 _EXPECTED = (
     "Expected OTLP, console-exporter spans, a dump of spans with attributes, an export from Jaeger, Tempo, Langfuse, "
-    f"LangSmith, MLflow or Phoenix, or flat records of {', '.join(Record.__struct_fields__)}"
+    f"LangSmith, MLflow or Phoenix, or flat records of {', '.join(FlatRecord.__struct_fields__)}"
 )
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -48,7 +48,7 @@ class JsonFile:
         self._others = Skipped()
         self._first_other = ""
 
-    def batches(self, head: bytes, read: Callable[[int], bytes]) -> Iterator[Batch]:
+    def batches(self, head: bytes, read: Callable[[int], bytes]) -> Iterator[InputBatch]:
         """The spans of exports go to the sorter instead. Raises GateError."""
         cut = None
         try:
@@ -56,7 +56,7 @@ class JsonFile:
                 if block and not block.isspace():
                     if cut:
                         raise GateError(f"{cut}: {CutShort.CAUSE}")
-                    batches: list[Batch] = []
+                    batches: list[InputBatch] = []
                     try:
                         self._read(block, batches)
                     except CutShort as error:
@@ -73,7 +73,7 @@ class JsonFile:
         self._skipped.text_lines += self._others.text_lines
         self._skipped.cut_short += [cut] if cut else []
 
-    def _read(self, block: bytearray, batches: list[Batch]) -> None:
+    def _read(self, block: bytearray, batches: list[InputBatch]) -> None:
         """In one call if the block is all of one format, and otherwise piece by piece."""
         try:
             self._stream = self._stream or _stream_of(_top_level.decode_lines(block)[0])
@@ -96,7 +96,7 @@ class JsonFile:
             except ValueError as error:
                 raise BadText(str(error).replace("`$[0]", "`$"), line) from None
 
-    def _document(self, text: bytes, line: int) -> Iterable[Batch]:
+    def _document(self, text: bytes, line: int) -> Iterable[InputBatch]:
         try:
             document, mended = msgspec.json.decode(text), text
         except msgspec.DecodeError:
@@ -114,13 +114,13 @@ class JsonFile:
             self._note_other(line, lambda: exports.likeness(document))
         return []
 
-    def _without_doubtful(self, batches: list[Batch]) -> Iterator[Batch]:
+    def _without_doubtful(self, batches: list[InputBatch]) -> Iterator[InputBatch]:
         """Among spans, an object with no more than a status or an output is something that the program printed."""
         self._has_spans |= any(not batch or isinstance(batch[0], Span) for batch in batches)
         if self._has_spans and self._has_doubtful_records:
             raise BadText("spans follow objects that were read as flat records; keep the two in separate files")
         for batch in filter(None, batches):
-            if isinstance(batch[0], Record):
+            if isinstance(batch[0], FlatRecord):
                 if self._has_spans:
                     records = [record for record in batch if flat.is_beyond_doubt(record)]
                     self._others.objects += len(batch) - len(records)

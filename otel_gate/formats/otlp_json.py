@@ -17,83 +17,83 @@ _STATUS_FAILED = {0: False, 1: False, 2: True, "0": False, "1": False, "2": True
 }
 
 
-class _Message(Struct, rename="camel", gc=False):
+class _OtlpMessage(Struct, rename="camel", gc=False):
     """Protobuf's JSON allows null for any field that is not set."""
 
 
-class _Value(_Message):
+class _Value(_OtlpMessage):
     string_value: str | None = None
     int_value: int | None = None
     double_value: float | None = None
     bool_value: bool | None = None
-    array_value: "_Array | None" = None
-    kvlist_value: "_Pairs | None" = None
+    array_value: "_ArrayValue | None" = None
+    kvlist_value: "_KeyValueList | None" = None
     bytes_value: bytes | None = None
 
 
-class _Pair(_Message):
+class _KeyValue(_OtlpMessage):
     key: str = ""
     value: _Value | None = None
 
 
-class _Array(_Message):
+class _ArrayValue(_OtlpMessage):
     values: list[_Value] | None = None
 
 
-class _Pairs(_Message):
-    values: list[_Pair] | None = None
+class _KeyValueList(_OtlpMessage):
+    values: list[_KeyValue] | None = None
 
 
-class _Named(_Message):
+class _Attributed(_OtlpMessage):
     """An event, a scope or a resource."""
 
     name: str | None = None
-    attributes: list[_Pair] | None = None
+    attributes: list[_KeyValue] | None = None
     dropped_attributes_count: int | None = None
 
 
-class _Status(_Message):
+class _OtlpStatus(_OtlpMessage):
     code: int | str | None = None
     message: str | None = None
 
 
-class _Span(_Named, kw_only=True):
+class _OtlpSpan(_Attributed, kw_only=True):
     trace_id: str
     span_id: str
     parent_span_id: str | None = None
     start_time_unix_nano: int | None = None
     end_time_unix_nano: int | None = None
-    events: list[_Named] | None = None
+    events: list[_Attributed] | None = None
     dropped_events_count: int | None = None
-    status: _Status | None = None
+    status: _OtlpStatus | None = None
 
 
-class _ScopeSpans(_Message):
-    scope: _Named | None = None
-    instrumentation_library: _Named | None = None  # Tempo keeps the names of OTLP 0.14
-    spans: list[_Span] | None = None
+class _ScopeSpans(_OtlpMessage):
+    scope: _Attributed | None = None
+    instrumentation_library: _Attributed | None = None  # Tempo keeps the names of OTLP 0.14
+    spans: list[_OtlpSpan] | None = None
 
 
-class _ResourceSpans(_Message):
-    resource: _Named | None = None
+class _ResourceSpans(_OtlpMessage):
+    resource: _Attributed | None = None
     scope_spans: list[_ScopeSpans] | None = None
     instrumentation_library_spans: list[_ScopeSpans] | None = None
 
 
-class _Request(_Message):
+class _ExportRequest(_OtlpMessage):
     resource_spans: list[_ResourceSpans] | None = None
     batches: list[_ResourceSpans] | None = None  # Tempo
-    trace: "_Request | None" = None  # Tempo's v2 API
-    result: "_Request | None" = None  # Jaeger's v3 API
+    trace: "_ExportRequest | None" = None  # Tempo's v2 API
+    result: "_ExportRequest | None" = None  # Jaeger's v3 API
     # The Collector's file exporter writes other signals to the same file.
     resource_metrics: Raw = Raw()
     resource_logs: Raw = Raw()
     resource_profiles: Raw = Raw()
 
 
-_decoder = msgspec.json.Decoder(_Request, strict=False)  # 64-bit integers come as strings or numbers
+_decoder = msgspec.json.Decoder(_ExportRequest, strict=False)  # 64-bit integers come as strings or numbers
 _KEYS = {"resourceSpans", "batches", "resourceMetrics", "resourceLogs", "resourceProfiles"}
-_UNSET, _UNNAMED = _Status(), _Named()
+_UNSET, _UNNAMED = _OtlpStatus(), _Attributed()
 
 
 def recognises(document: Mapping[str, Raw]) -> bool:
@@ -107,7 +107,7 @@ def read(block: bytes | bytearray) -> Iterable[list[Span]]:
     ]
 
 
-def _spans(request: _Request) -> list[Span]:
+def _spans(request: _ExportRequest) -> list[Span]:
     groups = request.batches if request.resource_spans is None else request.resource_spans
     if groups is None and not (request.resource_metrics or request.resource_logs or request.resource_profiles):
         raise ValueError("not an OTLP request: it has no resourceSpans")
@@ -121,7 +121,7 @@ def _spans(request: _Request) -> list[Span]:
     return spans
 
 
-def _span(span: _Span, scope: str, service: str, version: str) -> Span:
+def _span(span: _OtlpSpan, scope: str, service: str, version: str) -> Span:
     status = span.status or _UNSET
     failed = _STATUS_FAILED.get(status.code or 0)
     if failed is None:
@@ -145,7 +145,7 @@ def _span(span: _Span, scope: str, service: str, version: str) -> Span:
     )
 
 
-def _attributes(pairs: list[_Pair] | None) -> dict[str, Any]:
+def _attributes(pairs: list[_KeyValue] | None) -> dict[str, Any]:
     return {pair.key: (value := pair.value) and (value.string_value or _plain(value)) for pair in pairs or ()}
 
 

@@ -19,7 +19,7 @@ class Field(Struct, eq=False, gc=False):
     end: int
 
 
-Change = tuple[Field, int, bytes]  # the field's content is kept up to this place, and these bytes follow
+FieldEdit = tuple[Field, int, bytes]  # the field's content is kept up to this place, and these bytes follow
 
 
 def fields(data: bytes, number: int, outer: Field | None = None) -> list[Field]:
@@ -41,7 +41,7 @@ def fields(data: bytes, number: int, outer: Field | None = None) -> list[Field]:
     return found
 
 
-def changed(data: bytes, changes: Iterable[Change]) -> bytes:
+def changed(data: bytes, changes: Iterable[FieldEdit]) -> bytes:
     """With the changes, which are to fields of one depth, and with the lengths around them put right."""
     edits, growth = [], {}
     for field, kept_to, tail in changes:

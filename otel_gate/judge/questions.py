@@ -17,11 +17,11 @@ MAX_DEPTH = 64
 Content = str | dict[str, Any] | list[Any]
 
 
-class _Question(Struct, frozen=True, tag_field="type", omit_defaults=True, forbid_unknown_fields=True):
+class _QuestionBase(Struct, frozen=True, tag_field="type", omit_defaults=True, forbid_unknown_fields=True):
     instructions: Content | None = None
 
 
-class YesNo(_Question, frozen=True, tag="noul"):
+class YesNo(_QuestionBase, frozen=True, tag="noul"):
     """`criteria` may say what counts as "true" and as "false"."""
 
     criteria: dict[Literal["true", "false"], Content | None] | None = None
@@ -31,7 +31,7 @@ class YesNo(_Question, frozen=True, tag="noul"):
             raise InvalidRequest("a yes/no question needs instructions or criteria")
 
 
-class Choice(_Question, frozen=True, tag="choice"):
+class Choice(_QuestionBase, frozen=True, tag="choice"):
     """`criteria` maps each option to a description, or to None."""
 
     criteria: dict[str, Content | None] = {}
@@ -41,7 +41,7 @@ class Choice(_Question, frozen=True, tag="choice"):
             raise InvalidRequest(f"a choice needs criteria that map 1 to {MAX_OPTIONS} options to descriptions")
 
 
-class Score(_Question, frozen=True, tag="score"):
+class Score(_QuestionBase, frozen=True, tag="score"):
     """`criteria` describes the levels, from level 0 up."""
 
     criteria: list[Content] = []

@@ -22,7 +22,7 @@ MAX_LABEL_VALUES = 200
 MAX_LABEL_LENGTH = 100
 
 
-class Reading(NamedTuple):
+class GaugeReading(NamedTuple):
     gauge: str
     labels: dict[str, str]
     value: float
@@ -36,7 +36,7 @@ class Ledger:
         """Start from zero, as a forked child must: its parent has reported what it inherited."""
         # Labels each series, so that none is shared by two processes or carried across a restart.
         self.process = os.urandom(6).hex()
-        self.readings: list[Reading] = []  # a worker replaces them whole
+        self.readings: list[GaugeReading] = []  # a worker replaces them whole
         self._lock = threading.Lock()
         self._totals: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in COUNTERS}
         self._label_values: defaultdict[str, set[str]] = defaultdict(set)

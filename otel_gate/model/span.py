@@ -34,7 +34,7 @@ class Span(Struct, gc=False):
     version: str = ""  # the resource's service.version
 
 
-class Record(Struct, gc=False):
+class FlatRecord(Struct, gc=False):
     """One line of a flat JSONL file: the facts of one step, as its producer typed them."""
 
     span_id: Any = None

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from otel_gate.model.span import Record, Span
+from otel_gate.model.span import FlatRecord, Span
 from otel_gate.model.tools import Toolbox
 from otel_gate.model.usage import Usage
 
-Kind = Literal["model", "tool", "retrieval", "embedding", "declared", "wrapper"]
+StepKind = Literal["model", "tool", "retrieval", "embedding", "declared", "wrapper"]
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -39,7 +39,7 @@ class Step(Struct, frozen=True, gc=False):
     """In every field, None means that the span does not say, which is not the same as empty."""
 
     span: Span
-    kind: Kind
+    kind: StepKind
     error: str | None = None  # the error's type, or "" when the span gives none
 
     # A model call, or an agent span that stands in for its model calls
@@ -68,7 +68,7 @@ class Step(Struct, frozen=True, gc=False):
     read_only: bool | None = None  # the MCP annotation
     in_tool: bool = False  # a wrapper inside a tool's own span, such as the MCP client's
 
-    facts: Record | None = None  # what the user declared
+    facts: FlatRecord | None = None  # what the user declared
 
     # Most steps are settled without these parts, which are the large ones, so they are read on demand.
     read_history: Callable[[Span], list[Turn] | None] = _nothing

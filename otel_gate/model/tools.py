@@ -30,7 +30,7 @@ FETCH, SEARCH, IDLE, ANSWER, WRITE, UNKNOWN = Effect
 READ_ONLY = (FETCH, SEARCH, IDLE)
 
 
-class Outcome(Enum):
+class ToolOutcome(Enum):
     DATA = 1
     PENDING = 2  # data that says the work is still going on, so asking again is polling
     NOTHING = 3
@@ -42,4 +42,4 @@ class Outcome(Enum):
     UNREADABLE = 9
 
 
-DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNCLEAR, UNREADABLE = Outcome
+DATA, PENDING, NOTHING, EMPTY_BODY, FAILED, DOUBTFUL, SUSPECT, UNCLEAR, UNREADABLE = ToolOutcome

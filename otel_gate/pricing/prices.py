@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from otel_gate.model.step import Step
 from otel_gate.model.usage import Usage
 from otel_gate.pricing.itemized import items_of
-from otel_gate.pricing.published import Entry, find
+from otel_gate.pricing.published import PublishedModel, find
 from otel_gate.settings import Price
 
 # Prices change by date and time of day, but only on the quarter hour.
@@ -112,7 +112,7 @@ def _plain_rates(names: tuple[str, str, str], period: int) -> tuple[Price | None
     return Price(*bases), up_to
 
 
-def _published(usage: Usage, items: dict[str, int], entry: Entry | None, period: int) -> Bill:
+def _published(usage: Usage, items: dict[str, int], entry: PublishedModel | None, period: int) -> Bill:
     import genai_prices
 
     if entry is None:

@@ -35,13 +35,13 @@ _BEDROCK_ID = re.compile(r"arn:aws[^:]*:bedrock:|([a-z-]+\.)?[a-z]+(21)?\.[a-z][
 _OLLAMA_TAG = re.compile(r":(latest|cloud|e?[\d.]+(x\d+)?[bm]\b|q\d|instruct)").search
 
 
-class Entry(NamedTuple):
+class PublishedModel(NamedTuple):
     provider: "Provider"
     model: "ModelInfo"
 
 
 @lru_cache(maxsize=1024)
-def find(model: str, provider: str, host: str) -> Entry | None:
+def find(model: str, provider: str, host: str) -> PublishedModel | None:
     """All three are in lower case."""
     from genai_prices.data_snapshot import find_provider_by_id, get_snapshot  # half a second, so not at start-up
 
@@ -63,7 +63,7 @@ def find(model: str, provider: str, host: str) -> Entry | None:
         makers = (each.id for each in providers if each.model_match and each.model_match.is_match(name))
         found = find_provider_by_id(providers, seller or next(makers, "openai"))  # its embeddings match no pattern
         if found and (info := found.find_model(name, all_providers=providers)):
-            return Entry(found, info)
+            return PublishedModel(found, info)
     return None
 
 

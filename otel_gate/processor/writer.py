@@ -1,6 +1,6 @@
 """The processor's background half.
 
-    span's thread ─> Writer: steps, whole ─> Gate.account ─> Outbox: records, cut and masked ─> the sink
+    span's thread ─> Writer: steps, whole ─> Gate.account ─> SendBuffer: records, cut and masked ─> the sink
 
 Each has one buffer and one thread, so a queue that hangs never stops the metering.
 """

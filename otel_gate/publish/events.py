@@ -19,7 +19,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_gate.metrics.export import otlp_protocol
 from otel_gate.model.conversation import StoredStep, digest_of
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
 from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 EVENT = "gen_ai.evaluation.result"
@@ -64,14 +64,14 @@ class Events(Target):
         module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{_PRIVATE}log_exporter")
         self._exporter = self._exporter or module.OTLPLogExporter()
         if self._exporter.export(made.get_finished_logs()).name != "SUCCESS":
-            raise Unavailable("the endpoint took no log records; if it never will, set OTEL_LOGS_EXPORTER=none")
+            raise TargetUnavailable("the endpoint took no log records; if it never will, set OTEL_LOGS_EXPORTER=none")
 
 
 def _hand_over(provider: Any, answers: list[OutgoingAnswer]) -> None:
     flush = partial(provider.force_flush, TIMEOUT_SECONDS * 1000) if hasattr(provider, "force_flush") else lambda: True
     # At exit the provider may be shut down before the gate is, and only a flush tells.
     if not threading.main_thread().is_alive() and not flush():
-        raise Unavailable("the LoggerProvider has shut down")
+        raise TargetUnavailable("the LoggerProvider has shut down")
     # In a context of their own, since a provider may drop what is emitted while tracing is suppressed.
     Variables().run(_emit, provider, answers)
     flush()

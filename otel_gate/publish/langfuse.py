@@ -15,7 +15,7 @@ from langfuse.api.core.api_error import ApiError
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
 from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 DEFAULT_URL = "https://cloud.langfuse.com"  # as in Langfuse's own SDK
@@ -56,9 +56,9 @@ class Langfuse(Target):
                     self._scores.delete(id_of(answer))
                 yield [answer], DeliveryStatus.DELIVERED
         except ApiError as error:
-            raise Unavailable(f"{self._where} answered {error.status_code}") from error
+            raise TargetUnavailable(f"{self._where} answered {error.status_code}") from error
         except httpx.HTTPError as error:
-            raise Unavailable(f"{self._where} cannot be reached ({type(error).__name__})") from error
+            raise TargetUnavailable(f"{self._where} cannot be reached ({type(error).__name__})") from error
 
     def close(self) -> None:
         self._http.close()

@@ -10,7 +10,7 @@ from mlflow.tracing.client import TracingClient
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.publish.target import DeliveryStatuses, Target, TargetUnavailable, split_removals
 from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 _ID = "gate.id"  # in the metadata too, for a server that chooses ids itself
@@ -41,7 +41,7 @@ class MLflow(Target):
         except MlflowException as error:
             reached = isinstance(error, RestException) or error.error_code != "INTERNAL_ERROR"
             cause = f"answered {error.error_code}" if reached else "cannot be reached, or is failing"
-            raise Unavailable(f"the server at MLFLOW_TRACKING_URI {cause}") from error
+            raise TargetUnavailable(f"the server at MLFLOW_TRACKING_URI {cause}") from error
 
     def _send(self, trace: str, answers: list[OutgoingAnswer]) -> DeliveryStatuses:
         try:

@@ -9,7 +9,7 @@ from phoenix.client.utils.config import get_base_url, get_env_client_headers
 
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
-from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, Unavailable, split_removals
+from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
 from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
 
 _SCORES = {"pass": 1.0, "fail": 0.0}  # so that the mean which Phoenix shows is the share that passed
@@ -31,9 +31,11 @@ class Phoenix(Target):
             yield from self._write(writes)
             yield from self._delete(removals)
         except httpx.HTTPStatusError as error:
-            raise Unavailable(f"{where} answered {error.response.status_code} to {error.request.url.path}") from error
+            raise TargetUnavailable(
+                f"{where} answered {error.response.status_code} to {error.request.url.path}"
+            ) from error
         except httpx.HTTPError as error:
-            raise Unavailable(f"{where} cannot be reached ({type(error).__name__})") from error
+            raise TargetUnavailable(f"{where} cannot be reached ({type(error).__name__})") from error
 
     def close(self) -> None:
         self._http.close()

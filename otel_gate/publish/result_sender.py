@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from otel_gate.judge.untraced import untraced
-from otel_gate.publish.target import Target, Unavailable
+from otel_gate.publish.target import Target, TargetUnavailable
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
 from otel_gate.store.outbox import PATIENCE_SECONDS, DeliveryStatus, Outbox, OutgoingAnswer
@@ -89,7 +89,7 @@ class ResultSender:
                 self._queue = self._queue or open_queue(self._settings, create=False, services=self._services)
                 work(Outbox(self._queue, self.name))
             return True
-        except (Unavailable, QueueError) as error:
+        except (TargetUnavailable, QueueError) as error:
             cause, is_reportable = str(error), self._queue is not None  # the queue may not have been made yet
         except Exception as error:
             cause, is_reportable = f"its client raised {type(error).__name__}", True  # the message may quote a key

@@ -10,7 +10,7 @@ TIMEOUT_SECONDS = 10
 DeliveryStatuses = Iterator[tuple[Sequence[OutgoingAnswer], DeliveryStatus]]
 
 
-class Unavailable(Exception):
+class TargetUnavailable(Exception):
     """The target takes nothing just now. The message names the cause, and holds no credentials or content."""
 
 

@@ -19,14 +19,14 @@ from otel_gate.store.queue import Queue
 
 Z_95 = 1.959964
 
-Sums = defaultdict[str, float]
+StepTotals = defaultdict[str, float]
 
 
-class Row(NamedTuple):
+class HistoryRow(NamedTuple):
     service: str
     day: int  # days since 1970, in UTC
     version: str
-    sums: Sums
+    sums: StepTotals
 
 
 class FailureRate(Struct):
@@ -42,7 +42,7 @@ class FailureRate(Struct):
     clumping: float  # how many of a conversation's steps tend to fail together
 
 
-class Change(Struct):
+class RateChange(Struct):
     """One rate less another, with a 95% interval."""
 
     estimate: float | None
@@ -54,28 +54,28 @@ class Change(Struct):
         return self.low > 0 or self.high < 0
 
 
-class _Share(NamedTuple):
+class _ShareEstimate(NamedTuple):
     estimate: float | None
     low: float
     high: float
 
 
-def read_history(queue: Queue) -> list[Row]:
+def read_history(queue: Queue) -> list[HistoryRow]:
     """A row for each service, day and version, oldest first."""
-    rows: dict[tuple[str, int, str], Sums] = {}
+    rows: dict[tuple[str, int, str], StepTotals] = {}
     for service, day, version, name, amount in queue.history():
-        rows.setdefault((service, day, version), Sums(float))[name] = amount
-    return sorted((Row(*cohort, sums) for cohort, sums in rows.items()), key=lambda row: row[1:3])
+        rows.setdefault((service, day, version), StepTotals(float))[name] = amount
+    return sorted((HistoryRow(*cohort, sums) for cohort, sums in rows.items()), key=lambda row: row[1:3])
 
 
-def failure_rate(rows: Iterable[Row]) -> FailureRate:
-    sums = Sums(float)
+def failure_rate(rows: Iterable[HistoryRow]) -> FailureRate:
+    sums = StepTotals(float)
     for row in rows:
         for name, amount in row.sums.items():
             sums[name] += amount
-    uncertain, audit = (Sums(float, _under(sums, group)) for group in ("uncertain.", "audit."))
+    uncertain, audit = (StepTotals(float, _under(sums, group)) for group in ("uncertain.", "audit."))
     steps, bad = sums["OK"] + sums["BAD"] + sums["UNCERTAIN"], sums["BAD"] - sums["bad_cleared"]
-    shares = [(bad, _Share(1.0, 1.0, 1.0)), (sums["UNCERTAIN"], _share_failing(uncertain, sums["UNCERTAIN"]))]
+    shares = [(bad, _ShareEstimate(1.0, 1.0, 1.0)), (sums["UNCERTAIN"], _share_failing(uncertain, sums["UNCERTAIN"]))]
     if audit["answered"]:
         shares.append((sums["OK"], _share_failing(audit, sums["OK"])))
     shares = [(count, share) for count, share in shares if count]
@@ -98,13 +98,13 @@ def failure_rate(rows: Iterable[Row]) -> FailureRate:
     )
 
 
-def change_between(before: FailureRate, after: FailureRate) -> Change:
+def change_between(before: FailureRate, after: FailureRate) -> RateChange:
     """Even exact rates differ by chance, as each version met other conversations. So that noise is added here."""
     (first, first_low, first_high), (second, second_low, second_high) = map(_with_traffic_noise, (before, after))
     if first is None or second is None:
-        return Change(None, second_low - first_high, second_high - first_low)
+        return RateChange(None, second_low - first_high, second_high - first_low)
     # Newcombe's interval for a difference.
-    return Change(
+    return RateChange(
         second - first,
         second - first - math.hypot(second - second_low, first_high - first),
         second - first + math.hypot(second_high - second, first - first_low),
@@ -119,22 +119,22 @@ def wilson_interval(hits: float, trials: float) -> tuple[float, float]:
     return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
 
 
-def _share_failing(group: Sums, steps: float) -> _Share:
+def _share_failing(group: StepTotals, steps: float) -> _ShareEstimate:
     """Among `steps`, of which this group's jobs are all or a random part."""
     jobs = group["jobs"]
     if not jobs:
-        return _Share(None, 0.0, 1.0)
+        return _ShareEstimate(None, 0.0, 1.0)
     least, most = group["failed"] / jobs, (group["failed"] + jobs - group["answered"]) / jobs
-    share = _Share(least if least == most else None, least, most)
+    share = _ShareEstimate(least if least == most else None, least, most)
     if least < most and round(group["drawn"]):
         sampled = group["y"] / group["n"]
         trials = _independent_trials(group, sampled)
         low, high = wilson_interval(sampled * trials, trials)
-        share = _Share(*(min(max(each, least), most) for each in (sampled, low, high)))
+        share = _ShareEstimate(*(min(max(each, least), most) for each in (sampled, low, high)))
     return _widened(share, jobs) if jobs < steps else share
 
 
-def _independent_trials(group: Sums, rate: float) -> float:
+def _independent_trials(group: StepTotals, rate: float) -> float:
     """How many independent jobs the sample is worth, given that a conversation's steps tend to fail together.
 
     A sample with few failures cannot show how they clump, so the clumping among all judged jobs sets a floor.
@@ -149,21 +149,21 @@ def _independent_trials(group: Sums, rate: float) -> float:
     return max(1.0, trials * (Z_95 / student) ** 2)
 
 
-def _with_traffic_noise(rate: FailureRate) -> _Share:
-    return _widened(_Share(rate.estimate, rate.low, rate.high), max(1.0, rate.steps / rate.clumping))
+def _with_traffic_noise(rate: FailureRate) -> _ShareEstimate:
+    return _widened(_ShareEstimate(rate.estimate, rate.low, rate.high), max(1.0, rate.steps / rate.clumping))
 
 
-def _widened(share: _Share, trials: float) -> _Share:
+def _widened(share: _ShareEstimate, trials: float) -> _ShareEstimate:
     """Add the error of taking these trials to stand for a larger whole."""
     if share.estimate is None:
-        return _Share(
+        return _ShareEstimate(
             None, wilson_interval(share.low * trials, trials)[0], wilson_interval(share.high * trials, trials)[1]
         )
     low, high = wilson_interval(share.estimate * trials, trials)
     below = math.hypot(share.estimate - low, share.estimate - share.low)
     above = math.hypot(high - share.estimate, share.high - share.estimate)
-    return _Share(share.estimate, max(0.0, share.estimate - below), min(1.0, share.estimate + above))
+    return _ShareEstimate(share.estimate, max(0.0, share.estimate - below), min(1.0, share.estimate + above))
 
 
-def _under(sums: Sums, prefix: str) -> dict[str, float]:
+def _under(sums: StepTotals, prefix: str) -> dict[str, float]:
     return {name.removeprefix(prefix): amount for name, amount in sums.items() if name.startswith(prefix)}

@@ -107,7 +107,7 @@ def _auc(scores: Array, failed: Array) -> tuple[float, Array]:
 
 
 def _read(queue: Queue) -> _Answers:
-    table = _Table()
+    table = _SparseRows()
     answered = (each for each in queue.conversations() if any(map(_answered_at, each.steps)))
     while page := list(islice(answered, PAGE)):
         texts = queue.texts(page)
@@ -116,7 +116,7 @@ def _read(queue: Queue) -> _Answers:
     return table.answers()
 
 
-class _Table:
+class _SparseRows:
     """A sparse row for each answer, in arrays, as lists of numbers would take ten times the room."""
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ STEP_TOKENS = 17
 ALREADY_FOUND = 0.2  # what is left to find in a call whose result is BAD or an alarm
 
 
-class Choice(NamedTuple):
+class ChosenJobs(NamedTuple):
     jobs: list[StoredStep]
     worth: float
 
@@ -51,7 +51,9 @@ def margin_of(tokens_by_worth: Mapping[float, float], affordable_tokens: float) 
     return 0.0
 
 
-def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most_tokens: float = math.inf) -> Choice:
+def chosen_jobs(
+    conversation: Conversation, margin: float, most_steps: int, most_tokens: float = math.inf
+) -> ChosenJobs:
     """The jobs to ask about now, in order: the best segment, and those after it that are worth the margin.
 
     If that would take more than `most_tokens`, the call stops where it is worth most.
@@ -70,9 +72,9 @@ def chosen_jobs(conversation: Conversation, margin: float, most_steps: int, most
         for number, (job, so_far) in enumerate(zip(jobs, found, strict=True), 1)
     ]
     if not calls or calls[-1].tokens <= most_tokens:
-        return Choice(jobs, calls[-1].worth if calls else 0.0)
+        return ChosenJobs(jobs, calls[-1].worth if calls else 0.0)
     fitting = max((call for call in calls if call.tokens <= most_tokens), key=lambda call: call.worth, default=None)
-    return Choice(jobs[: fitting.jobs], fitting.worth) if fitting else Choice(jobs[:1], 0.0)
+    return ChosenJobs(jobs[: fitting.jobs], fitting.worth) if fitting else ChosenJobs(jobs[:1], 0.0)
 
 
 def calls_proven_bad(conversation: Conversation) -> set[str]:

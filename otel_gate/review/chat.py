@@ -17,14 +17,14 @@ _TITLE, _EXCERPT = 140, 180  # characters
 _MOST_BRACKETS = 2_000  # indenting deep JSON takes room that grows with the square of its depth
 
 
-class Turn(NamedTuple):
+class ChatTurn(NamedTuple):
     messages: list[Message]
     step: StoredStep | None
     is_ok: bool
     agent: str  # named only where another takes over
 
 
-class Summary(NamedTuple):
+class ConversationRow(NamedTuple):
     outcome: str
     title: str
     faults: int
@@ -32,7 +32,7 @@ class Summary(NamedTuple):
     excerpt: str
 
 
-def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[Turn]:
+def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[ChatTurn]:
     """Each step's messages together. A step that is not stored was OK, unless some have expired or had no content."""
     steps = {step.id: step for step in conversation.steps}
     others = {line.step for line in conversation.lines if line.step} - steps.keys()
@@ -46,16 +46,16 @@ def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[Tu
         takes_over = len(conversation.agents) > 1 and line.agent not in ("", agent)
         agent = line.agent or agent
         is_ok = ends and others_are_ok and line.step in others
-        yield Turn(list(own), steps.get(line.step) if ends else None, is_ok, agent * takes_over)
+        yield ChatTurn(list(own), steps.get(line.step) if ends else None, is_ok, agent * takes_over)
 
 
-def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> Summary:
+def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> ConversationRow:
     messages = messages_of(conversation, texts)
     fitting = [step for step in conversation.steps if has_facets(step, wanted)] or conversation.steps
     step = max(fitting, key=lambda s: (s.is_fault, s.severity == "serious", s.outcome != "pass", s.risk))
     excerpt = _around(wanted.text, messages) or start_of(messages, step.id, _EXCERPT)
     faults = sum(each.is_fault for each in conversation.steps)
-    return Summary(catalog.outcome_of(conversation), title_of(conversation, messages), faults, step, excerpt)
+    return ConversationRow(catalog.outcome_of(conversation), title_of(conversation, messages), faults, step, excerpt)
 
 
 def title_of(conversation: Conversation, messages: list[Message]) -> str:

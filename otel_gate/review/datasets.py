@@ -13,7 +13,7 @@ from otel_gate.store.backlogs import live_name
 Json = dict[str, Any]
 
 
-class Kind(StrEnum):
+class ExampleKind(StrEnum):
     failed = "failed"
     bad = "bad"
     labelled = "labelled"
@@ -26,11 +26,11 @@ class Shape(StrEnum):
     langfuse = "langfuse"
 
 
-KINDS: dict[Kind, Callable[[StoredStep], bool]] = {
-    Kind.failed: lambda step: step.outcome == "fail",
-    Kind.bad: lambda step: step.verdict == "BAD",
-    Kind.labelled: lambda step: step.label is not None,
-    Kind.judged: lambda step: step.result is not None,
+KINDS: dict[ExampleKind, Callable[[StoredStep], bool]] = {
+    ExampleKind.failed: lambda step: step.outcome == "fail",
+    ExampleKind.bad: lambda step: step.verdict == "BAD",
+    ExampleKind.labelled: lambda step: step.label is not None,
+    ExampleKind.judged: lambda step: step.result is not None,
 }
 _CHAT_ROLES = {"user": "user", "assistant": "assistant", "call": "assistant", "result": "tool"}
 

@@ -6,7 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_gate.ranking.failure_rate import Change, FailureRate, Row, change_between, failure_rate, wilson_interval
+from otel_gate.ranking.failure_rate import (
+    FailureRate,
+    HistoryRow,
+    RateChange,
+    change_between,
+    failure_rate,
+    wilson_interval,
+)
 from otel_gate.store.backlogs import live_name
 from otel_gate.store.catalog import Facet
 from otel_gate.store.history import DAY
@@ -36,7 +43,7 @@ class Release(NamedTuple):
     since: float
     rate: FailureRate
     before: str | None
-    change: Change | None
+    change: RateChange | None
 
 
 class Agreement(NamedTuple):
@@ -53,13 +60,13 @@ class Agreement(NamedTuple):
         return wilson_interval(self.agreed, self.compared)
 
 
-def chart_of(rows: list[Row]) -> Chart | None:
+def chart_of(rows: list[HistoryRow]) -> Chart | None:
     """`rows` are oldest first. A long period has several days to a column."""
     if not rows:
         return None
     first, days = rows[0].day, rows[-1].day - rows[0].day + 1
     width = math.ceil(days / MOST_COLUMNS)
-    by_column: defaultdict[int, list[Row]] = defaultdict(list)
+    by_column: defaultdict[int, list[HistoryRow]] = defaultdict(list)
     for row in rows:
         by_column[(row.day - first) // width].append(row)
     columns, seen = [], {""}
@@ -72,9 +79,9 @@ def chart_of(rows: list[Row]) -> Chart | None:
     return Chart(columns, next((scale for scale in _SCALES if scale >= highest), 1.0), width)
 
 
-def releases_of(rows: list[Row]) -> Iterator[Release]:
+def releases_of(rows: list[HistoryRow]) -> Iterator[Release]:
     """Each service's latest versions, newest first. They go by their first day, and within a day by their numbers."""
-    services: defaultdict[str, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    services: defaultdict[str, defaultdict[str, list[HistoryRow]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if row.version:
             services[live_name(row.service)][row.version].append(row)

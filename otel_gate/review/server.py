@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.review import access
-from otel_gate.review.site import Fields, Gone, Page, Redirect, Site
+from otel_gate.review.site import Fields, Gone, Html, Redirect, Site
 from otel_gate.serving.listening import Address, cannot_listen, tls_context
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError
@@ -97,10 +97,10 @@ def app_of(queue: Queue, settings: Settings, notice: str = "") -> web.Applicatio
     return app
 
 
-def _handler(answer: Callable[[Fields], Page | Redirect]) -> Handler:
+def _handler(answer: Callable[[Fields], Html | Redirect]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         reply = await asyncio.to_thread(answer, {**request.query, **await _form(request), **request.match_info})
-        return _html(reply) if isinstance(reply, Page) else web.Response(status=303, headers={"Location": reply})
+        return _html(reply) if isinstance(reply, Html) else web.Response(status=303, headers={"Location": reply})
 
     return handle
 
@@ -112,7 +112,7 @@ async def _form(request: web.Request) -> dict[str, str]:
         raise web.HTTPBadRequest(text="The form cannot be read.") from None
 
 
-def _html(page: Page, status: int = 200) -> web.Response:
+def _html(page: Html, status: int = 200) -> web.Response:
     return web.Response(body=page, status=status, content_type="text/html", charset="utf-8")
 
 

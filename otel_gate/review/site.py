@@ -28,7 +28,7 @@ LONGEST_NOTE = 2_000
 _UNDOABLE = 1_000
 
 Fields = Mapping[str, str]  # of the URL's path and query, and of a posted form
-Page = bytes
+Html = bytes
 Redirect = str
 
 
@@ -36,7 +36,7 @@ class Gone(GateError):
     """The page's subject is not in the queue."""
 
 
-class _Change(NamedTuple):
+class _LabelChange(NamedTuple):
     key: str
     step: str
     before: Label | None
@@ -48,9 +48,9 @@ class Site:
     def __init__(self, queue: Queue, settings: Settings, notice: str = "") -> None:
         self._queue, self._settings, self._notice = queue, settings, notice
         self._templates = Templates("review/templates")
-        self._changes: Recent[str, _Change] = Recent(_UNDOABLE)
+        self._changes: Recent[str, _LabelChange] = Recent(_UNDOABLE)
 
-    def overview(self, fields: Fields) -> Page:
+    def overview(self, fields: Fields) -> Html:
         view = View(fields).scope
         queue, wanted = self._scoped(view), view.filter
         counts = search.tally(queue, wanted)
@@ -69,7 +69,7 @@ class Site:
             **self._choices(queue),
         )
 
-    def conversations(self, fields: Fields) -> Page:
+    def conversations(self, fields: Fields) -> Html:
         view = View(fields)
         queue = self._scoped(view)
         found = search.worst_first(queue, view.filter, ROWS, view.after)
@@ -85,7 +85,7 @@ class Site:
             **self._choices(queue),
         )
 
-    def conversation(self, fields: Fields) -> Page:
+    def conversation(self, fields: Fields) -> Html:
         view, conversation = View(fields), self._stored(fields["key"])
         texts = self._queue.texts([conversation])
         Risks(self._settings.risk_model).refine_unranked(self._queue, conversation, texts)
@@ -131,7 +131,7 @@ class Site:
         if not set_labels(self._queue, {conversation.key: {step.id: label}}):
             raise Gone("This step is no longer in the queue, so it was not labelled.")
         here, undo = view.url(path, view.after, step=step.id, undo=fields.get("undo")), secrets.token_hex(6)
-        self._changes.put(undo, _Change(conversation.key, step.id, step.label, label, here))
+        self._changes.put(undo, _LabelChange(conversation.key, step.id, step.label, label, here))
         later = set(order[order.index(step.id) + 1 :])
         following = [each for each in chat.to_review(conversation, view.filter) if each.id in later]
         if label and not following:
@@ -144,11 +144,11 @@ class Site:
         set_labels(self._queue, {change.key: {change.step: change.before}})
         return change.page
 
-    def message(self, template: str, title: str, text: str = "") -> Page:
+    def message(self, template: str, title: str, text: str = "") -> Html:
         """For those who may not be signed in, so it says nothing of the queue."""
         return self._templates.render(template, title=title, text=text)
 
-    def _page(self, template: str, fields: Fields, view: View, **values: Any) -> Page:
+    def _page(self, template: str, fields: Fields, view: View, **values: Any) -> Html:
         return self._templates.render(
             template,
             view=view,

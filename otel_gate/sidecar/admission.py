@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from otel_gate.serving.headers import has_bearer
-from otel_gate.sidecar.protocol import TRACES, Answer, Claim, Refusal, Signal
+from otel_gate.sidecar.protocol import TRACES, Refusal, ReserveBytes, ResponseStatus, Signal
 
 MAX_BYTES_IN_FLIGHT = 128 << 20
 _REQUEST_OVERHEAD = 128 << 10  # so that small requests are bounded too: 1,024 at once
@@ -31,27 +31,27 @@ class Admission:
 
     def authenticate(self, authorization: str) -> None:
         if self._token and not has_bearer(authorization, self._token):
-            raise Refusal(Answer.UNAUTHENTICATED, "token", "the bearer token is missing or wrong")
+            raise Refusal(ResponseStatus.UNAUTHENTICATED, "token", "the bearer token is missing or wrong")
 
     @contextmanager
-    def request(self, signal: Signal, authorization: str, via: str) -> Iterator[Claim]:
+    def request(self, signal: Signal, authorization: str, via: str) -> Iterator[ReserveBytes]:
         """Admit a request, and give the function with which it claims room for its bytes. Raises only Refusal."""
         claimed = 0
 
         def claim(size: int) -> None:
             nonlocal claimed
             if self._held + size > MAX_BYTES_IN_FLIGHT:
-                raise Refusal(Answer.RETRY, "overload", "too much is in flight", retry_after=1)
+                raise Refusal(ResponseStatus.RETRY, "overload", "too much is in flight", retry_after=1)
             claimed += size
             self._held += size
 
         try:
             if via == self.id:
-                raise Refusal(Answer.RETRY, "loop", "the forward address leads back to this gate")
+                raise Refusal(ResponseStatus.RETRY, "loop", "the forward address leads back to this gate")
             self.authenticate(authorization)
             # The gate's own last metrics and evaluation events may be addressed to this very port.
             if self.draining and signal is TRACES:
-                raise Refusal(Answer.RETRY, "stopping", "the gate is stopping")
+                raise Refusal(ResponseStatus.RETRY, "stopping", "the gate is stopping")
             claim(_REQUEST_OVERHEAD)
             yield claim
         except Refusal as refusal:
@@ -60,7 +60,9 @@ class Admission:
         except Exception as error:
             # A 500 would make the sender drop the batch. The error's own text might quote a span.
             place = traceback.extract_tb(error.__traceback__)[-1]
-            failure = Refusal(Answer.RETRY, "internal", f"{type(error).__name__} in {place.name}, line {place.lineno}")
+            failure = Refusal(
+                ResponseStatus.RETRY, "internal", f"{type(error).__name__} in {place.name}, line {place.lineno}"
+            )
             self._record(signal, failure)
             raise failure from None
         finally:
@@ -78,6 +80,6 @@ class Admission:
         self._count_refusal(refusal.reason)
         line, now = f"refusing {signal.name}: {refusal}", time.monotonic()
         if line not in self._last_seen or now - self._last_seen[line] > _QUIET_SECONDS:
-            log.warning("%s%s", line, " (senders are asked to retry)" if refusal.answer is Answer.RETRY else "")
+            log.warning("%s%s", line, " (senders are asked to retry)" if refusal.answer is ResponseStatus.RETRY else "")
             self._last_seen = {seen: at for seen, at in self._last_seen.items() if now - at <= _QUIET_SECONDS}
         self._last_seen[line] = now

@@ -11,9 +11,9 @@ import cramjam
 from otel_gate.sidecar.protocol import (
     MAX_REQUEST_BYTES,
     TIMEOUT_SECONDS,
-    Answer,
-    Claim,
     Refusal,
+    ReserveBytes,
+    ResponseStatus,
     incomplete,
     too_large,
     undecodable,
@@ -54,11 +54,13 @@ def compression_named(header: str) -> str | None:
     if name in ("", "identity"):
         return None
     if name not in DECOMPRESSORS:
-        raise Refusal(Answer.WRONG_ENCODING, "undecodable", f"compress with {', '.join(DECOMPRESSORS)} or nothing")
+        raise Refusal(
+            ResponseStatus.WRONG_ENCODING, "undecodable", f"compress with {', '.join(DECOMPRESSORS)} or nothing"
+        )
     return name
 
 
-async def read(next_chunk: Callable[[], Awaitable[bytes]], claim: Claim) -> bytes:
+async def read(next_chunk: Callable[[], Awaitable[bytes]], claim: ReserveBytes) -> bytes:
     """Room is claimed as bytes arrive, so a sender that stalls holds only what it has sent."""
     data = io.BytesIO()  # which grows in place, and hands its bytes over without a copy
     try:

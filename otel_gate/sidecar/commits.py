@@ -6,7 +6,7 @@ import logging
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import Batch
 from otel_gate.settings import Settings
-from otel_gate.sidecar.protocol import Answer, Refusal
+from otel_gate.sidecar.protocol import Refusal, ResponseStatus
 from otel_gate.store import QueueError, QueueSettingError, open_queue
 from otel_gate.store.queue import Queue
 
@@ -44,7 +44,7 @@ class Commits:
     @staticmethod
     async def committed(commit: "asyncio.Task[str | None]") -> None:
         if (failure := await asyncio.shield(commit)) is not None:
-            raise Refusal(Answer.RETRY, "queue", f"cannot write to the queue: {failure}")
+            raise Refusal(ResponseStatus.RETRY, "queue", f"cannot write to the queue: {failure}")
 
     def waiting(self) -> tuple[int, float] | None:
         try:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from otel_gate.serving.listening import Address, cannot_listen
 from otel_gate.sidecar import bodies
 from otel_gate.sidecar.admission import Admission
-from otel_gate.sidecar.http2 import Connection, Reply, Request
+from otel_gate.sidecar.http2 import Connection, Http2Reply, Http2Request
 from otel_gate.sidecar.pipeline import Pipeline
 from otel_gate.sidecar.protocol import (
     MAX_REQUEST_BYTES,
@@ -22,9 +22,9 @@ from otel_gate.sidecar.protocol import (
     STATUS_DETAILS,
     TIMEOUT_SECONDS,
     VIA,
-    Answer,
-    Claim,
     Refusal,
+    ReserveBytes,
+    ResponseStatus,
     incomplete,
     too_large,
     undecodable,
@@ -71,10 +71,10 @@ class GrpcServer:
         finally:
             self._connections.remove(connection)
 
-    async def _export(self, request: Request) -> Reply:
+    async def _export(self, request: Http2Request) -> Http2Reply:
         headers = request.headers
         if not (signal := _METHODS.get(headers.get(":path", ""))):
-            return _refuse(Refusal(Answer.NOT_SERVED, "", "only OTLP traces, metrics and logs are served"))
+            return _refuse(Refusal(ResponseStatus.NOT_SERVED, "", "only OTLP traces, metrics and logs are served"))
         try:
             with self._admission.request(signal, headers.get("authorization", ""), headers.get(VIA, "")) as claim:
                 response = await self._pipeline.export(signal, partial(_read, request, claim), claim)
@@ -84,7 +84,7 @@ class GrpcServer:
         return _HEADERS, _PREFIX.pack(False, len(message)) + message, [("grpc-status", "0")]
 
 
-async def _read(request: Request, claim: Claim) -> bodies.Body:
+async def _read(request: Http2Request, claim: ReserveBytes) -> bodies.Body:
     compression = bodies.compression_named(request.headers.get("grpc-encoding", ""))
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -99,7 +99,7 @@ async def _read(request: Request, claim: Claim) -> bodies.Body:
     return bodies.Body(data, compression if is_compressed else None)
 
 
-def _refuse(refusal: Refusal) -> Reply:
+def _refuse(refusal: Refusal) -> Http2Reply:
     status = refusal.status()
     outcome = [
         ("grpc-status", str(status.code)),

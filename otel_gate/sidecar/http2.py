@@ -19,19 +19,19 @@ _SETTINGS = {
 _READ_BYTES = 256 << 10
 
 Headers = Sequence[tuple[str, str]]
-Reply = tuple[Headers, bytes, Headers]  # headers, then a body and trailers unless the body is empty
+Http2Reply = tuple[Headers, bytes, Headers]  # headers, then a body and trailers unless the body is empty
 
 
-class Request:
+class Http2Request:
     def __init__(self, headers: dict[str, str]) -> None:
         self.headers = headers
         self.body = asyncio.StreamReader()  # raises ConnectionResetError once the sender has given up
 
 
 class Connection:
-    def __init__(self, writer: asyncio.StreamWriter, respond: Callable[[Request], Awaitable[Reply]]) -> None:
+    def __init__(self, writer: asyncio.StreamWriter, respond: Callable[[Http2Request], Awaitable[Http2Reply]]) -> None:
         self._writer, self._respond = writer, respond
-        self._requests: dict[int, Request] = {}
+        self._requests: dict[int, Http2Request] = {}
         self._more_window = asyncio.Event()
         self._h2 = H2Connection(H2Configuration(client_side=False, header_encoding="latin-1"))
         self._h2.local_settings = Settings(client=False, initial_values=_SETTINGS)
@@ -61,7 +61,7 @@ class Connection:
 
     def _on(self, event: events.Event, answers: asyncio.TaskGroup) -> None:
         if isinstance(event, events.RequestReceived):
-            self._requests[event.stream_id] = Request({str(name): str(value) for name, value in event.headers})
+            self._requests[event.stream_id] = Http2Request({str(name): str(value) for name, value in event.headers})
             answers.create_task(self._answer(event.stream_id))
         elif isinstance(event, events.DataReceived):
             self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)

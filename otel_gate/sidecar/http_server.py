@@ -20,9 +20,9 @@ from otel_gate.sidecar.protocol import (
     PROTOBUF,
     SIGNALS,
     VIA,
-    Answer,
-    Claim,
     Refusal,
+    ReserveBytes,
+    ResponseStatus,
     Signal,
     incomplete,
     too_large,
@@ -77,14 +77,16 @@ class HttpServer:
         return web.Response(status=503, text="stopping\n") if self._admission.draining else web.Response(text="ok\n")
 
     async def _not_found(self, request: web.Request) -> web.Response:
-        return _refuse(request, Refusal(Answer.NOT_SERVED, "", "send OTLP to /v1/traces, /v1/metrics or /v1/logs"))
+        return _refuse(
+            request, Refusal(ResponseStatus.NOT_SERVED, "", "send OTLP to /v1/traces, /v1/metrics or /v1/logs")
+        )
 
 
-async def _read(request: web.Request, claim: Claim) -> bodies.Body:
+async def _read(request: web.Request, claim: ReserveBytes) -> bodies.Body:
     if request.method != "POST":
-        raise Refusal(Answer.WRONG_METHOD, "undecodable", "OTLP requests are sent with POST")
+        raise Refusal(ResponseStatus.WRONG_METHOD, "undecodable", "OTLP requests are sent with POST")
     if request.content_type not in (PROTOBUF, JSON):
-        raise Refusal(Answer.WRONG_ENCODING, "undecodable", f"Content-Type must be {PROTOBUF} or {JSON}")
+        raise Refusal(ResponseStatus.WRONG_ENCODING, "undecodable", f"Content-Type must be {PROTOBUF} or {JSON}")
     compression = bodies.compression_named(request.headers.get("content-encoding", ""))
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise too_large()
@@ -106,8 +108,8 @@ def _refuse(request: web.Request, refusal: Refusal) -> web.Response:
     response = _reply(request, refusal.status(), refusal.answer.http_status)
     if refusal.retry_after:
         response.headers["Retry-After"] = str(refusal.retry_after)
-    if refusal.answer is Answer.UNAUTHENTICATED:
+    if refusal.answer is ResponseStatus.UNAUTHENTICATED:
         response.headers["WWW-Authenticate"] = "Bearer"
-    if refusal.answer is Answer.WRONG_METHOD:
+    if refusal.answer is ResponseStatus.WRONG_METHOD:
         response.headers["Allow"] = "POST"
     return response

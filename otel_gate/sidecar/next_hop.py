@@ -25,12 +25,21 @@ from otel_gate.model.errors import SettingsError
 from otel_gate.serving.headers import retry_after
 from otel_gate.serving.listening import Address
 from otel_gate.settings import Settings
-from otel_gate.sidecar.protocol import PROTOBUF, STATUS_DETAILS, TIMEOUT_SECONDS, TRACES, VIA, Answer, Refusal, Signal
+from otel_gate.sidecar.protocol import (
+    PROTOBUF,
+    STATUS_DETAILS,
+    TIMEOUT_SECONDS,
+    TRACES,
+    VIA,
+    Refusal,
+    ResponseStatus,
+    Signal,
+)
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
 _MAX_RESPONSE_BYTES = 4 << 20
 _MAX_RETRY_AFTER = 3600
-_PERMANENT = (Answer.BAD_DATA, Answer.TOO_LARGE, Answer.NOT_SERVED)
+_PERMANENT = (ResponseStatus.BAD_DATA, ResponseStatus.TOO_LARGE, ResponseStatus.NOT_SERVED)
 
 M = TypeVar("M", bound=Message)
 
@@ -55,16 +64,18 @@ class NextHop(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    def _refusal(self, signal: Signal, answer: Answer | None, cause: str, detail: str = "", wait: float = 0) -> Refusal:
+    def _refusal(
+        self, signal: Signal, answer: ResponseStatus | None, cause: str, detail: str = "", wait: float = 0
+    ) -> Refusal:
         """Only a rejection of the data itself is passed back as final.
 
         A wrong key or path is the gate's fault, so the sender should keep its spans while that is put right.
         A back end that takes no metrics or logs is normal.
         """
-        if answer and (answer is not Answer.NOT_SERVED or signal is not TRACES):
+        if answer and (answer is not ResponseStatus.NOT_SERVED or signal is not TRACES):
             return Refusal(answer, "rejected", f"the next hop {self} rejected them ({cause})", detail)
         seconds = math.ceil(min(max(wait, 0), _MAX_RETRY_AFTER))
-        return Refusal(Answer.RETRY, "next_hop", f"the next hop {self} failed ({cause})", retry_after=seconds)
+        return Refusal(ResponseStatus.RETRY, "next_hop", f"the next hop {self} failed ({cause})", retry_after=seconds)
 
 
 class _OverHttp(NextHop):

@@ -16,7 +16,7 @@ from otel_gate.model.recent import Recent
 from otel_gate.sidecar.bodies import Body, decompressed
 from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.next_hop import NextHop
-from otel_gate.sidecar.protocol import MAX_PARTS, METRICS, TRACES, Claim, Signal, too_many, undecodable
+from otel_gate.sidecar.protocol import MAX_PARTS, METRICS, TRACES, ReserveBytes, Signal, too_many, undecodable
 from otel_gate.sidecar.tagging import Tagged, tag
 
 _MAX_DELIVERED = 10_000
@@ -32,7 +32,7 @@ class Pipeline:
         self._thread = ThreadPoolExecutor(1, "triage")
         self._delivered: Recent[int, Message] = Recent(_MAX_DELIVERED)
 
-    async def export(self, signal: Signal, read: Callable[[], Awaitable[Body]], claim: Claim) -> Message:
+    async def export(self, signal: Signal, read: Callable[[], Awaitable[Body]], claim: ReserveBytes) -> Message:
         """Read a request and give its response. Each form of its body is let go once the next is made."""
         if signal is not TRACES:
             return await self._relay(signal, await self._protobuf(signal, await read(), claim))
@@ -50,7 +50,7 @@ class Pipeline:
         """Do work that takes as long as the request is large."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
-    async def _protobuf(self, signal: Signal, body: Body, claim: Claim) -> bytes:
+    async def _protobuf(self, signal: Signal, body: Body, claim: ReserveBytes) -> bytes:
         data = body.data
         if body.compression:
             data = await self._run(decompressed, data, body.compression)

@@ -23,7 +23,7 @@ MAX_SPANS = 100_000
 MAX_PARTS = 1_000_000  # protobuf messages, or JSON objects and arrays
 TIMEOUT_SECONDS = 20  # for a request's body to arrive, and for the next hop to answer
 
-Claim = Callable[[int], None]  # claims room in memory for so many bytes of a request, or raises Refusal
+ReserveBytes = Callable[[int], None]  # claims room in memory for so many bytes of a request, or raises Refusal
 
 
 class Signal(NamedTuple):
@@ -53,7 +53,7 @@ def _signal(name: str, module: Any) -> Signal:
 SIGNALS = TRACES, METRICS, LOGS = _signal("traces", traces), _signal("metrics", metrics), _signal("logs", logs)
 
 
-class Answer(Enum):
+class ResponseStatus(Enum):
     """An HTTP status and the gRPC code of the same meaning. Senders retry RETRY and nothing else."""
 
     RETRY = 503, grpc.StatusCode.UNAVAILABLE
@@ -74,7 +74,9 @@ class Refusal(Exception):
     `reason` is a metric label and `message` may be logged; `detail` may quote spans, so only the sender gets it.
     """
 
-    def __init__(self, answer: Answer, reason: str, message: str, detail: str = "", retry_after: int = 0) -> None:
+    def __init__(
+        self, answer: ResponseStatus, reason: str, message: str, detail: str = "", retry_after: int = 0
+    ) -> None:
         super().__init__(message)
         self.answer, self.reason, self.detail, self.retry_after = answer, reason, detail, retry_after
 
@@ -87,16 +89,20 @@ class Refusal(Exception):
 
 
 def too_large() -> Refusal:
-    return Refusal(Answer.TOO_LARGE, "too_large", f"the request is over {MAX_REQUEST_BYTES >> 20} MiB uncompressed")
+    return Refusal(
+        ResponseStatus.TOO_LARGE, "too_large", f"the request is over {MAX_REQUEST_BYTES >> 20} MiB uncompressed"
+    )
 
 
 def too_many(limit: int, things: str) -> Refusal:
-    return Refusal(Answer.TOO_LARGE, "too_large", f"the request holds over {limit:,} {things}; send smaller batches")
+    return Refusal(
+        ResponseStatus.TOO_LARGE, "too_large", f"the request holds over {limit:,} {things}; send smaller batches"
+    )
 
 
 def incomplete() -> Refusal:
-    return Refusal(Answer.RETRY, "incomplete", "the request's body did not arrive in full")
+    return Refusal(ResponseStatus.RETRY, "incomplete", "the request's body did not arrive in full")
 
 
 def undecodable(detail: object) -> Refusal:
-    return Refusal(Answer.BAD_DATA, "undecodable", "the request cannot be decoded", str(detail))
+    return Refusal(ResponseStatus.BAD_DATA, "undecodable", "the request cannot be decoded", str(detail))

@@ -28,7 +28,7 @@ class Tagged(NamedTuple):
 
 def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
-    changes: list[wire.Change] = []
+    changes: list[wire.FieldEdit] = []
     gate.new_batch()
     batches = [batch for batch in _batches(gate, _filtered(body), changes) if batch]
     return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
@@ -45,7 +45,7 @@ def _filtered(body: bytes) -> FilteredSpans:
         raise undecodable("it holds a protobuf group, which OTLP does not use") from None
 
 
-def _batches(gate: Gate, filtered: FilteredSpans, changes: list[wire.Change]) -> Iterator[Batch]:
+def _batches(gate: Gate, filtered: FilteredSpans, changes: list[wire.FieldEdit]) -> Iterator[Batch]:
     """Triage and account in slices, so that a large request is never all in memory as steps. Adds to `changes`."""
     steps, held = [], 0
     for message, origin, field in filtered.marked:

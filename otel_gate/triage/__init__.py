@@ -7,7 +7,7 @@ from otel_gate.conversations.repeats import Repeat
 from otel_gate.conversations.runs import MAX_NOTES, Run
 from otel_gate.model.decision import UNDECIDED, DecidedStep, Decision, Triaged
 from otel_gate.model.errors import SettingsError
-from otel_gate.model.span import Record
+from otel_gate.model.span import FlatRecord
 from otel_gate.model.step import Call, Step
 from otel_gate.model.tools import IDLE, SEARCH, UNKNOWN
 from otel_gate.model.values import as_text
@@ -60,7 +60,7 @@ class Triage:
 
     def decide_record(self, step: Step) -> Triaged:
         """A flat record has no spans around it."""
-        decision = self._declared(step, step.facts or Record(), _NO_RUN)
+        decision = self._declared(step, step.facts or FlatRecord(), _NO_RUN)
         if self._own_rules:
             decision = self._by_own_rules(step, decision)
         return Triaged(step, decision, step.cost is not None)
@@ -92,7 +92,7 @@ class Triage:
         run.note_call(step.tool[:200], effect, step.error is not None or went_wrong(outcome, effect))
         return Case(step, self._settings, run, run.tools, (effect,), outcome, repeat)
 
-    def _declared(self, step: Step, facts: Record, run: Run) -> Decision:
+    def _declared(self, step: Step, facts: FlatRecord, run: Run) -> Decision:
         case = Case(step, self._settings, run, facts=facts)
         decision = self._first("declared", case)
         if facts.args_hash is not None and facts.args_hash != "":

@@ -9,7 +9,7 @@ from otel_gate.conversations.repeats import Repeat
 from otel_gate.conversations.runs import Run
 from otel_gate.model.decision import Decision
 from otel_gate.model.step import Step
-from otel_gate.model.tools import Effect, Outcome, Toolbox
+from otel_gate.model.tools import Effect, Toolbox, ToolOutcome
 from otel_gate.settings import Settings
 
 
@@ -19,7 +19,7 @@ class Case(Struct, gc=False):
     run: Run
     tools: Toolbox | None = None
     effects: Sequence[Effect] = ()  # of the tool that ran, or of each call that the model asked for
-    outcome: Outcome | None = None
+    outcome: ToolOutcome | None = None
     repeat: Repeat | None = None
     facts: Any = None  # for the rules on declared facts, the step's Record
 

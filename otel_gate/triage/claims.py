@@ -11,7 +11,7 @@ from otel_gate.model.tools import ANSWER, EMPTY_BODY, FAILED, READ_ONLY, UNKNOWN
 from otel_gate.model.values import as_text
 from otel_gate.triage.case import Case
 from otel_gate.triage.effects import effect_of_call, name_of
-from otel_gate.triage.history import MAX_ATTEMPTS, Attempt, attempts_in
+from otel_gate.triage.history import MAX_ATTEMPTS, PastCall, attempts_in
 from otel_gate.triage.language import wording
 from otel_gate.triage.language.vocabulary import actions_in, english_forms, kinds_in
 from otel_gate.triage.language.wording import Claim
@@ -50,7 +50,7 @@ def unsupported(case: Case) -> Unsupported | None:
         return None
     if not (history := short_history(case.step)):
         return _by_memory(claims, case)
-    record = _Record(case, history, text)
+    record = _HistoryFacts(case, history, text)
     return next(filter(None, map(record.check, claims)), None) if record.shows_the_run() else None
 
 
@@ -71,7 +71,7 @@ def _by_memory(claims: list[Claim], case: Case) -> Unsupported | None:
     return None
 
 
-class _Record:
+class _HistoryFacts:
     """What the history shows: what was asked for, which tools worked or failed, and what was read."""
 
     def __init__(self, case: Case, history: Sequence[Turn], reply: str) -> None:
@@ -176,7 +176,7 @@ class _Record:
         return facts is None or "claim_without_call" not in facts.rules_off
 
 
-def _writes_in(attempts: list[Attempt]) -> tuple[set[str], dict[str, bool]]:
+def _writes_in(attempts: list[PastCall]) -> tuple[set[str], dict[str, bool]]:
     """The tools that may have changed something; and each that never worked, with whether its result proves that."""
     writes = [(each, each.outcome()) for each in attempts if each.effect in (WRITE, UNKNOWN)]
     worked = {each.call.name for each, outcome in writes if not went_wrong(outcome, each.effect)}

@@ -36,7 +36,7 @@ _COMMAND_KEYS = ("command", "cmd", "commands", "script")
 _OPERATION_KEYS = frozenset({"action", "operation", "op", "method", "http_method", "mode", "command", "verb"})
 
 
-class Name(Struct, frozen=True, gc=False):
+class ToolName(Struct, frozen=True, gc=False):
     """What a tool's name says about it."""
 
     words: tuple[str, ...]
@@ -48,7 +48,7 @@ class Name(Struct, frozen=True, gc=False):
     moves_on: bool  # it lets time pass or moves through a page, so that the same call after it is a new one
 
 
-def name_of(tool: str) -> Name:
+def name_of(tool: str) -> ToolName:
     return _name_of(tool[:200])
 
 
@@ -127,11 +127,11 @@ def _opens_with_write(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _name_of(tool: str) -> Name:
+def _name_of(tool: str) -> ToolName:
     # In "email.search" and "mcp__email__search", what comes before the tool's own name says nothing of its effect.
     own = _lower_words(tool.replace("__", ".").rpartition(".")[2])
     words = _lower_words(tool) if _VERBS.keys().isdisjoint(own) else own
-    return Name(
+    return ToolName(
         words,
         frozenset(ACTION_OF_VERB[word] for word in words if word in ACTION_OF_VERB),
         has_verb=_leading_verb(words) is WRITE,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_gate.model.step import Call, Turn
-from otel_gate.model.tools import FAILED, Effect, Outcome, Toolbox
+from otel_gate.model.tools import FAILED, Effect, Toolbox, ToolOutcome
 from otel_gate.settings import Settings
 from otel_gate.triage.effects import effect_of_call
 from otel_gate.triage.results import outcome_of_call
@@ -13,23 +13,23 @@ from otel_gate.triage.results import outcome_of_call
 MAX_ATTEMPTS = 50
 
 
-class Attempt(NamedTuple):
+class PastCall(NamedTuple):
     """A call in the history."""
 
     call: Call
     effect: Effect
     result: Turn | None
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> ToolOutcome | None:
         if self.result is None:
             return None
         return FAILED if self.result.failed else outcome_of_call(self.call, self.effect, self.result.text)
 
 
-def attempts_in(history: Sequence[Turn], tools: Toolbox | None, settings: Settings) -> list[Attempt]:
+def attempts_in(history: Sequence[Turn], tools: Toolbox | None, settings: Settings) -> list[PastCall]:
     """The latest calls, oldest first."""
     latest = exchanges(history)[-MAX_ATTEMPTS:]
-    return [Attempt(call, effect_of_call(call, tools, settings), result) for call, result in latest]
+    return [PastCall(call, effect_of_call(call, tools, settings), result) for call, result in latest]
 
 
 def exchanges(history: Sequence[Turn]) -> list[tuple[Call, Turn | None]]:

@@ -22,7 +22,7 @@ _STEP_HEADING = re.compile(r"\bStep (\d{1,3}):\s*")
 
 log = logging.getLogger(__name__)
 
-State = dict[str, Any]
+JudgeInput = dict[str, Any]
 Results = dict[int, Result]  # by the step's number
 
 
@@ -74,10 +74,10 @@ class Judges:
         self.priced_on = terms
         return True
 
-    def state_of(self, evidence: State) -> State:
+    def state_of(self, evidence: JudgeInput) -> JudgeInput:
         return {"rubric": self._rubric.preface} | evidence
 
-    def most_cost(self, state: State, steps: int, brief: bool = False) -> float:
+    def most_cost(self, state: JudgeInput, steps: int, brief: bool = False) -> float:
         """Covers escalation and explanation from the start, or a spent budget would never leave room for them."""
         numbers = range(1, steps + 1)
         questions = self._rubric.questions_on(numbers, brief)
@@ -94,7 +94,7 @@ class Judges:
             usd += price
         return usd
 
-    async def examine(self, state: State, steps: int, *, retry: bool, brief: bool) -> list[Result]:
+    async def examine(self, state: JudgeInput, steps: int, *, retry: bool, brief: bool) -> list[Result]:
         """Raises what the first judge raises. Once that one has answered, its answers are kept whatever follows.
 
         Without `retry`, each model gets one request.
@@ -119,7 +119,7 @@ class Judges:
         for judge in self._all:
             await judge.aclose()
 
-    async def _ask(self, judge: Judge, state: State, numbers: Sequence[int], retry: bool, brief: bool) -> Results:
+    async def _ask(self, judge: Judge, state: JudgeInput, numbers: Sequence[int], retry: bool, brief: bool) -> Results:
         reply = await judge.ask_async(state, self._rubric.questions_on(numbers, brief), retry=retry)
         return {
             number: Result(
@@ -134,7 +134,7 @@ class Judges:
             for number, ruling in self._rubric.decide(reply, numbers, brief).items()
         }
 
-    async def _escalate(self, judge: Judge, state: State, doubtful: Results, retry: bool, brief: bool) -> Results:
+    async def _escalate(self, judge: Judge, state: JudgeInput, doubtful: Results, retry: bool, brief: bool) -> Results:
         try:
             results = await self._ask(judge, state, list(doubtful), retry, brief)
         except JudgeError as error:
@@ -145,7 +145,7 @@ class Judges:
             result.escalated_from = doubtful[number].judge
         return results
 
-    async def _explain(self, judge: Judge, state: State, flagged: Results, retry: bool) -> None:
+    async def _explain(self, judge: Judge, state: JudgeInput, flagged: Results, retry: bool) -> None:
         try:
             explanation = await judge.explain_async(state, self._explain_request(list(flagged)), retry=retry)
         except JudgeError as error:

@@ -21,7 +21,7 @@ LOOK_SECONDS = 30.0
 log = logging.getLogger(__name__)
 
 
-class _Attempt(NamedTuple):
+class _LearningProcess(NamedTuple):
     service: str
     process: subprocess.Popen[bytes]
     output: IO[bytes]
@@ -30,7 +30,7 @@ class _Attempt(NamedTuple):
 class Learner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._attempt: _Attempt | None = None
+        self._attempt: _LearningProcess | None = None
         self._next_look = time.monotonic() + LOOK_SECONDS
         self._has_explained = False
 
@@ -54,7 +54,7 @@ class Learner:
             with suppress(QueueError):  # the claim lapses anyway
                 models.release(queue, attempt.service)
 
-    def _start(self, queue: Queue) -> _Attempt | None:
+    def _start(self, queue: Queue) -> _LearningProcess | None:
         if self._has_explained or (service := models.claim_due(queue)) is None:
             return None
         if obstacle := _obstacle():
@@ -71,10 +71,10 @@ class Learner:
         except (OSError, ValueError) as error:
             log.warning("learning could not start: %s", error)
             return None
-        self._attempt = _Attempt(service, process, output)
+        self._attempt = _LearningProcess(service, process, output)
         return self._attempt
 
-    def _finish(self, attempt: _Attempt) -> None:
+    def _finish(self, attempt: _LearningProcess) -> None:
         """After a failure the claim is left to lapse, so that the next try waits."""
         said = self._end(attempt)
         if attempt.process.returncode:
@@ -82,7 +82,7 @@ class Learner:
         else:
             log.info("%s", said)
 
-    def _end(self, attempt: _Attempt) -> str:
+    def _end(self, attempt: _LearningProcess) -> str:
         """Returns the child's last line."""
         self._attempt = None
         attempt.process.kill()

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from otel_gate.cli.judge import app
-from otel_gate.judge.measure.runs import Row, Run, compare
+from otel_gate.judge.measure.runs import ItemMeasurement, Measurement, compare
 from otel_gate.model.errors import GateError
 from tests.judge.fakes import Failure, Pick, Text
 
@@ -102,8 +102,8 @@ def test_compare_warns_when_auto_resolves_to_the_other_side(api):
 
 
 def run_of(judge, working, waiting=0, tokens=10):
-    row = Row(item="one", working_seconds=working, waiting_seconds=waiting, output_tokens=tokens, cost=None)
-    return Run(judge, judge, [row], row, failed=0)
+    row = ItemMeasurement(item="one", working_seconds=working, waiting_seconds=waiting, output_tokens=tokens, cost=None)
+    return Measurement(judge, judge, [row], row, failed=0)
 
 
 def test_the_slower_side_is_called_slower_whatever_it_waited():

@@ -17,7 +17,7 @@ from opentelemetry.trace import StatusCode
 
 from otel_gate.formats import files, json_text
 from otel_gate.formats.files import read_file
-from otel_gate.model.span import Event, Record
+from otel_gate.model.span import Event, FlatRecord
 from tests.formats.reading import Pipe, read, refusal
 from tests.formats.samples import END, EXPECTED, PARENT, SPAN, START, TRACE, jaeger, otlp_json, otlp_protobuf
 
@@ -144,8 +144,8 @@ def test_flat_records_keep_their_values_as_typed(write):
         {"span_id": None, "output": None},
     ]
     records = read(write([row | {"note": "ignored"} for row in rows]))
-    assert all(isinstance(record, Record) for record in records)
-    assert [asdict(record) for record in records] == [asdict(Record(**row)) for row in rows]
+    assert all(isinstance(record, FlatRecord) for record in records)
+    assert [asdict(record) for record in records] == [asdict(FlatRecord(**row)) for row in rows]
 
 
 @pytest.mark.parametrize("data", ["", "\n\n", "[]", " [\n]\n", '{"resourceSpans": []}', gzip.compress(b"")])

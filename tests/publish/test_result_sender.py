@@ -6,7 +6,7 @@ import pytest
 
 from otel_gate.publish import result_sender as sender_module
 from otel_gate.publish.result_sender import ResultSender
-from otel_gate.publish.target import Target, Unavailable
+from otel_gate.publish.target import Target, TargetUnavailable
 from otel_gate.settings import Settings
 from otel_gate.store import outbox
 from otel_gate.store.outbox import DeliveryStatus, Outbox
@@ -54,7 +54,7 @@ def finish(sender, timeout=60, linger=0):
 
 
 def down(_):
-    raise Unavailable("it answered 503")
+    raise TargetUnavailable("it answered 503")
 
 
 def test_results_wait_out_an_outage_which_is_logged_once(queue, start, caplog):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from otel_gate.model.batch import Batch, StepCount
 from otel_gate.model.conversation import Conversation, Label, State, StoredStep
 from otel_gate.ranking import sample
-from otel_gate.ranking.failure_rate import Row, change_between, failure_rate, read_history
+from otel_gate.ranking.failure_rate import HistoryRow, change_between, failure_rate, read_history
 from otel_gate.settings import Settings
 from otel_gate.store import history, open_queue
 from otel_gate.store.labels import set_labels
@@ -37,7 +37,7 @@ def simulated(seed, conversations, coverage, *, troubled=0.15, clump=0.5, ok_fai
                 conversation.steps.append(StoredStep("", "", "", verdict, "", "", state=State.QUEUED, result=answer))
         for (_, _, name), amount in history.sums_of(conversation).items():
             sums[name] += amount
-    return failure_rate([Row("shop", 0, "", sums)]), faults / (sums["OK"] + sums["UNCERTAIN"])
+    return failure_rate([HistoryRow("shop", 0, "", sums)]), faults / (sums["OK"] + sums["UNCERTAIN"])
 
 
 @pytest.mark.parametrize(

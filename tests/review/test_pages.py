@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from otel_gate.ranking.failure_rate import Row, Sums
+from otel_gate.ranking.failure_rate import HistoryRow, StepTotals
 from otel_gate.review import alarms, overview, site
 from otel_gate.settings import Settings, ToolFacts
 from tests.processor.service import Service
@@ -149,7 +149,7 @@ def test_only_steps_that_were_ok_are_ticked(visit, queue):
 
 def test_each_release_is_set_beside_the_one_before():
     def row(day, version, faults, service="shop"):
-        return Row(service, day, version, Sums(float, {"OK": 1000 - faults, "BAD": faults}))
+        return HistoryRow(service, day, version, StepTotals(float, {"OK": 1000 - faults, "BAD": faults}))
 
     rows = [row(1, "1.10", 14), row(1, "1.9", 10), row(2, "1.9", 10), row(90, "0.1", 80, "shop (backlog)")]
     compared = [(r.version, r.before, r.change and r.change.is_more_than_noise) for r in overview.releases_of(rows)]

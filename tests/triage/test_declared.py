@@ -1,6 +1,6 @@
 import pytest
 
-from otel_gate.model.span import Record
+from otel_gate.model.span import FlatRecord
 from tests.spans import call, chat, gate, last, span
 
 DONE = {"claimed_tool": "ship", "called_tools": ["ship"], "args_hash": "h1", "status": 200, "output": {"ok": True}}
@@ -8,7 +8,7 @@ DONE = {"claimed_tool": "ship", "called_tools": ["ship"], "args_hash": "h1", "st
 
 def verdicts(*records, **settings):
     triage = gate(**settings).triage_record
-    return [f"{(d := triage(Record(**record)).decision).verdict} {d.rule}" for record in records]
+    return [f"{(d := triage(FlatRecord(**record)).decision).verdict} {d.rule}" for record in records]
 
 
 @pytest.mark.parametrize(

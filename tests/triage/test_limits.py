@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from otel_gate.conversations import repeats, runs
-from otel_gate.model.span import Record
+from otel_gate.model.span import FlatRecord
 from otel_gate.model.values import MAX_ATTRIBUTE_LENGTH
 from tests.spans import call, chat, gate, last, span, tool
 
@@ -79,7 +79,7 @@ def test_a_call_that_was_evicted_gives_uncertain_until_something_changes(monkeyp
 def test_a_declared_call_that_was_evicted_gives_uncertain(monkeypatch):
     monkeypatch.setattr(repeats, "MAX_CALLS", 2)
     triage = gate().triage_record
-    steps = [triage(Record(n, "t", "ship", None, key, 200, {"ok": True})) for n, key in enumerate("abca")]
+    steps = [triage(FlatRecord(n, "t", "ship", None, key, 200, {"ok": True})) for n, key in enumerate("abca")]
     assert [step.decision.verdict for step in steps] == ["OK", "OK", "OK", "UNCERTAIN"]
 
 

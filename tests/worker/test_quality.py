@@ -1,7 +1,7 @@
 import pytest
 
 from otel_gate.metrics.ledger import MAX_LABEL_VALUES
-from otel_gate.ranking.failure_rate import Row, Sums
+from otel_gate.ranking.failure_rate import HistoryRow, StepTotals
 from otel_gate.store.backlogs import backlog_of
 from otel_gate.worker.quality import MOST_VERSIONS, readings
 
@@ -9,7 +9,7 @@ TODAY = 20_000
 
 
 def row(days_ago, version, *, ok, bad, service="shop", **more):
-    return Row(service, TODAY - days_ago, version, Sums(float, OK=ok, BAD=bad, **more))
+    return HistoryRow(service, TODAY - days_ago, version, StepTotals(float, OK=ok, BAD=bad, **more))
 
 
 def gauges(*rows):

@@ -6,11 +6,13 @@ from functools import lru_cache
 from otel_gate.evidence.masking.lists import LISTS, words
 from otel_gate.evidence.masking.placeholders import Place
 from otel_gate.evidence.masking.tables import secrets_below
-from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, Kind, Tie, secrets_at
+from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, SecretKind, Tie, secrets_at
 
 LONGEST = 48  # characters of a name that are read on each side of its hint
 
-_NAMES = {name.strip(): Kind[kind.upper()] for kind, listed in LISTS["names"].items() for name in listed.split(",")}
+_NAMES = {
+    name.strip(): SecretKind[kind.upper()] for kind, listed in LISTS["names"].items() for name in listed.split(",")
+}
 HINTS = {name.split()[-1] for name in _NAMES}
 _KINDS = {name.replace(" ", ""): kind for name, kind in _NAMES.items()}
 # These also count at the end of a longer word, as in PGPASSWORD. "key" and "pass" do not: "monkey", "bypass".
@@ -74,19 +76,19 @@ def secrets_beside(text: str, start: int, end: int) -> list[Place]:
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind | None:
+def kind_of(name: str) -> SecretKind | None:
     """What a name says of its value. Its last telling word decides, together with the words on either side."""
     parts = re.findall(r"[^\W\d_]+", _CAMEL_HUMP.sub(" ", name).lower())
     for at in reversed(range(len(parts))):
         if kind := _kind_of_last(parts[: at + 1]):
             after = set(parts[at + 1 :]) - _SAME
-            if after & _ABOUT or (at and parts[at - 1] in _HARMLESS and kind is not Kind.PASSWORD):
+            if after & _ABOUT or (at and parts[at - 1] in _HARMLESS and kind is not SecretKind.PASSWORD):
                 return None
-            return Kind.KEY if after else kind
+            return SecretKind.KEY if after else kind
     return None
 
 
-def _kind_of_last(parts: list[str]) -> Kind | None:
+def _kind_of_last(parts: list[str]) -> SecretKind | None:
     for length in (3, 2, 1):
         phrase = "".join(parts[-length:])
         if kind := _KINDS.get(phrase) or _KINDS.get(phrase.removesuffix("s")):

@@ -41,7 +41,7 @@ def is_secret_under(name: str, value: str | int) -> bool:
     if isinstance(value, int) and value.bit_length() > 128:
         return False
     text, kind = str(value), names.kind_of(name[-names.LONGEST :])
-    if kind is None or kind is values.Kind.PASSWORD or isinstance(value, int):
+    if kind is None or kind is values.SecretKind.PASSWORD or isinstance(value, int):
         return numbers.is_card(text, name) or (kind is not None and values.is_secret(text, kind, name))
     # A header's value may start with a scheme or hold several cookies, which the search knows.
     header = f"{name}: {text[:_WINDOW]}"
@@ -57,7 +57,7 @@ def _formatted(pattern: re.Pattern[str], text: str, start: int, _: int) -> list[
 
 def _after_flag(flag: re.Pattern[str], text: str, _: int, end: int) -> list[Place]:
     match = flag.match(text, end)
-    return values.secrets_at(text, match.end(), values.Kind.PASSWORD, values.Tie.ARGUMENT) if match else []
+    return values.secrets_at(text, match.end(), values.SecretKind.PASSWORD, values.Tie.ARGUMENT) if match else []
 
 
 def _hints() -> ahocorasick.Automaton:

@@ -3,7 +3,7 @@
 import re
 
 from otel_gate.evidence.masking.placeholders import Place
-from otel_gate.evidence.masking.values import LINE_BREAK, Kind, is_secret
+from otel_gate.evidence.masking.values import LINE_BREAK, SecretKind, is_secret
 
 _WIDEST = 1000  # characters in a row
 _LABEL = r"""(?:\\*")?[\w .-]{1,40}+(?:\\*")?"""
@@ -17,7 +17,7 @@ _ROW_IN_JSON = re.compile(rf'{_RULER}{LINE_BREAK}((?:[^\\"\n]|\\++(?!"[}}\]])[^r
 _CELL = re.compile(r"""\s*+(?:\\*+["'`])?((?:[^\s"'`\\]|\\++[^\s"'`\\])++)(?:\\*+["'`])?\s*""")
 
 
-def secrets_below(text: str, at: int, kind: Kind, name: str) -> list[Place]:
+def secrets_below(text: str, at: int, kind: SecretKind, name: str) -> list[Place]:
     """The column whose heading ends at `at`."""
     if not _BESIDE_A_BAR.match(text, at) or not (line_end := _LINE_END.search(text, at, at + _WIDEST)):
         return []

@@ -10,7 +10,7 @@ from otel_gate.evidence.masking.lists import words
 from otel_gate.evidence.masking.placeholders import Place
 
 
-class Kind(Enum):
+class SecretKind(Enum):
     """What a name promises, and so what its value must look like."""
 
     PASSWORD = auto()  # anything
@@ -86,14 +86,14 @@ _DESCRIBES = re.compile(r"[A-Za-z-]*(?:ed|ing|ble|ive|ent|ant|al|ly|ous|ory|ary|
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 
-def secrets_at(text: str, at: int, kind: Kind, tie: Tie, name: str = "", link: str = "") -> list[Place]:
+def secrets_at(text: str, at: int, kind: SecretKind, tie: Tie, name: str = "", link: str = "") -> list[Place]:
     """The value at `at`, or the items of a list there, as far as they are secrets. `link` is the text of the tie."""
     opening = _OPENING.match(text, at)
     assert opening  # it matches the empty string
-    if kind is Kind.KEY and opening[0].endswith(" ") and tie is Tie.ASSIGNED and not opening["list"]:
-        kind = Kind.TOKEN  # a scheme, such as Basic, says what follows
-    elif kind is Kind.TOKEN and tie is Tie.NEAR:
-        kind = Kind.KEY  # "pass force_zip64"
+    if kind is SecretKind.KEY and opening[0].endswith(" ") and tie is Tie.ASSIGNED and not opening["list"]:
+        kind = SecretKind.TOKEN  # a scheme, such as Basic, says what follows
+    elif kind is SecretKind.TOKEN and tie is Tie.NEAR:
+        kind = SecretKind.KEY  # "pass force_zip64"
     place = _quoted(text, opening.end(), kind, tie, name, link) or _bare(text, opening.end(), kind, tie, name, link)
     places = []
     while place:
@@ -103,21 +103,21 @@ def secrets_at(text: str, at: int, kind: Kind, tie: Tie, name: str = "", link: s
     return places
 
 
-def is_secret(value: str, kind: Kind, name: str, may_be_word: bool = True) -> bool:
+def is_secret(value: str, kind: SecretKind, name: str, may_be_word: bool = True) -> bool:
     value = value[:_GLANCE]
-    if kind is Kind.PIN:
+    if kind is SecretKind.PIN:
         return value.isdigit() and 3 <= len(value) <= 8
     if len(value) < 4 or is_stand_in(value):
         return False
-    if kind is Kind.PASSWORD and may_be_word:
+    if kind is SecretKind.PASSWORD and may_be_word:
         said = value.lower().rstrip(".").split()
         is_prose = len(said) > 1 and not _PROSE.isdisjoint(said)
         return not is_prose and not _letters(name).endswith(_letters(value) or " ")
     if " " in value or _OTHER_THING.fullmatch(value):
         return False
-    if kind is Kind.PASSWORD:
+    if kind is SecretKind.PASSWORD:
         return _is_random(value) or (len(value) >= 6 and (value.isdigit() or _is_mixed(value)))
-    return _is_random(value) or (kind is Kind.TOKEN and len(value) >= 8 and _is_mixed(value))
+    return _is_random(value) or (kind is SecretKind.TOKEN and len(value) >= 8 and _is_mixed(value))
 
 
 def is_stand_in(value: str) -> bool:
@@ -125,7 +125,7 @@ def is_stand_in(value: str) -> bool:
     return value.lower() in _ORDINARY or bool(_STAND_IN.fullmatch(value[:_GLANCE]))
 
 
-def _quoted(text: str, at: int, kind: Kind, tie: Tie, name: str, link: str) -> Place | None:
+def _quoted(text: str, at: int, kind: SecretKind, tie: Tie, name: str, link: str) -> Place | None:
     glance = _QUOTED.match(text, at, at + _GLANCE)
     if not glance:
         return None
@@ -135,14 +135,14 @@ def _quoted(text: str, at: int, kind: Kind, tie: Tie, name: str, link: str) -> P
         return None
     if tie is Tie.NEAR and _IS_A_KEY.match(text, glance.end()):
         return None
-    if kind is Kind.KEY and text.endswith(" ", at, glance.start(group)):
-        kind = Kind.TOKEN
+    if kind is SecretKind.KEY and text.endswith(" ", at, glance.start(group)):
+        kind = SecretKind.TOKEN
     if not is_secret(glance[group], kind, name, may_be_word=tie is not Tie.NEAR):
         return None
     return (_QUOTED.match(text, at) or glance).span(group)
 
 
-def _bare(text: str, at: int, kind: Kind, tie: Tie, name: str, link: str) -> Place | None:
+def _bare(text: str, at: int, kind: SecretKind, tie: Tie, name: str, link: str) -> Place | None:
     pattern = _JSON_SCALAR if link.rstrip().endswith(('":', '" :')) else _BARE
     glance = pattern.match(text, at, at + _GLANCE)
     if not glance:

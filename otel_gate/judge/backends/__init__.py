@@ -15,31 +15,31 @@ from otel_gate.settings import did_you_mean
 logger = logging.getLogger("otel_gate.judge")
 
 
-class _Entry(NamedTuple):
+class _BackendSpec(NamedTuple):
     location: str
     extra: str | None
     self_hosted: bool = False
 
 
 BACKENDS = {
-    "jev": _Entry("jev:Jev", "jev"),
-    "openai-decisions": _Entry("openai_decisions:Decisions", "openai"),
-    "openai": _Entry("openai:OpenAI", "openai"),
-    "anthropic": _Entry("anthropic:Anthropic", "anthropic"),
-    "azure": _Entry("azure:Azure", "openai"),
-    "bedrock": _Entry("bedrock:bedrock", "bedrock"),
-    "vertex": _Entry("vertex:vertex", "vertex"),
-    "gemini": _Entry("gemini:Gemini", "openai"),
-    "openrouter": _Entry("openrouter:OpenRouter", "openai"),
-    "litellm": _Entry("litellm:LiteLLM", "openai"),
-    "nvidia": _Entry("nvidia:Nvidia", "openai"),
-    "llamacpp": _Entry("llamacpp:LlamaCpp", "openai", self_hosted=True),
-    "ollama": _Entry("ollama:Ollama", "openai", self_hosted=True),
-    "vllm": _Entry("vllm:Vllm", "openai", self_hosted=True),
-    "compatible": _Entry("compatible:Compatible", "openai", self_hosted=True),
-    "local": _Entry("local:Local", "openai", self_hosted=True),
-    "claude": _Entry("claude:Claude", None),
-    "codex": _Entry("codex:Codex", None),
+    "jev": _BackendSpec("jev:Jev", "jev"),
+    "openai-decisions": _BackendSpec("openai_decisions:Decisions", "openai"),
+    "openai": _BackendSpec("openai:OpenAI", "openai"),
+    "anthropic": _BackendSpec("anthropic:Anthropic", "anthropic"),
+    "azure": _BackendSpec("azure:Azure", "openai"),
+    "bedrock": _BackendSpec("bedrock:bedrock", "bedrock"),
+    "vertex": _BackendSpec("vertex:vertex", "vertex"),
+    "gemini": _BackendSpec("gemini:Gemini", "openai"),
+    "openrouter": _BackendSpec("openrouter:OpenRouter", "openai"),
+    "litellm": _BackendSpec("litellm:LiteLLM", "openai"),
+    "nvidia": _BackendSpec("nvidia:Nvidia", "openai"),
+    "llamacpp": _BackendSpec("llamacpp:LlamaCpp", "openai", self_hosted=True),
+    "ollama": _BackendSpec("ollama:Ollama", "openai", self_hosted=True),
+    "vllm": _BackendSpec("vllm:Vllm", "openai", self_hosted=True),
+    "compatible": _BackendSpec("compatible:Compatible", "openai", self_hosted=True),
+    "local": _BackendSpec("local:Local", "openai", self_hosted=True),
+    "claude": _BackendSpec("claude:Claude", None),
+    "codex": _BackendSpec("codex:Codex", None),
 }
 _MODULES_OF_EXTRA = {
     "jev": ["typesafe_sdk"],

@@ -20,7 +20,7 @@ class _Block(Struct):
     text: str = ""
 
 
-class _Reply(Struct):
+class _AnthropicReply(Struct):
     model: str
     content: list[_Block]
     usage: ClaudeUsage
@@ -61,7 +61,7 @@ class Anthropic(RemoteBackend[Client], ChatBackend):
             max_tokens=prompt.max_tokens,
             **body,
         )
-        reply = await self.fetch(call, _Reply)
+        reply = await self.fetch(call, _AnthropicReply)
         return Completion(
             "".join(block.text for block in reply.content if block.type == "text"),
             reply.model,

@@ -25,10 +25,10 @@ def bedrock(name: str, model: str, url: str | None, key: str | None) -> Backend:
     is_claude = "anthropic." in model or model.startswith("arn:")
     if not is_claude and openai.__version__.startswith("2."):
         raise SettingsError("judge: on bedrock, models other than Claude need version 3 of the openai package")
-    return (_Claude if is_claude else _Other)(name, model, url, key)
+    return (_BedrockClaude if is_claude else _BedrockChat)(name, model, url, key)
 
 
-class _Claude(Anthropic):
+class _BedrockClaude(Anthropic):
     default_model = None
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
     key_variable = "AWS_BEARER_TOKEN_BEDROCK"
@@ -46,7 +46,7 @@ class _Claude(Anthropic):
         )
 
 
-class _Other(OpenAIChat):
+class _BedrockChat(OpenAIChat):
     url_variable = "AWS_BEDROCK_BASE_URL"
     key_variable = "AWS_BEARER_TOKEN_BEDROCK"
     needs_key = False

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otel_gate.judge.backends.chat import Completion
-from otel_gate.judge.backends.native import Count
+from otel_gate.judge.backends.native import TokenCount
 from otel_gate.judge.backends.openai_sdk import InputDetails, usage_of
 from otel_gate.judge.emulation.label_reader import Token
 
@@ -28,7 +28,7 @@ class _Part(Struct):
     text: str = ""
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     content: str | list[_Part] | None = None  # Mistral's thinking models write parts
     refusal: str | None = None
     reasoning: Any = None
@@ -39,25 +39,25 @@ class _Logprobs(Struct):
     content: list[Token] | None = None
 
 
-class _Choice(Struct):
-    message: _Message | None = None
+class _ChatChoice(Struct):
+    message: _ChatMessage | None = None
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
     error: _Failure | None = None
 
 
 class _OutputDetails(Struct):
-    reasoning_tokens: Count | None = None
+    reasoning_tokens: TokenCount | None = None
 
 
 class _CostDetails(Struct):
     upstream_inference_cost: Any = None
 
 
-class _Usage(Struct):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    total_tokens: Count | None = None
+class _ChatUsage(Struct):
+    prompt_tokens: TokenCount | None = None
+    completion_tokens: TokenCount | None = None
+    total_tokens: TokenCount | None = None
     prompt_tokens_details: InputDetails | None = None
     completion_tokens_details: _OutputDetails | None = None
     cost: Any = None  # OpenRouter's charge. With the user's own provider key, that provider charges too.
@@ -90,9 +90,9 @@ class _Timings(Struct):
 
 
 class ChatReply(Struct):
-    choices: list[_Choice] = []
+    choices: list[_ChatChoice] = []
     model: str | None = None
-    usage: _Usage | None = None
+    usage: _ChatUsage | None = None
     timings: _Timings | None = None
     error: _Failure | None = None
 
@@ -101,8 +101,12 @@ class ChatReply(Struct):
         return self.choices[0].error if self.choices else self.error
 
     def completion(self, headers: Mapping[str, str]) -> Completion:
-        choice = self.choices[0] if self.choices else _Choice()
-        message, usage, timings = choice.message or _Message(), self.usage or _Usage(), self.timings or _Timings()
+        choice = self.choices[0] if self.choices else _ChatChoice()
+        message, usage, timings = (
+            choice.message or _ChatMessage(),
+            self.usage or _ChatUsage(),
+            self.timings or _Timings(),
+        )
         parts = message.content if isinstance(message.content, list) else [_Part("text", message.content or "")]
         thoughts = (message.reasoning, message.reasoning_content, usage.reasoning, *(p.type != "text" for p in parts))
         return Completion(

@@ -18,7 +18,7 @@ _ONE_SHOT = [
 ]
 
 
-class _Result(Struct):
+class _ClaudeOutput(Struct):
     subtype: str = ""
     is_error: bool = False
     result: str = ""
@@ -37,7 +37,7 @@ class Claude(CommandBackend):
             arguments += ["--json-schema", as_text(prompt.schema)]
         ran = await self.run(arguments, prompt)
         try:
-            result = msgspec.json.decode(ran.stdout, type=_Result)
+            result = msgspec.json.decode(ran.stdout, type=_ClaudeOutput)
         except ValueError:
             raise self.failure(ran) from None
         refused = result.stop_reason == "refusal"

@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from otel_gate.judge.backends.native import Count
+from otel_gate.judge.backends.native import TokenCount
 from otel_gate.model.usage import Usage
 
 
 class ClaudeUsage(Struct):
-    input_tokens: Count  # without the cached ones
-    output_tokens: Count
-    cache_read_input_tokens: Count | None = None
-    cache_creation_input_tokens: Count | None = None
+    input_tokens: TokenCount  # without the cached ones
+    output_tokens: TokenCount
+    cache_read_input_tokens: TokenCount | None = None
+    cache_creation_input_tokens: TokenCount | None = None
 
     def total(self) -> Usage:
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otel_gate.judge.backends.chat import Completion
 from otel_gate.judge.backends.command import CommandBackend
-from otel_gate.judge.backends.native import Count
+from otel_gate.judge.backends.native import TokenCount
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import TooLong
 from otel_gate.model.usage import Usage
@@ -22,20 +22,20 @@ _ONE_SHOT = [
 ]
 
 
-class _Item(Struct):
+class _CodexItem(Struct):
     type: str = ""
     text: str = ""
 
 
-class _Usage(Struct):
-    input_tokens: Count
-    output_tokens: Count
+class _CodexUsage(Struct):
+    input_tokens: TokenCount
+    output_tokens: TokenCount
 
 
-class _Event(Struct):
+class _CodexEvent(Struct):
     type: str
-    item: _Item | None = None
-    usage: _Usage | None = None
+    item: _CodexItem | None = None
+    usage: _CodexUsage | None = None
 
 
 class Codex(CommandBackend):
@@ -50,7 +50,7 @@ class Codex(CommandBackend):
                 arguments += ["--output-schema", str(schema)]
             ran = await self.run([*arguments, "-"], prompt)
         try:
-            events = msgspec.json.Decoder(_Event).decode_lines(ran.stdout)
+            events = msgspec.json.Decoder(_CodexEvent).decode_lines(ran.stdout)
         except ValueError:
             raise self.failure(ran) from None
         if ran.returncode or any(event.type == "turn.failed" for event in events):

@@ -17,21 +17,21 @@ from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.usage import Usage
 
 
-class _Score(Struct, tag_field="type", tag="score"):
+class _JevScore(Struct, tag_field="type", tag="score"):
     score: float
     confidence: float
     probabilities: dict[int, float]
 
 
-class _Usage(Struct):
-    input_tokens: native.Count | None = None
-    output_tokens: native.Count | None = None
+class _JevUsage(Struct):
+    input_tokens: native.TokenCount | None = None
+    output_tokens: native.TokenCount | None = None
 
 
-class _Reply(Struct):
+class _JevReply(Struct):
     model: str
-    usage: _Usage
-    answers: dict[str, YesNoAnswer | ChoiceAnswer | _Score] = {}
+    usage: _JevUsage
+    answers: dict[str, YesNoAnswer | ChoiceAnswer | _JevScore] = {}
     calibrated: bool = True  # `otel-gate judge serve` says when it emulates
 
 
@@ -51,7 +51,7 @@ class Jev(RemoteBackend[AsyncTypeSafeClient]):
     def decision(self, state: Content, questions: Questions, again: bool) -> Request:
         async def send() -> Response:
             call = self.client.system_one(state, msgspec.to_builtins(questions), model=self.model)
-            reply = await self.fetch(call, _Reply)
+            reply = await self.fetch(call, _JevReply)
             counts = reply.usage
             usage = None if counts.input_tokens is None else Usage(counts.input_tokens, counts.output_tokens or 0)
             return Response(lambda: _answers(reply, questions), reply.model, usage, reply.calibrated)
@@ -72,9 +72,9 @@ class Jev(RemoteBackend[AsyncTypeSafeClient]):
         return (error.status, error.body, error.headers) if isinstance(error, TypeSafeAPIError) else None
 
 
-def _answers(reply: _Reply, questions: Questions) -> dict[str, Answer]:
+def _answers(reply: _JevReply, questions: Questions) -> dict[str, Answer]:
     given = {
-        name: native.score_answer(one.score, one.confidence, one.probabilities) if isinstance(one, _Score) else one
+        name: native.score_answer(one.score, one.confidence, one.probabilities) if isinstance(one, _JevScore) else one
         for name, one in reply.answers.items()
     }
     return {name: native.checked(name, question, given.get(name)) for name, question in questions.items()}

@@ -9,7 +9,7 @@ from otel_gate.judge.answers import Answer, ChoiceAnswer, ScoreAnswer, YesNoAnsw
 from otel_gate.judge.errors import FormatError
 from otel_gate.judge.questions import Choice, Content, Question, Questions, Score, YesNo
 
-Count = Annotated[int, Meta(ge=0, le=10**12)]
+TokenCount = Annotated[int, Meta(ge=0, le=10**12)]
 
 _TOKENS_PER_OPTION = 16  # for the server's own wording around each question and option
 

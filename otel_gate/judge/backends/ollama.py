@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otel_gate.judge.backends.chat import Completion
 from otel_gate.judge.backends.compatible import OwnServer
-from otel_gate.judge.backends.native import Count
+from otel_gate.judge.backends.native import TokenCount
 from otel_gate.judge.backends.openai_sdk import usage_of
 from otel_gate.judge.backends.parameters import Preferred
 from otel_gate.judge.emulation.label_reader import Token
@@ -29,19 +29,19 @@ class _Running(Struct):
     models: list[_Loaded] = []
 
 
-class _Message(Struct):
+class _OllamaMessage(Struct):
     content: str = ""
     thinking: str = ""
 
 
-class _Reply(Struct):
+class _OllamaReply(Struct):
     model: str
-    message: _Message
+    message: _OllamaMessage
     done_reason: str = ""
     logprobs: list[Token] | None = None
-    prompt_eval_count: Count | None = None
+    prompt_eval_count: TokenCount | None = None
     prompt_eval_duration: int = 0
-    eval_count: Count = 0
+    eval_count: TokenCount = 0
     eval_duration: int = 0
 
 
@@ -77,7 +77,7 @@ class Ollama(OwnServer):
             shift=False,
             options={"num_ctx": self.context, "num_predict": prompt.max_tokens, "temperature": 0},
         )
-        reply = await self.fetch(call, _Reply)
+        reply = await self.fetch(call, _OllamaReply)
         return Completion(
             reply.message.content,
             reply.model,

@@ -26,36 +26,36 @@ class _Level(Struct):
     probability: float
 
 
-class _Predicate(Struct, tag="predicate"):
+class _PredicateDecision(Struct, tag="predicate"):
     probability: float
 
 
-class _Choice(Struct, tag="choice"):
+class _ChoiceDecision(Struct, tag="choice"):
     choice: str
     confidence: float
     probabilities: list[_Option]
 
 
-class _Score(Struct, tag="score"):
+class _ScoreDecision(Struct, tag="score"):
     score: float
     confidence: float
     probabilities: list[_Level]
 
 
-class _Refusal(Struct, tag="refusal"):
+class _RefusedDecision(Struct, tag="refusal"):
     pass
 
 
-class _Usage(Struct):
-    input_tokens: native.Count
-    output_tokens: native.Count
+class _DecisionsUsage(Struct):
+    input_tokens: native.TokenCount
+    output_tokens: native.TokenCount
     input_tokens_details: InputDetails | None = None
 
 
-class _Reply(Struct):
+class _DecisionsReply(Struct):
     model: str
-    usage: _Usage
-    answers: list[_Predicate | _Choice | _Score | _Refusal]
+    usage: _DecisionsUsage
+    answers: list[_PredicateDecision | _ChoiceDecision | _ScoreDecision | _RefusedDecision]
 
 
 class Decisions(AtOpenAI):
@@ -65,7 +65,9 @@ class Decisions(AtOpenAI):
         async def send() -> Response:
             # By its path, as version 2 of the SDK has no method for it.
             body = {"model": self.model, "input": as_text(state), "questions": asked}
-            reply = await self.fetch(self.client.post("/decisions", body=body, cast_to=httpx2.Response), _Reply)
+            reply = await self.fetch(
+                self.client.post("/decisions", body=body, cast_to=httpx2.Response), _DecisionsReply
+            )
             usage = usage_of(reply.usage.input_tokens, reply.usage.output_tokens, reply.usage.input_tokens_details)
             return Response(lambda: _answers(reply, questions), reply.model, usage, calibrated=True)
 
@@ -92,7 +94,7 @@ def _question(name: str, question: Question) -> Any:
     return {"type": "score", "levels": [{"label": as_text(level)} for level in question.criteria], **common}
 
 
-def _answers(reply: _Reply, questions: Questions) -> dict[str, Answer]:
+def _answers(reply: _DecisionsReply, questions: Questions) -> dict[str, Answer]:
     if len(reply.answers) != len(questions):
         raise FormatError("the reply is not one answer a question")
     return {
@@ -101,12 +103,12 @@ def _answers(reply: _Reply, questions: Questions) -> dict[str, Answer]:
     }
 
 
-def _answer(name: str, given: _Predicate | _Choice | _Score | _Refusal) -> Answer:
-    if isinstance(given, _Predicate):
+def _answer(name: str, given: _PredicateDecision | _ChoiceDecision | _ScoreDecision | _RefusedDecision) -> Answer:
+    if isinstance(given, _PredicateDecision):
         return YesNoAnswer(given.probability)
-    if isinstance(given, _Choice):
+    if isinstance(given, _ChoiceDecision):
         return ChoiceAnswer(given.choice, given.confidence, {one.value: one.probability for one in given.probabilities})
-    if isinstance(given, _Score):
+    if isinstance(given, _ScoreDecision):
         return native.score_answer(
             given.score, given.confidence, {one.value: one.probability for one in given.probabilities}
         )

@@ -4,14 +4,14 @@ import httpx2
 from msgspec import Struct
 from openai import AsyncOpenAI
 
-from otel_gate.judge.backends.native import Count
+from otel_gate.judge.backends.native import TokenCount
 from otel_gate.judge.backends.remote import RemoteBackend
 from otel_gate.model.usage import Usage
 
 
 class InputDetails(Struct):
-    cached_tokens: Count | None = None
-    cache_write_tokens: Count | None = None
+    cached_tokens: TokenCount | None = None
+    cache_write_tokens: TokenCount | None = None
 
 
 class OpenAISdkBackend(RemoteBackend[AsyncOpenAI]):

@@ -21,11 +21,11 @@ from otel_gate.model.errors import SettingsError
 def vertex(name: str, model: str, url: str | None, key: str | None) -> Backend:
     _project(), _location()  # a missing one is named at the start
     if model.startswith("claude"):
-        return _Claude(name, model, url, key)
-    return _Other(name, model if "/" in model or not model else f"google/{model}", url, key)
+        return _VertexClaude(name, model, url, key)
+    return _VertexChat(name, model if "/" in model or not model else f"google/{model}", url, key)
 
 
-class _Claude(Anthropic):
+class _VertexClaude(Anthropic):
     default_model = None
     url_variable = "VERTEX_BASE_URL"
     key_variable = None
@@ -44,7 +44,7 @@ class _Claude(Anthropic):
         )
 
 
-class _Other(OpenAIChat):
+class _VertexChat(OpenAIChat):
     url_variable = "VERTEX_BASE_URL"
     has_own_sdk = False
     billed_by = "google"

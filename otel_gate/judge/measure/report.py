@@ -4,18 +4,18 @@ from pathlib import Path
 
 import jinja2
 
-from otel_gate.judge.measure.runs import Comparison, Row, Run
+from otel_gate.judge.measure.runs import Comparison, ItemMeasurement, Measurement
 
 HEADINGS = ("item", "working s", "waiting s", "tokens in", "tokens out", "retries", "format failures", "USD", "result")
 
 
-def table(run: Run) -> list[tuple[str, ...]]:
+def table(run: Measurement) -> list[tuple[str, ...]]:
     """A line an item, then the total."""
     answered = f"{len(run.items) - run.failed} of {len(run.items)} answered"
     return [*(_cells(row, row.error or "answered") for row in run.items), _cells(run.total, answered)]
 
 
-def title(run: Run) -> str:
+def title(run: Measurement) -> str:
     return run.judge if run.judge.endswith(run.model) else f"{run.judge} ({run.model})"
 
 
@@ -30,7 +30,7 @@ def html(comparison: Comparison) -> str:
     )
 
 
-def _cells(row: Row, result: str) -> tuple[str, ...]:
+def _cells(row: ItemMeasurement, result: str) -> tuple[str, ...]:
     counts = (row.input_tokens, row.output_tokens, row.retries, row.format_failures)
     return (
         row.item,

@@ -11,7 +11,7 @@ from otel_gate.judge.errors import JudgeError, Unavailable
 from otel_gate.judge.measure.items import Item
 
 
-class Row(Struct, kw_only=True):
+class ItemMeasurement(Struct, kw_only=True):
     item: str
     working_seconds: float = 0
     waiting_seconds: float = 0
@@ -23,25 +23,25 @@ class Row(Struct, kw_only=True):
     error: str | None = None
 
 
-class Run(Struct):
+class Measurement(Struct):
     judge: str
     model: str  # as the server names it
-    items: list[Row]
-    total: Row
+    items: list[ItemMeasurement]
+    total: ItemMeasurement
     failed: int
 
 
 class Comparison(Struct):
-    a: Run
-    b: Run
+    a: Measurement
+    b: Measurement
     findings: list[str]
     warnings: list[str]
 
 
-_FIGURES = Row.__struct_fields__[1:-1]
+_FIGURES = ItemMeasurement.__struct_fields__[1:-1]
 
 
-def run(judge: Judge, items: Sequence[Item]) -> Run:
+def run(judge: Judge, items: Sequence[Item]) -> Measurement:
     """Asks one item at a time. An outage before any answer is raised, as there is nothing to measure."""
     rows, model = [], ""
     for item in items:
@@ -56,12 +56,12 @@ def run(judge: Judge, items: Sequence[Item]) -> Run:
         if receipt:
             figures = {name: getattr(receipt, name) for name in _FIGURES}
             model = receipt.model if receipt.working_seconds else model
-        rows.append(Row(item=item.name, error=failure, **figures))
-    total = Row(item="total", **{name: _sum(getattr(row, name) for row in rows) for name in _FIGURES})
-    return Run(judge.name, model, rows, total, failed=sum(row.error is not None for row in rows))
+        rows.append(ItemMeasurement(item=item.name, error=failure, **figures))
+    total = ItemMeasurement(item="total", **{name: _sum(getattr(row, name) for row in rows) for name in _FIGURES})
+    return Measurement(judge.name, model, rows, total, failed=sum(row.error is not None for row in rows))
 
 
-def compare(a: Run, b: Run) -> Comparison:
+def compare(a: Measurement, b: Measurement) -> Comparison:
     warnings = []
     if a.model and a.model == b.model:
         same_way = "this compares it with itself" if a.judge == b.judge else "only the way of asking can differ"

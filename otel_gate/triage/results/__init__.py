@@ -17,19 +17,19 @@ from otel_gate.model.tools import (
     UNREADABLE,
     WRITE,
     Effect,
-    Outcome,
+    ToolOutcome,
 )
 from otel_gate.model.values import NOT_JSON, OVER_LIMIT
 from otel_gate.triage.effects import command_of, name_of
 from otel_gate.triage.results import plain, structured
 
 
-def outcome_of(result: str, arguments: Any = None) -> Outcome:
+def outcome_of(result: str, arguments: Any = None) -> ToolOutcome:
     """What the result says by itself."""
     return _outcome(structured.value_of(result), result, arguments)
 
 
-def outcome_of_call(call: Call, effect: Effect, result: str) -> Outcome:
+def outcome_of_call(call: Call, effect: Effect, result: str) -> ToolOutcome:
     value = structured.value_of(result)
     outcome = _outcome(value, result, call.arguments)
     name = name_of(call.name)
@@ -42,18 +42,18 @@ def outcome_of_call(call: Call, effect: Effect, result: str) -> Outcome:
     return _of_text_that_was_read(outcome, call, effect, result) if value is NOT_JSON else outcome
 
 
-def went_wrong(outcome: Outcome | None, effect: Effect) -> bool:
+def went_wrong(outcome: ToolOutcome | None, effect: Effect) -> bool:
     """A read may only have come across an error. Any other call that shows one did not do its work."""
     return outcome in (FAILED, EMPTY_BODY) or (outcome in (DOUBTFUL, SUSPECT) and effect not in READ_ONLY)
 
 
-def _outcome(value: Any, result: str, arguments: Any) -> Outcome:
+def _outcome(value: Any, result: str, arguments: Any) -> ToolOutcome:
     if value is OVER_LIMIT:
         return UNREADABLE
     return plain.outcome_of(result, arguments) if value is NOT_JSON else structured.outcome_of(value, arguments)
 
 
-def _of_text_that_was_read(outcome: Outcome, call: Call, effect: Effect, result: str) -> Outcome:
+def _of_text_that_was_read(outcome: ToolOutcome, call: Call, effect: Effect, result: str) -> ToolOutcome:
     if outcome is UNCLEAR and effect is SEARCH and plain.says_nothing_was_found(result):
         return NOTHING
     name = name_of(call.name)
@@ -61,7 +61,7 @@ def _of_text_that_was_read(outcome: Outcome, call: Call, effect: Effect, result:
     return UNCLEAR if is_doubted and plain.is_only_a_remark(result, call.arguments) else outcome
 
 
-def _of_write(outcome: Outcome, call: Call, value: Any, result: str) -> Outcome:
+def _of_write(outcome: ToolOutcome, call: Call, value: Any, result: str) -> ToolOutcome:
     """A write reads nothing, so an error in its result is its own. And its result must show that it worked."""
     if outcome is not DATA:
         return {DOUBTFUL: FAILED, UNCLEAR: SUSPECT}.get(outcome, outcome)
@@ -70,7 +70,7 @@ def _of_write(outcome: Outcome, call: Call, value: Any, result: str) -> Outcome:
     return structured.confirmation(value, call.arguments, name_of(call.name).actions)
 
 
-def _of_program(outcome: Outcome, call: Call, effect: Effect, value: Any, result: str) -> Outcome:
+def _of_program(outcome: ToolOutcome, call: Call, effect: Effect, value: Any, result: str) -> ToolOutcome:
     """An error that a program prints may be the very one that the agent set out to see, so it proves no fault."""
     code, output = structured.exit_of(value) if isinstance(value, dict) else (plain.exit_code(result), result)
     if code is None:
@@ -82,7 +82,7 @@ def _of_program(outcome: Outcome, call: Call, effect: Effect, value: Any, result
     return NOTHING if code == 1 and effect is SEARCH and plain.printed_nothing(output) else DOUBTFUL
 
 
-def _without_exit_code(outcome: Outcome, effect: Effect, output: str) -> Outcome:
+def _without_exit_code(outcome: ToolOutcome, effect: Effect, output: str) -> ToolOutcome:
     if (worked := plain.last_word(output)) is not None:
         return DATA if worked else SUSPECT
     if outcome is NOTHING or (outcome is UNCLEAR and effect is not WRITE):

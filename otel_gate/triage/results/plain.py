@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from otel_gate.model.tools import DATA, DOUBTFUL, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
+from otel_gate.model.tools import DATA, DOUBTFUL, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, ToolOutcome
 from otel_gate.triage.language.vocabulary import Cue, cues_in, key_words, kinds_in, kinds_of, words_in
 from otel_gate.triage.language.wording import FAILURE
 
@@ -25,7 +25,7 @@ _LABEL = re.compile("\\W{0,8}(.{1,40}?)(?:[:\uff1a!\uff01\\]>。\n]| - |\\.?$)")
 _EXIT_CODE = re.compile(r"(?:exit(?:ed)?|return)(?: with)?(?: exit)?[ _]?(?:code|status)\W{1,3}?(-?\d{1,4})\b").finditer
 
 
-def outcome_of(text: str, arguments: Any = None) -> Outcome:
+def outcome_of(text: str, arguments: Any = None) -> ToolOutcome:
     head = text[:EDGE].strip()
     if head in ("", "None") and len(text) < EDGE:
         return NOTHING
@@ -41,7 +41,7 @@ def outcome_of(text: str, arguments: Any = None) -> Outcome:
     return by_opening or _hinted(head, kinds_of(cues), arguments)
 
 
-def confirmation(text: str) -> Outcome:
+def confirmation(text: str) -> ToolOutcome:
     """DATA when a write's result says that it worked, or is only the id or address of what it made."""
     head = text[:EDGE].strip()
     if " " not in head and head.isascii() and not _FIGURES.isdisjoint(head):
@@ -91,7 +91,7 @@ def texts_of(arguments: Any) -> list[str]:
     return [text for text in given if isinstance(text, str) and 3 < len(text) < EDGE]
 
 
-def _by_opening(text: str, head: str, opening: Cue) -> Outcome | None:
+def _by_opening(text: str, head: str, opening: Cue) -> ToolOutcome | None:
     _, length, phrase = opening
     if "error_opening" in phrase.kinds or ("error_label" in phrase.kinds and _is_label(head, length)):
         return _error_or_document(text, head)
@@ -100,7 +100,7 @@ def _by_opening(text: str, head: str, opening: Cue) -> Outcome | None:
     return PENDING if "pending" in phrase.kinds and len(head) < 30 else None
 
 
-def _error_or_document(text: str, head: str) -> Outcome:
+def _error_or_document(text: str, head: str) -> ToolOutcome:
     """A log or a document may well open with an error of its own."""
     is_long = text.count("\n", 0, 20_000) > _LONGEST_ERROR_LINES and not head.startswith("Traceback")
     has_time_of_day = "00:00:00" in head[:40].translate(_TO_ZEROS)
@@ -117,7 +117,7 @@ def _is_label(head: str, words: int) -> bool:
     return (label := _LABEL(head)) is not None and len(words_in(label[1])) == words
 
 
-def _hinted(head: str, kinds: set[str], arguments: Any) -> Outcome:
+def _hinted(head: str, kinds: set[str], arguments: Any) -> ToolOutcome:
     if kinds.isdisjoint(FAILURE | _DOUBT) and "\u274c" not in head:
         return DATA
     for given in texts_of(arguments):

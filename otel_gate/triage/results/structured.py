@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from otel_gate.model.tools import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, Outcome
+from otel_gate.model.tools import DATA, DOUBTFUL, EMPTY_BODY, FAILED, NOTHING, PENDING, SUSPECT, UNCLEAR, ToolOutcome
 from otel_gate.model.values import (
     MAX_ATTRIBUTE_LENGTH,
     NOT_JSON,
@@ -64,7 +64,7 @@ def value_of(result: str) -> Any:
     return value
 
 
-def outcome_of(value: Any, arguments: Any) -> Outcome:
+def outcome_of(value: Any, arguments: Any) -> ToolOutcome:
     if isinstance(value, list):
         return SUSPECT if value and _holds_error(value[0]) and _holds_error(value[-1]) else DATA
     if not isinstance(value, dict):
@@ -77,7 +77,7 @@ def outcome_of(value: Any, arguments: Any) -> Outcome:
     return envelope.failure() or envelope.hint() or envelope.emptiness() or DATA
 
 
-def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> Outcome:
+def confirmation(value: Any, arguments: Any, actions: frozenset[str]) -> ToolOutcome:
     """DATA when a write's result is a record or a success, with no status or message that is not understood."""
     if not isinstance(value, dict):
         return plain.confirmation(as_text(value)) if type(value) is int else DATA if value else UNCLEAR
@@ -139,7 +139,7 @@ class _Envelope:
         """As "rejected": ["ann@example.com"] does."""
         return any(told and not FAILURE.isdisjoint(_kinds(key[:40])) for key, told in self.items())
 
-    def failure(self) -> Outcome | None:
+    def failure(self) -> ToolOutcome | None:
         if any(map(_is_false, self.of("flag"))) or any(flag is True for flag in self.of("error_flag")):
             return FAILED
         if any(code not in (0, "0", None) for code in self.of("exit")):
@@ -149,13 +149,13 @@ class _Envelope:
             return None
         return self._whose_error(bool(statuses))
 
-    def _whose_error(self, has_status: bool) -> Outcome:
+    def _whose_error(self, has_status: bool) -> ToolOutcome:
         if self._result.get("errors") and not has_status and (self._result.get("data") or self.has_data()):
             return SUSPECT  # part of it worked
         is_bare_state = self.fields in ({"status": ["failed"]}, {"status": ["FAILED"]})
         return DOUBTFUL if is_bare_state or self.has_data() else FAILED
 
-    def hint(self) -> Outcome | None:
+    def hint(self) -> ToolOutcome | None:
         statuses = self.of("status") + self.of("code")
         if any(map(_is_failing, statuses)):
             return SUSPECT
@@ -166,7 +166,7 @@ class _Envelope:
             return SUSPECT if any(isinstance(body, dict) and _holds_error(body) for body in self.of("body")) else None
         return self._hint_in_bare_envelope(statuses, kinds)
 
-    def _hint_in_bare_envelope(self, statuses: list[Any], kinds: set[str]) -> Outcome | None:
+    def _hint_in_bare_envelope(self, statuses: list[Any], kinds: set[str]) -> ToolOutcome | None:
         if any(status is False for status in statuses) or "doubt" in kinds or not FAILURE.isdisjoint(kinds):
             return SUSPECT
         if any(map(_holds_error, self.of("body") + self.of("message"))):
@@ -175,7 +175,7 @@ class _Envelope:
             return None
         return UNCLEAR if plain.outcome_of(as_text(self.of("message")[0])) in (UNCLEAR, SUSPECT) else None
 
-    def emptiness(self) -> Outcome | None:
+    def emptiness(self) -> ToolOutcome | None:
         bodies = self.of("body")
         if not bodies or not all(map(_is_empty, bodies)) or self.of("exit") or any(self.of("message")):
             return None

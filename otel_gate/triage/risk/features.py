@@ -73,14 +73,14 @@ def features_of(conversation: Conversation, texts: Texts) -> Iterator[Features]:
     """In time that is linear in the conversation's size. A missing text counts as empty."""
     if conversation.migrated or not any(map(is_estimated, conversation.steps)):
         return iter(())
-    return _Reading(conversation, texts).features()
+    return _FeatureExtractor(conversation, texts).features()
 
 
 def is_estimated(step: StoredStep | Decision) -> bool:
     return step.verdict == "UNCERTAIN" and step.rule in KIND_BY_RULE and step.risk < ALARM_RISK
 
 
-class _Reading:
+class _FeatureExtractor:
     """One pass over a conversation's turns. A turn is a step's lines, or one line that no step produced."""
 
     def __init__(self, conversation: Conversation, texts: Texts) -> None:

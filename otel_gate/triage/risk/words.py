@@ -16,7 +16,7 @@ _IS_TELLING = re.compile(r"[\d@]|://").search
 _MOST_REMEMBERED = 2_000_000  # characters, about the largest context. Past that, sources start afresh.
 
 Word = bytes
-Pair = tuple[Word, Word]
+WordPair = tuple[Word, Word]
 
 
 def words_of(text: str) -> list[Word]:
@@ -42,7 +42,7 @@ class Sources:
         self._unread: list[str] = []
         self._unpaired: list[list[Word]] = []
         self._words: set[Word] = set()
-        self._pairs: set[Pair] = set()
+        self._pairs: set[WordPair] = set()
         self._instructions: list[str] = []
 
     def add(self, line: Line, text: str) -> None:
@@ -63,7 +63,7 @@ class Sources:
             words = words - _shared(text)[0]
         return words
 
-    def lacking_pairs(self, pairs: set[Pair]) -> set[Pair]:
+    def lacking_pairs(self, pairs: set[WordPair]) -> set[WordPair]:
         self._read()
         while self._unpaired:
             self._pairs.update(pairwise(self._unpaired.pop()))
@@ -83,7 +83,7 @@ class Sources:
 
 
 @lru_cache(maxsize=16)
-def _shared(instructions: str) -> tuple[set[Word], set[Pair]]:
+def _shared(instructions: str) -> tuple[set[Word], set[WordPair]]:
     """Many conversations have the same instructions."""
     words = words_of(instructions)
     return set(words), set(pairwise(words))
