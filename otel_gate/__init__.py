@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["GateError", "GateSpanProcessor", "SettingsError", "Step", "Verdict", "declare", "install"]
 
-_HOMES = {
+_MODULES = {
     "GateError": "model.errors",
     "GateSpanProcessor": "processor.span_processor",
     "SettingsError": "model.errors",
@@ -26,7 +26,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Load each name on first use, so that the command line does not import the SDK."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"otel_gate.{_HOMES[name]}"), name)
+    globals()[name] = value = getattr(import_module(f"otel_gate.{_MODULES[name]}"), name)
     return value

@@ -9,7 +9,7 @@ MAX_CALLS = 10_000
 MAX_COVERED = 1_000
 
 
-class _Reported(Struct, gc=False):
+class _ReportedCall(Struct, gc=False):
     trace_id: str
     is_root: bool
     service: str
@@ -23,8 +23,8 @@ class _Reported(Struct, gc=False):
 
 class DuplicateSpans:
     def __init__(self) -> None:
-        self._by_response: Recent[str, _Reported] = Recent(MAX_CALLS)
-        self._by_usage: Recent[tuple[int, int], dict[str, list[_Reported]]] = Recent(MAX_CALLS // 5)
+        self._by_response: Recent[str, _ReportedCall] = Recent(MAX_CALLS)
+        self._by_usage: Recent[tuple[int, int], dict[str, list[_ReportedCall]]] = Recent(MAX_CALLS // 5)
         # The (service, scope) of spans with no content whose calls another instrumentation has recorded in full.
         self._covered: Recent[tuple[str, str], bool] = Recent(MAX_COVERED)
 
@@ -37,7 +37,7 @@ class DuplicateSpans:
         """Whether another instrumentation has reported this call as fully, and whether that report had its cost."""
         span = step.span
         place = (span.trace_id, not span.parent_id, span.service, span.scope, span.start, span.end)
-        this = _Reported(*place, step.response_id, step.has_cost, step.text is not None)
+        this = _ReportedCall(*place, step.response_id, step.has_cost, step.text is not None)
         if step.response_id:
             other = self._by_response.get(step.response_id)
             # Some local servers reuse ids, so the id alone is not proof.
@@ -65,7 +65,7 @@ class DuplicateSpans:
             by_scope[span.scope] = [this]
         return False, False
 
-    def _adds_nothing(self, step: Step, other: _Reported) -> bool:
+    def _adds_nothing(self, step: Step, other: _ReportedCall) -> bool:
         if other.has_output or step.text is None:
             return True
         if other.scope != step.span.scope:
@@ -73,7 +73,7 @@ class DuplicateSpans:
         return False
 
 
-def _same_call(this: _Reported, other: _Reported) -> bool:
+def _same_call(this: _ReportedCall, other: _ReportedCall) -> bool:
     """For spans with equal token counts: one encloses the other."""
     if this.response_id and this.response_id[:4] == other.response_id[:4] and this.response_id != other.response_id:
         return False

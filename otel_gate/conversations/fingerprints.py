@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 LONGEST_COMPARED = 200_000  # longer results are compared by a sample, which proves nothing
-_STEADIED_END = 1_000
+_NORMALISED_END = 1_000
 
 _canonical = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 # Times of day, durations, epoch times and generated ids, and the fields that are named for them.
@@ -34,7 +34,7 @@ def of_result(result: str) -> int:
 
 def without_times_and_ids(result: str) -> int:
     """In a long result they are looked for at the two ends, where tools put them."""
-    if len(result) <= 4 * _STEADIED_END:
+    if len(result) <= 4 * _NORMALISED_END:
         return hash(_VOLATILE("", result))
-    head, tail = _VOLATILE("", result[: 2 * _STEADIED_END]), _VOLATILE("", result[-2 * _STEADIED_END :])
-    return hash((head[:_STEADIED_END], tail[-_STEADIED_END:]))
+    head, tail = _VOLATILE("", result[: 2 * _NORMALISED_END]), _VOLATILE("", result[-2 * _NORMALISED_END :])
+    return hash((head[:_NORMALISED_END], tail[-_NORMALISED_END:]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from otel_gate.conversations.runs import Asked
+from otel_gate.conversations.runs import RequestContext
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import READ_ONLY, Effect
 
@@ -20,29 +20,29 @@ def is_long(step: Step) -> bool:
     return sum(len(text) for each in holders for text in each.values() if type(text) is str) > LONGEST_HISTORY
 
 
-def how_asked(step: Step, call: Call, effect_of: Callable[[Call], Effect]) -> Asked | None:
+def how_asked(step: Step, call: Call, effect_of: Callable[[Call], Effect]) -> RequestContext | None:
     """What the model could see when it asked for a call that the run had made before."""
     if sum(_same(call, other) for other in step.calls) > 1:
-        return Asked.AGAIN
+        return RequestContext.AGAIN
     if is_long(step):
-        return Asked.AFTER_WRITE
+        return RequestContext.AFTER_WRITE
     if (history := step.history) is None:
         return None
     asked = _as_seen_in(history, call, effect_of)
-    return None if asked is Asked.UNAWARE and _hides_calls(history) else asked
+    return None if asked is RequestContext.UNAWARE and _hides_calls(history) else asked
 
 
-def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call], Effect]) -> Asked:
+def _as_seen_in(history: Sequence[Turn], call: Call, effect_of: Callable[[Call], Effect]) -> RequestContext:
     """The model's own history is whole and in order, whatever has happened to other spans."""
     heard_user = wrote = False
     for turn in reversed(history):
         if heard_user and turn.role == "assistant":
-            return Asked.AFTER_WRITE if turn.calls else Asked.PROMPTED
+            return RequestContext.AFTER_WRITE if turn.calls else RequestContext.PROMPTED
         if any(_same(call, earlier) for earlier in turn.calls):
-            return Asked.AFTER_WRITE if wrote else Asked.AGAIN
+            return RequestContext.AFTER_WRITE if wrote else RequestContext.AGAIN
         wrote = wrote or any(effect_of(earlier) not in READ_ONLY for earlier in turn.calls)
         heard_user |= turn.role == "user"
-    return Asked.AFTER_WRITE if wrote else Asked.UNAWARE
+    return RequestContext.AFTER_WRITE if wrote else RequestContext.UNAWARE
 
 
 def _hides_calls(history: Sequence[Turn]) -> bool:

@@ -15,7 +15,7 @@ from otel_gate.model.step import Step
 
 MAX_REMEMBERED_SPANS = 200_000
 OPEN_BYTES = 10_000_000
-ROOMY_OPEN_BYTES = 60_000_000  # outside a user's service, where the texts are kept too
+STANDALONE_OPEN_BYTES = 60_000_000  # outside a user's service, where the texts are kept too
 
 
 class Memory:
@@ -29,7 +29,7 @@ class Memory:
         self.runs = Runs()
         self.repeats = Repeats()
         self.traces = Traces()
-        self.open = OpenConversations(on_close, ROOMY_OPEN_BYTES if roomy else OPEN_BYTES)
+        self.open = OpenConversations(on_close, STANDALONE_OPEN_BYTES if roomy else OPEN_BYTES)
         self._duplicates = DuplicateSpans()
         self._hints = Hints()
         self._expect_resends = expect_resends
@@ -53,7 +53,7 @@ class Memory:
         """Spans may be missing between those that came before and those that come next."""
         self.repeats.batch += 1
 
-    def place(self, step: Step, run: Run) -> nesting.Placed | None:
+    def place(self, step: Step, run: Run) -> nesting.PlacedStep | None:
         return nesting.place(self._hints.apply(step, run), run, self._duplicates)
 
     def note_verdict(self, step: Step, run: Run, verdict: Verdict) -> None:

@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 from otel_gate.conversations import failures
 from otel_gate.conversations.duplicate_spans import DuplicateSpans
-from otel_gate.conversations.runs import MAX_NOTES, Below, Run
+from otel_gate.conversations.runs import MAX_NOTES, ReportedBelow, Run
 from otel_gate.model.step import Step
 
-Placed = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a duplicate span
+PlacedStep = tuple[Step, bool, bool]  # the step, whether it is billed, and whether it is a duplicate span
 
-_NOTHING = Below()
+_NOTHING = ReportedBelow()
 
 
-def place(step: Step, run: Run, duplicates: DuplicateSpans) -> Placed | None:
+def place(step: Step, run: Run, duplicates: DuplicateSpans) -> PlacedStep | None:
     """None when the spans below this one have said it all."""
     span = step.span
     usage, answer, model_call = below = run.below.pop(span.span_id, _NOTHING)
@@ -51,13 +51,15 @@ def place(step: Step, run: Run, duplicates: DuplicateSpans) -> Placed | None:
         if len(run.below) >= MAX_NOTES:
             run.below = {}
         noted = run.below.get(span.parent_id, _NOTHING)
-        run.below[span.parent_id] = Below(
+        run.below[span.parent_id] = ReportedBelow(
             usage or noted.usage, answer or noted.answer, step.kind == "model" or noted.model_call
         )
     return placed
 
 
-def _wrapper(step: Step, run: Run, duplicates: DuplicateSpans, usage_below: bool, answer_below: bool) -> Placed | None:
+def _wrapper(
+    step: Step, run: Run, duplicates: DuplicateSpans, usage_below: bool, answer_below: bool
+) -> PlacedStep | None:
     span = step.span
     if step.model:
         run.model = step.model[:200]
@@ -73,7 +75,7 @@ def _wrapper(step: Step, run: Run, duplicates: DuplicateSpans, usage_below: bool
     return (step, False, False) if failures.is_first_report(step, run) else None
 
 
-def _around_a_call(step: Step, run: Run, duplicates: DuplicateSpans, below: Below) -> Placed | None:
+def _around_a_call(step: Step, run: Run, duplicates: DuplicateSpans, below: ReportedBelow) -> PlacedStep | None:
     """A framework's span around the client library's span for the same call."""
     billed = not below.usage and step.has_cost
     if step.text is not None and not below.answer:
@@ -84,7 +86,7 @@ def _around_a_call(step: Step, run: Run, duplicates: DuplicateSpans, below: Belo
     return (step, True, True) if billed else None
 
 
-def _model_call(step: Step, run: Run, duplicates: DuplicateSpans) -> Placed:
+def _model_call(step: Step, run: Run, duplicates: DuplicateSpans) -> PlacedStep:
     start = step.span.start
     is_duplicate, paid = duplicates.match(step)
     # Spans can arrive after an agent span whose totals were taken for want of theirs.

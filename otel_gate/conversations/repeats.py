@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from otel_gate.conversations import fingerprints
 from otel_gate.conversations.history import how_asked
-from otel_gate.conversations.runs import MAX_NOTES, Asked, Run
+from otel_gate.conversations.runs import MAX_NOTES, RequestContext, Run
 from otel_gate.model.recent import Recent
 from otel_gate.model.span import FlatRecord, Span
 from otel_gate.model.step import Call, Step
@@ -27,7 +27,7 @@ from otel_gate.model.tools import (
 from otel_gate.model.values import may_be_cut
 
 MAX_CALLS = 40_000
-NO_ROOM_NANOSECONDS = 2_000_000
+BACK_TO_BACK_NANOSECONDS = 2_000_000
 
 _WORKED = (DATA, NOTHING, UNCLEAR, PENDING)
 
@@ -42,7 +42,7 @@ class Repeat(Enum):
     FRUITLESS = 7  # the same call gave the same result, though something may have changed between
 
 
-class _Made(Struct, gc=False):
+class _LastCall(Struct, gc=False):
     """The last time that a call was made."""
 
     run: Run
@@ -68,7 +68,7 @@ class _Made(Struct, gc=False):
 class Repeats:
     def __init__(self) -> None:
         self.batch = 0  # spans of one batch arrive in order with none missing
-        self._made: Recent[int, _Made] = Recent(MAX_CALLS)
+        self._made: Recent[int, _LastCall] = Recent(MAX_CALLS)
         self._declared: Recent[int, tuple[int, str, int]] = Recent(MAX_CALLS)
         self._forgotten_traces: Recent[int, bool] = Recent(MAX_CALLS)
 
@@ -127,7 +127,7 @@ class Repeats:
             self._forgotten_traces.put(evicted[1][0], True)
         return Repeat.UNKNOWN if forgotten else None
 
-    def _remember(self, key: int, step: Step, now: _Made, effect: Effect, moves_on: bool) -> None:
+    def _remember(self, key: int, step: Step, now: _LastCall, effect: Effect, moves_on: bool) -> None:
         run = now.run
         run.novel += now.streak == 1
         run.changes += moves_on or effect not in READ_ONLY
@@ -139,7 +139,7 @@ class Repeats:
         if evicted := self._made.put(key, now):
             evicted[1].run.forgot_at = max(evicted[1].run.forgot_at, evicted[1].changes)
 
-    def _needs_history(self, before: _Made | None) -> bool:
+    def _needs_history(self, before: _LastCall | None) -> bool:
         """Not for a poll or a first retry; nor for a known loop, until the agent replies or spans may be missing."""
         if before is None:
             return True
@@ -148,12 +148,12 @@ class Repeats:
         is_looping = before.repeat not in (None, Repeat.UNKNOWN)
         return not (is_looping and before.replies == before.run.replies and before.batch == self.batch)
 
-    def _repeat(self, step: Step, before: _Made, now: _Made, asked: Asked | None) -> Repeat | None:
+    def _repeat(self, step: Step, before: _LastCall, now: _LastCall, asked: RequestContext | None) -> Repeat | None:
         run = now.run
-        is_another_agents = asked is Asked.UNAWARE and before.parent_id != now.parent_id
-        if is_another_agents or asked is Asked.PROMPTED or run.waited_at > before.changes:
+        is_another_agents = asked is RequestContext.UNAWARE and before.parent_id != now.parent_id
+        if is_another_agents or asked is RequestContext.PROMPTED or run.waited_at > before.changes:
             return None
-        if _may_be_same(before, now) and before.changes == run.changes and asked is not Asked.AFTER_WRITE:
+        if _may_be_same(before, now) and before.changes == run.changes and asked is not RequestContext.AFTER_WRITE:
             return _lack_of_proof(step, before, now) or self._certainty(before, now, asked)
         if step.arguments is None or now.streak == 1:
             return None
@@ -161,24 +161,24 @@ class Repeats:
             return Repeat.CYCLE
         return None if now.failed or before.failed else Repeat.FRUITLESS
 
-    def _certainty(self, before: _Made, now: _Made, asked: Asked | None) -> Repeat:
-        if asked is Asked.AGAIN or before.batch == self.batch:
+    def _certainty(self, before: _LastCall, now: _LastCall, asked: RequestContext | None) -> Repeat:
+        if asked is RequestContext.AGAIN or before.batch == self.batch:
             return Repeat.PROVEN
         # With no history to go by, the clock can show that model calls left no room for a span that is missing.
         in_model = now.run.model_time - before.model_time
         unexplained = now.start - before.end - in_model
-        return Repeat.PROVEN if 0 <= unexplained < min(NO_ROOM_NANOSECONDS, in_model // 2) else Repeat.LIKELY
+        return Repeat.PROVEN if 0 <= unexplained < min(BACK_TO_BACK_NANOSECONDS, in_model // 2) else Repeat.LIKELY
 
 
-def _as_made(step: Step, run: Run, outcome: ToolOutcome | None, waits: bool) -> _Made:
+def _as_made(step: Step, run: Run, outcome: ToolOutcome | None, waits: bool) -> _LastCall:
     span = step.span
     result = None if step.result is None or outcome is UNREADABLE else fingerprints.of_result(step.result)
     failed = step.error is not None or (result is not None and outcome not in _WORKED)
     waits = waits or outcome is PENDING
-    return _Made(run, result, failed, waits, span.span_id, span.parent_id, span.scope, span.start, span.end)
+    return _LastCall(run, result, failed, waits, span.span_id, span.parent_id, span.scope, span.start, span.end)
 
 
-def _compare(step: Step, before: _Made, now: _Made) -> None:
+def _compare(step: Step, before: _LastCall, now: _LastCall) -> None:
     """Work out the streak. A new result also shows that something has changed."""
     if step.result is None or now.result is None:
         return
@@ -191,11 +191,11 @@ def _compare(step: Step, before: _Made, now: _Made) -> None:
     now.run.changes += not _may_be_same(before, now)
 
 
-def _may_be_same(before: _Made, now: _Made) -> bool:
+def _may_be_same(before: _LastCall, now: _LastCall) -> bool:
     return not (before.failed or now.failed) and now.result is not None and before.result in (now.result, None)
 
 
-def _lack_of_proof(step: Step, before: _Made, now: _Made) -> Repeat | None:
+def _lack_of_proof(step: Step, before: _LastCall, now: _LastCall) -> Repeat | None:
     result = step.result or ""
     if len(result) > fingerprints.LONGEST_COMPARED or now.end < before.start:  # the first may arrive second
         return Repeat.LIKELY
@@ -206,14 +206,14 @@ def _lack_of_proof(step: Step, before: _Made, now: _Made) -> Repeat | None:
     return Repeat.FRUITLESS if now.streak == 2 and result in ("", "[]", "{}") else None  # it may try once more
 
 
-def _may_have_been_made(step: Step, now: _Made) -> bool:
+def _may_have_been_made(step: Step, now: _LastCall) -> bool:
     """The earlier call may have been evicted, or its arguments not recorded."""
     tool, latest_result, blind = now.run.latest_call
     may_match = tool == step.tool and (blind or step.arguments is None) and latest_result in (now.result, None)
     return may_match or now.run.forgot_at == now.run.changes
 
 
-def _same_call_seen_twice(before: _Made, span: Span) -> bool:
+def _same_call_seen_twice(before: _LastCall, span: Span) -> bool:
     """Two instrumentations, or an MCP client and its server, each make a span for one call."""
     if span.span_id in (before.span_id, before.parent_id) or span.parent_id == before.span_id:
         return True

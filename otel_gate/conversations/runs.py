@@ -14,7 +14,7 @@ MAX_FORGOTTEN_RUNS = 50_000
 MAX_NOTES = 64  # of each kind, in one run
 
 
-class Asked(Enum):
+class RequestContext(Enum):
     """What the model could see when it asked for a call that the run had made before."""
 
     PROMPTED = 1  # a new message from the user came between
@@ -23,7 +23,7 @@ class Asked(Enum):
     UNAWARE = 4  # the earlier call is not in this model's history
 
 
-class Below(NamedTuple):
+class ReportedBelow(NamedTuple):
     """What the spans below a span have already reported."""
 
     usage: bool = False
@@ -46,13 +46,13 @@ class Run(Struct, gc=False):
     waited_at: int = -1  # the value of `changes` at the latest wait
     forgot_at: int = -1  # the value of `changes` at the latest call that was evicted
     model_time: int = 0  # nanoseconds spent in model calls
-    requests: dict[str, Asked] = {}  # by call id and by tool name
+    requests: dict[str, RequestContext] = {}  # by call id and by tool name
     requested: tuple[int, ...] = ()  # a tool's span may write its arguments in another way than the request did
     queries: tuple[frozenset[int], ...] = ()
     latest_call: tuple[str, int | None, bool] = ("", None, False)  # tool, result, and whether arguments were missing
 
     # Kept by nesting.py and failures.py
-    below: dict[str, Below] = {}  # by the span id of a parent that is still open
+    below: dict[str, ReportedBelow] = {}  # by the span id of a parent that is still open
     usage_at: int = -1
     answer_at: int = -1
     failure_at: int = -1
@@ -62,9 +62,9 @@ class Run(Struct, gc=False):
     failed_wrapper: tuple[int, int, str | None] | None = None  # its start, end and error
     failed_call: tuple[int, int, bool] | None = None  # a tool's start and end, and whether it was a span inside it
 
-    def note_request(self, call: Call, asked: Asked) -> None:
+    def note_request(self, call: Call, asked: RequestContext) -> None:
         self.requests[call.id] = asked
-        if self.requests.get(call.name) is not Asked.AGAIN:
+        if self.requests.get(call.name) is not RequestContext.AGAIN:
             self.requests[call.name] = asked
 
     def note_call(self, tool: str, effect: Effect, failed: bool) -> None:

@@ -1,4 +1,4 @@
-"""Weaving what each step shows into one transcript that has every message once.
+"""Merging what each step shows into one transcript that has every message once.
 
 A model's span may carry the whole history, a trimmed or summarised one, or only the newest turn. In each case:
 

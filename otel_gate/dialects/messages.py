@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_gate.dialects.beginnings import Beginnings
+from otel_gate.dialects.prefix_cache import PrefixCache
 from otel_gate.dialects.results import unwrap_result
 from otel_gate.model.media import without_media
 from otel_gate.model.step import Call, Step, Turn
@@ -17,8 +17,8 @@ ROLES |= {role: role for role in ("system", "user", "assistant", "tool")}
 _TEXT = frozenset({"text", "input_text", "output_text"})
 _CALL = frozenset({"tool_call", "tool-call", "tool_use", "function_call"})
 _RESULT = frozenset({"tool_call_response", "tool-result", "tool_result", "function_call_output"})
-_SILENT = frozenset({"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint"})
-_ASIDES = frozenset({"thought", "thought_signature", "thoughtSignature", "metadata"})  # beside a part's own key
+_IGNORED_PARTS = frozenset({"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint"})
+_METADATA_KEYS = frozenset({"thought", "thought_signature", "thoughtSignature", "metadata"})  # beside a part's own key
 _BLOCK_MARKS = frozenset({"id", "signature", "tool_use_id", "data"})
 # Bedrock, Gemini and Genkit parts have no type; their one key names it.
 _KEYED = dict.fromkeys(("toolUse", "function_call", "functionCall", "toolRequest"), "tool_call")
@@ -28,7 +28,7 @@ _CALL_ID = ("call_id", "toolCallId", "toolUseId", "tool_use_id", "tool_call_id",
 MOST_PARTS = 1_000  # messages, parts or calls in one output
 _LONG = 100_000  # characters, above which looking for media costs less than parsing it
 
-_beginnings = Beginnings()
+_prefixes = PrefixCache()
 
 
 def turns_of(messages: Any) -> list[Turn] | None:
@@ -36,9 +36,9 @@ def turns_of(messages: Any) -> list[Turn] | None:
     if not isinstance(messages, str):
         return _extended([], messages)
     text = without_media(messages) if len(messages) > _LONG else messages
-    known, rest = _beginnings.split(text)
+    known, rest = _prefixes.split(text)
     if turns := _extended(known, parse(rest)):
-        _beginnings.note(text, turns)
+        _prefixes.note(text, turns)
     return turns
 
 
@@ -105,7 +105,7 @@ def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
             elif isinstance(message.get("data"), dict):  # LangChain's two ways to write a message
                 message = {"type": message.get("type")} | message["data"]
             role = as_name(message.get("type"))
-            if role in _CALL or role in _RESULT or role in _SILENT or role.endswith("_call"):
+            if role in _CALL or role in _RESULT or role in _IGNORED_PARTS or role.endswith("_call"):
                 # An item of the Responses API.
                 message, role = {"content": [message]}, "tool" if role in _RESULT else "assistant"
         parts = message.get("content")
@@ -143,7 +143,7 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             part = {"text": part}
         kind = part.get("type")
         if not isinstance(kind, str):
-            kind = next((key for key, value in part.items() if value is not None and key not in _ASIDES), "text")
+            kind = next((key for key, value in part.items() if value is not None and key not in _METADATA_KEYS), "text")
             if kind in _KEYED and isinstance(part[kind], dict):
                 kind, part = _KEYED[kind], part[kind]
         if kind in _TEXT and ("content" in part or "text" in part):
@@ -152,7 +152,7 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
                     texts.append(as_text(text))
                 elif text[0] != "{" or turn.role != "assistant" or not (block := _dumped_block(text)):
                     texts.append(text)
-                elif block not in _SILENT and block not in _CALL:  # a call has a part of its own as well
+                elif block not in _IGNORED_PARTS and block not in _CALL:  # a call has a part of its own as well
                     turn.has_media = True
         elif kind in _CALL:
             calls.append(call_of(part))
@@ -163,7 +163,7 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             text, failed = unwrap_result(first(part, ("response", "result", "output", "content")))
             failed = failed or part.get("status") == "error" or part.get("is_error") is True
             turns.append(Turn("tool", text or "", (), as_name(first(part, _CALL_ID)), failed))
-        elif kind not in _SILENT:
+        elif kind not in _IGNORED_PARTS:
             turn.has_media = True
     turn.text, turn.calls = without_media("\n".join(texts)), calls
 
@@ -175,7 +175,7 @@ def _dumped_block(text: str) -> str:
         return ""
     kind = as_name(block.get("type"))
     is_hosted = kind.endswith(("_tool_use", "_tool_result", "_search_call", "_interpreter_call", "mcp_call"))
-    return kind if is_hosted or kind in _SILENT or kind in _CALL else ""
+    return kind if is_hosted or kind in _IGNORED_PARTS or kind in _CALL else ""
 
 
 def call_of(call: Mapping[str, Any]) -> Call:

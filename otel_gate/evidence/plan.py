@@ -17,12 +17,12 @@ _GAP = 8  # the mark where lines are left out
 RECENT_RESULTS = 3  # before a marked step; the rest are older
 MOST_STEPS = 40
 
-Limits = dict[int, int]  # how many tokens to show of the line at each position
+LineLimits = dict[int, int]  # how many tokens to show of the line at each position
 
 
 class Plan(NamedTuple):
     steps: list[str]  # the ids of the marked steps, in order
-    shown: Limits
+    shown: LineLimits
     tokens: int
 
 
@@ -67,7 +67,7 @@ def whole_tokens(lines: Sequence[Line]) -> int:
     return sum({line.digest: REPEAT if line.quoted else line.tokens for line in lines}.values())
 
 
-def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> Limits:
+def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> LineLimits:
     """Everything up to the last marked step. Only long, older results are cut."""
     marked = {index for own in group for index in own}
     shown, recent, has_prompt = {}, 0, False
@@ -97,7 +97,7 @@ def _how_many(lines: Sequence[Line], group: list[list[int]], cap: int) -> int:
     return fitting or 1
 
 
-def _over_the_cap(lines: Sequence[Line], group: list[list[int]], cap: int) -> Limits:
+def _over_the_cap(lines: Sequence[Line], group: list[list[int]], cap: int) -> LineLimits:
     wanted = _under_the_cap(lines, group)
     core = {index: wanted[index] for index in _core(lines, group) if index in wanted}
     background = {index: wanted[index] for index in _background(lines, group[-1][-1]) if index in wanted}
@@ -148,16 +148,16 @@ def _background(lines: Sequence[Line], last: int) -> list[int]:
     return said[:1] + said[:0:-1] + writes[::-1]
 
 
-def _shrunk(lines: Sequence[Line], shown: Limits, room: int) -> Limits:
+def _shrunk(lines: Sequence[Line], shown: LineLimits, room: int) -> LineLimits:
     """Cut the longest lines to one length, as far as needed."""
 
-    def cut_to(length: int) -> Limits:
+    def cut_to(length: int) -> LineLimits:
         return {index: min(limit, length) for index, limit in shown.items()}
 
     return cut_to(max(REPEAT, bisect_right(range(room), room, key=lambda length: _size(lines, cut_to(length))) - 1))
 
 
-def _fill(lines: Sequence[Line], shown: Limits, candidates: Iterable[tuple[int, int]], cap: int) -> None:
+def _fill(lines: Sequence[Line], shown: LineLimits, candidates: Iterable[tuple[int, int]], cap: int) -> None:
     room = cap - _size(lines, shown)
     for index, limit in candidates:
         cost = limit + _GAP * (index + 1 not in shown)
@@ -166,7 +166,7 @@ def _fill(lines: Sequence[Line], shown: Limits, candidates: Iterable[tuple[int, 
             room -= cost
 
 
-def _size(lines: Sequence[Line], shown: Limits) -> int:
+def _size(lines: Sequence[Line], shown: LineLimits) -> int:
     longest: dict[str, int] = {}
     tokens, before = 0, -1
     for index in sorted(shown):

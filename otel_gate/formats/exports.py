@@ -18,7 +18,7 @@ class _Export(Protocol):
 _EXPORTS: tuple[_Export, ...] = (langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump)
 _DEEPEST_ENVELOPE = 5
 # The folded keys that give an unreadable object away.
-_LIKENESSES = {
+_RESEMBLANCES = {
     ("observations", "htmlpath"): "a Langfuse trace without its observations; fetch each trace, or the observations",
     ("traceinfo", "tracelocation", "tracemetadata"): "an MLflow trace without its spans",
     ("localendpoint",): "a Zipkin span",
@@ -52,7 +52,7 @@ def likeness(document: Any) -> str:
         return "expected a JSON object"
     keys = ", ".join(repr(key[:30]) for key in list(document)[:8]) + ", ..." * (len(document) > 8)
     fields = folded(document)
-    like = next((what for signs, what in _LIKENESSES.items() if not fields.keys().isdisjoint(signs)), None)
+    like = next((what for signs, what in _RESEMBLANCES.items() if not fields.keys().isdisjoint(signs)), None)
     return (
         f"this looks like {like} (keys {keys})" if like else f"an object with {f'keys {keys}' if keys else 'no keys'}"
     )

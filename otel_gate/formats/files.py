@@ -26,7 +26,7 @@ _Read = Callable[[int], bytes]
 _HEAD_BYTES = 4096
 _ZSTD = b"\x28\xb5\x2f\xfd"
 # By the bytes that a file starts with, from the outside in.
-_WRAPPINGS: dict[bytes, Callable[[BinaryIO], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
     re.escape(_ZSTD): zstd.open,
     rb"\xff\xfe(?!\0\0)|\xfe\xff": lambda stream: codecs.EncodedFile(stream, "utf-8", "utf-16"),
@@ -53,16 +53,16 @@ def read_into(sorter: SpanSorter, skipped: Skipped, stream: BinaryIO, name: str)
         read: _Read = stream.read
         head = read(_HEAD_BYTES)
         packing = "gzip" if head.startswith(b"\x1f\x8b") else "zstd"
-        for magic, unwrap in _WRAPPINGS.items():
+        for magic, unwrap in _DECOMPRESSORS.items():
             if re.match(magic, head):
-                read = unwrap(_rejoined(head, read)).read
+                read = unwrap(_with_prefix(head, read)).read
                 head = read(_HEAD_BYTES)
         for magic, cause in _UNREADABLE.items():
             if re.match(magic, head):
                 raise NotTraces(f"{name}:1: {cause}")
         # A request starts with the byte of a line feed, and a length prefix with a byte lower than any in text.
         if head[:1] <= b"\n" and _BINARY.search(head):
-            batches = _requests(_rejoined(head, read).read, head[0] != ord("\n"), name, sorter, skipped)
+            batches = _requests(_with_prefix(head, read).read, head[0] != ord("\n"), name, sorter, skipped)
         else:
             batches = JsonFile(name, sorter, skipped).batches(head, read)
         yield from filter(None, batches)
@@ -115,11 +115,11 @@ def _prefixed(read: _Read) -> bytes | None:
     return data
 
 
-def _rejoined(head: bytes, read: _Read) -> BinaryIO:
+def _with_prefix(head: bytes, read: _Read) -> BinaryIO:
     """The whole stream again after its head was looked at: standard input cannot seek."""
     start = io.BytesIO(head)
 
-    class Rejoined(io.RawIOBase):
+    class PrefixedStream(io.RawIOBase):
         def readable(self) -> bool:
             return True
 
@@ -128,4 +128,4 @@ def _rejoined(head: bytes, read: _Read) -> BinaryIO:
             buffer[: len(data)] = data
             return len(data)
 
-    return io.BufferedReader(Rejoined())
+    return io.BufferedReader(PrefixedStream())

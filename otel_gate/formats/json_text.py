@@ -20,7 +20,7 @@ _OPENING = re.compile(
 )  # not a log's [INFO], nor a dict that Python printed
 _ARRAY = re.compile(r"\[\s*+(?:[\[\]{]|\Z)")
 _OBJECT_AFTER_TEXT = re.compile(r'\{(?:".*+|\r?\n(?:[ \t].*+\n)++\})')
-_RAN_ON = re.compile(r'\{ ?".*+\s++\{')  # a line that was cut, but is not the last
+_CUT_LINE = re.compile(r'\{ ?".*+\s++\{')  # a line that was cut, but is not the last
 _UNFINISHED_TOKEN = re.compile(r"[\w\\.+-]{0,12}")
 _SPACE = re.compile(rf"(?:[ \t\r\n]++|{_BOM})*+")
 _ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)")
@@ -71,7 +71,7 @@ def pieces(block: bytearray) -> Iterator[tuple[int, bytes | None]]:
             try:
                 end = _end_of_value(text, start)
             except CutShort as error:
-                raise BadText(error.CAUSE, line) if _RAN_ON.match(text, start) else error from None
+                raise BadText(error.CAUSE, line) if _CUT_LINE.match(text, start) else error from None
             yield line, bytes(block[start:end])
             continue
         end = text.find("\n", start) + 1 or len(text)

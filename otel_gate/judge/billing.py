@@ -7,7 +7,7 @@ from otel_gate.judge.backends.base import Backend, Request, Response
 from otel_gate.judge.tariff import Tariff
 
 
-class Tab:
+class CallTotals:
     """The attempts of one call, added up. `allowance` is the USD that its caller was told it could cost."""
 
     def __init__(self, backend: Backend, tariff: Tariff, allowance: float | None) -> None:

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 from otel_gate.judge.answers import Explanation, Receipt, Reply
 from otel_gate.judge.backends import open_backend, shares_url
 from otel_gate.judge.backends.base import Backend, Request, Response
-from otel_gate.judge.billing import Tab
+from otel_gate.judge.billing import CallTotals
 from otel_gate.judge.blocking import wait_for
-from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfRoom, Unavailable
+from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfThinkingTokens, Unavailable
 from otel_gate.judge.questions import Questions, parse_questions, parse_state
 from otel_gate.judge.tariff import Tariff
 from otel_gate.judge.untraced import untraced
@@ -162,50 +162,50 @@ class Judge:
     async def _call(self, build: Callable[[bool], Request], retry: bool) -> tuple[Any, Response, Receipt]:
         await self.prepare()
         most = self._most(build)
-        tab = Tab(self._backend, self._tariff, most and (most if retry else most / MAX_REQUESTS))
+        totals = CallTotals(self._backend, self._tariff, most and (most if retry else most / MAX_REQUESTS))
         request = build(False)
         with untraced():
             while True:
                 try:
-                    response = await self._send(request, tab)
-                    return response.read(), response, tab.receipt()
+                    response = await self._send(request, totals)
+                    return response.read(), response, totals.receipt()
                 except JudgeError as error:
-                    pause = _pause_after(error, tab, retry)
-                    request = build(tab.format_failures > 0)
-                    if pause is None or not tab.affords(request):
-                        raise self._final(error, tab) from None
+                    pause = _pause_after(error, totals, retry)
+                    request = build(totals.format_failures > 0)
+                    if pause is None or not totals.affords(request):
+                        raise self._final(error, totals) from None
                 await asyncio.sleep(pause)
 
-    def _final(self, error: JudgeError, tab: Tab) -> JudgeError:
-        if isinstance(error, OutOfRoom | Adjusted):  # no fault of this call's, and the next will do better
+    def _final(self, error: JudgeError, totals: CallTotals) -> JudgeError:
+        if isinstance(error, OutOfThinkingTokens | Adjusted):  # no fault of this call's, and the next will do better
             error = Unavailable(f"{error}; the next call allows for that", detail=error.detail, retry_after=0)
-        error.receipt = tab.receipt()
+        error.receipt = totals.receipt()
         error.args = (f"{self.name}: {error}",)
         return error
 
-    async def _send(self, request: Request, tab: Tab) -> Response:
+    async def _send(self, request: Request, totals: CallTotals) -> Response:
         started, timeout = time.perf_counter(), self._timeout or self._backend.timeout
         try:
             async with asyncio.timeout(timeout):
                 response = await request.send()
         except TimeoutError:
-            tab.failed(request, billed=True)
+            totals.failed(request, billed=True)
             raise Unavailable(f"no reply in {timeout:g} seconds") from None
         except JudgeError as error:
-            tab.failed(request, error.billed)
+            totals.failed(request, error.billed)
             raise
-        tab.answered(request, response, time.perf_counter() - started)
+        totals.answered(request, response, time.perf_counter() - started)
         return response
 
 
-def _pause_after(error: JudgeError, tab: Tab, retry: bool) -> float | None:
+def _pause_after(error: JudgeError, totals: CallTotals, retry: bool) -> float | None:
     """Seconds until the next attempt, or None to give up."""
     if isinstance(error, Adjusted):
         return 0  # each gives up a value for good, so they end
     if isinstance(error, FormatError):
-        tab.format_failures += 1
-        return 0 if retry and tab.format_failures == 1 else None
+        totals.format_failures += 1
+        return 0 if retry and totals.format_failures == 1 else None
     if isinstance(error, Unavailable) and error.retry_after is not None and error.retry_after <= MAX_RETRY_WAIT:
-        tab.outages += 1
-        return error.retry_after if retry and tab.outages == 1 else None
+        totals.outages += 1
+        return error.retry_after if retry and totals.outages == 1 else None
     return None

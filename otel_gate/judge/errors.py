@@ -48,7 +48,7 @@ class FormatError(JudgeError):
     code = "format_error"
 
 
-class OutOfRoom(FormatError):
+class OutOfThinkingTokens(FormatError):
     """The model was still thinking at its output cap. Later requests give it more."""
 
 

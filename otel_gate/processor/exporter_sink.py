@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, Status
 from otel_gate.evidence.masking import named_masker
 from otel_gate.model.batch import Batch
 from otel_gate.model.pacing import pause
-from otel_gate.processor.sinks import Closed, Payload
+from otel_gate.processor.sinks import ClosedStep, Payload
 from otel_gate.settings import Settings
 
 
@@ -21,7 +21,7 @@ class ExporterSink:
     def __init__(self, exporter: SpanExporter, settings: Settings) -> None:
         self._exporter, self._mask = exporter, named_masker(settings)
 
-    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
+    def payloads(self, steps: Sequence[ClosedStep], batch: Batch) -> list[Payload]:
         return [Payload((step.triaged.decision.risk, step.source), step.size, 1) for step in steps if step.is_job]
 
     def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:

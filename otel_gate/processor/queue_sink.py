@@ -13,7 +13,7 @@ from otel_gate.evidence.messages import size_of
 from otel_gate.model.batch import COUNT_BYTES, RECORD_BYTES, Batch, StepCount, StepRecord
 from otel_gate.model.conversation import digest_of
 from otel_gate.model.errors import GateError, SettingsError
-from otel_gate.processor.sinks import Closed, Payload
+from otel_gate.processor.sinks import ClosedStep, Payload
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.queue import Queue
@@ -37,7 +37,7 @@ class QueueSink:
         self._settings = settings
         self._queue: Queue | None = None
 
-    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
+    def payloads(self, steps: Sequence[ClosedStep], batch: Batch) -> list[Payload]:
         return [_payload(batch)] if batch else []
 
     def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:

@@ -10,7 +10,7 @@ from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import Batch
 from otel_gate.model.errors import GateError
 from otel_gate.processor.loop import Loop
-from otel_gate.processor.sinks import Closed, Payload, Sink
+from otel_gate.processor.sinks import ClosedStep, Payload, Sink
 
 MAX_BYTES = 36_000_000
 PUT_BYTES = 4_000_000  # each statement must win the GIL back from a busy host, so few large commits go fastest
@@ -39,7 +39,7 @@ class SendBuffer:
         self.loop.start()
         self.loop.wake()  # to open the queue before the first step needs it
 
-    def add(self, steps: Sequence[Closed], batch: Batch) -> None:
+    def add(self, steps: Sequence[ClosedStep], batch: Batch) -> None:
         if not (self._sink and (payloads := self._sink.payloads(steps, batch))):
             return
         with self._lock:

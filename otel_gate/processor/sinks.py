@@ -9,7 +9,7 @@ from otel_gate.model.batch import Batch
 from otel_gate.model.decision import Triaged
 
 
-class Closed(Struct):
+class ClosedStep(Struct):
     triaged: Triaged
     source: Any  # the SDK's own span, when an exporter is the queue
     size: int  # in bytes
@@ -28,7 +28,7 @@ class Payload(Struct, frozen=True):
 class Sink(Protocol):
     most_payloads: int  # in one `put`
 
-    def payloads(self, steps: Sequence[Closed], batch: Batch) -> list[Payload]:
+    def payloads(self, steps: Sequence[ClosedStep], batch: Batch) -> list[Payload]:
         """What to deliver for these steps."""
 
     def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:

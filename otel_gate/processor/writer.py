@@ -15,7 +15,7 @@ from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.processor.loop import Loop
 from otel_gate.processor.send_buffer import SendBuffer
-from otel_gate.processor.sinks import Closed, Sink
+from otel_gate.processor.sinks import ClosedStep, Sink
 
 INTERVAL_SECONDS = 0.04  # with the commit, this keeps a step's time in memory under 100 ms
 MAX_BYTES = 48_000_000  # for this buffer and the send buffer together
@@ -28,7 +28,7 @@ class Writer:
 
     def __init__(self, gate: Gate, sink: Sink | None) -> None:
         self._gate = gate
-        self._waiting: deque[Closed] = deque()
+        self._waiting: deque[ClosedStep] = deque()
         self._bytes = 0  # of the steps that wait or are being accounted for
         self._to_say: set[str] = set()
         self.stopped = False
@@ -40,7 +40,7 @@ class Writer:
         size = _size_of(triaged)
         if self._bytes + self.send_buffer.bytes + size <= MAX_BYTES or not self._bytes:
             self._bytes += size
-            self._waiting.append(Closed(triaged, source, size))
+            self._waiting.append(ClosedStep(triaged, source, size))
         else:
             self._gate.meter_only(triaged, "buffer_full")
             self.say("steps close faster than they can be stored, so some are only metered: see gate.jobs.lost")
@@ -95,8 +95,8 @@ class Writer:
                 break
         return not self.stopped
 
-    def _take(self, most: int) -> list[Closed]:
-        steps: list[Closed] = []
+    def _take(self, most: int) -> list[ClosedStep]:
+        steps: list[ClosedStep] = []
         size = 0
         with suppress(IndexError):
             while len(steps) < most and size < BATCH_BYTES:

@@ -23,7 +23,7 @@ class Target(ABC):
 
     @abstractmethod
     def send(self, answers: Sequence[OutgoingAnswer]) -> DeliveryStatuses:
-        """Yield the answers' statuses as they become known, or raise Unavailable.
+        """Yield the answers' statuses as they become known, or raise TargetUnavailable.
 
         After a crash an answer is sent again, so a second copy must replace the first.
         """

@@ -17,13 +17,13 @@ from otel_gate.store import models
 from otel_gate.store.backlogs import with_backlogs
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.triage.risk.features import KINDS, SIGNS, features_of
-from otel_gate.triage.risk.model import BUCKETS, Learned, hashes_of
+from otel_gate.triage.risk.model import BUCKETS, ServiceWeights, hashes_of
 
 NAMES = (*KINDS, *SIGNS)  # the first columns; the hashes follow
 FEWEST = 10  # answers of each outcome, to test on
 FEWEST_USES = 5  # a rarer word gets no weight, so a model says nothing of any one step
 FOLDS, ENOUGH_TO_TEST = 5, 2_000
-SURE = 1.645  # standard errors, which chance exceeds one time in twenty
+SIGNIFICANT_Z = 1.645  # standard errors, which chance exceeds one time in twenty
 # How firmly each weight is held to its start. The one that all steps share is free to follow the service's base rate.
 SHARED_PENALTY, NAMED_PENALTY, HASHED_PENALTY = 0.01, 2.0, 0.6
 
@@ -57,8 +57,8 @@ def learn(queue: Queue, service: str, risks: Risks) -> LearningReport:
 
 
 def _report(
-    service: str, answers: _Answers, start: Learned, in_force: Learned
-) -> tuple[LearningReport, Learned | None]:
+    service: str, answers: _Answers, start: ServiceWeights, in_force: ServiceWeights
+) -> tuple[LearningReport, ServiceWeights | None]:
     failed, is_new = answers.failed, answers.at > in_force.until
     report = LearningReport(service, len(failed), int(failed.sum()))
     if min(np.sum(failed & is_new), np.sum(~failed & is_new)) < FEWEST:
@@ -73,7 +73,10 @@ def _report(
     before = answers.rows @ _as_vector(in_force)
     (report.auc_before, old), (report.auc_after, new) = (_auc(each[tested], failed[tested]) for each in (before, after))
     error = np.sqrt(np.sum(np.bincount(answers.conversation[tested], new - old) ** 2))
-    report.tested_on, report.adopted = int(tested.sum()), bool(report.auc_after - report.auc_before > SURE * error)
+    report.tested_on, report.adopted = (
+        int(tested.sum()),
+        bool(report.auc_after - report.auc_before > SIGNIFICANT_Z * error),
+    )
     if not report.adopted:
         return report, None
     return report, _as_model(_fitted(answers.rows, failed, first), len(failed), float(answers.at.max()))
@@ -157,17 +160,17 @@ def _answered_at(step: StoredStep) -> float | None:
     return result.judged_at if result and result.outcome != "needs-review" and not result.same_as else None
 
 
-def _as_vector(model: Learned) -> Array:
+def _as_vector(model: ServiceWeights) -> Array:
     vector = np.zeros(len(NAMES) + BUCKETS)
     vector[: len(NAMES)] = [model.weights.get(name, 0.0) for name in NAMES]
     vector[np.array(list(model.hashed), dtype=int) + len(NAMES)] = list(model.hashed.values())
     return vector
 
 
-def _as_model(vector: Array, answers: int, until: float) -> Learned:
+def _as_model(vector: Array, answers: int, until: float) -> ServiceWeights:
     named, hashed = np.split(np.round(vector, 3), [len(NAMES)])
     kept = np.flatnonzero(abs(hashed) >= 0.01)
-    return Learned(
+    return ServiceWeights(
         weights=dict(zip(NAMES, named.tolist(), strict=True)),
         hashed=dict(zip(kept.tolist(), hashed[kept].tolist(), strict=True)),
         answers=answers,

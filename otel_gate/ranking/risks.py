@@ -9,7 +9,7 @@ from otel_gate.store import models
 from otel_gate.store.backlogs import live_name
 from otel_gate.store.queue import Queue
 from otel_gate.triage.risk.features import is_estimated
-from otel_gate.triage.risk.model import Learned, load_model
+from otel_gate.triage.risk.model import ServiceWeights, load_model
 from otel_gate.triage.risk.refined import refine
 
 
@@ -18,7 +18,7 @@ class Risks:
 
     def __init__(self, risk_model: str | None) -> None:
         self.base = load_model(risk_model)
-        self._known: dict[str, tuple[int, Learned]] = {}
+        self._known: dict[str, tuple[int, ServiceWeights]] = {}
 
     def refine(self, queue: Queue, conversations: Collection[Conversation], texts: Texts) -> None:
         in_force = self.in_force(queue, {live_name(each.service) for each in conversations})
@@ -33,7 +33,7 @@ class Risks:
                 self.in_force(queue, [service])
             refine(conversation, texts, self._known[service][1])
 
-    def in_force(self, queue: Queue, services: Collection[str]) -> dict[str, Learned]:
+    def in_force(self, queue: Queue, services: Collection[str]) -> dict[str, ServiceWeights]:
         for service, edition in models.editions(queue, services).items():
             if service not in self._known or self._known[service][0] != edition:
                 stored = models.read_model(queue, service) if edition else None

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.review import access
-from otel_gate.review.site import Fields, Gone, Html, Redirect, Site
+from otel_gate.review.site import Fields, Html, NotFound, Redirect, Site
 from otel_gate.serving.listening import Address, cannot_listen, tls_context
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError
@@ -62,7 +62,7 @@ def app_of(queue: Queue, settings: Settings, notice: str = "") -> web.Applicatio
             return await handler(request)
         except web.HTTPNotFound:
             return refuse(404, "Not found", "There is no page at this address.")
-        except Gone as error:
+        except NotFound as error:
             return refuse(404, "Not found", str(error))
         except QueueError as error:
             return refuse(503, "The queue cannot be used just now", str(error))

@@ -32,7 +32,7 @@ Html = bytes
 Redirect = str
 
 
-class Gone(GateError):
+class NotFound(GateError):
     """The page's subject is not in the queue."""
 
 
@@ -126,10 +126,10 @@ class Site:
         order = [step.id for step in conversation.steps_in_order()]
         step = next((each for each in conversation.steps if each.id == fields.get("step")), None)
         if step is None:
-            raise Gone("This step is no longer in the queue, so it was not labelled.")
+            raise NotFound("This step is no longer in the queue, so it was not labelled.")
         label, path = _label_in(fields), f"/conversations/{conversation.key}"
         if not set_labels(self._queue, {conversation.key: {step.id: label}}):
-            raise Gone("This step is no longer in the queue, so it was not labelled.")
+            raise NotFound("This step is no longer in the queue, so it was not labelled.")
         here, undo = view.url(path, view.after, step=step.id, undo=fields.get("undo")), secrets.token_hex(6)
         self._changes.put(undo, _LabelChange(conversation.key, step.id, step.label, label, here))
         later = set(order[order.index(step.id) + 1 :])
@@ -140,7 +140,7 @@ class Site:
 
     def undo(self, fields: Fields) -> Redirect:
         if (change := self._changes.pop(fields.get("undo", ""), None)) is None:
-            raise Gone("This change can no longer be undone here. Open the step to change or remove its label.")
+            raise NotFound("This change can no longer be undone here. Open the step to change or remove its label.")
         set_labels(self._queue, {change.key: {change.step: change.before}})
         return change.page
 
@@ -167,7 +167,7 @@ class Site:
     def _stored(self, key: str) -> Conversation:
         for conversation in self._queue.get([key]):
             return conversation
-        raise Gone("This conversation is not in the queue. It may have expired, or been purged.")
+        raise NotFound("This conversation is not in the queue. It may have expired, or been purged.")
 
     def _choices(self, queue: Queue) -> dict[str, list[str]]:
         """What the filters offer."""

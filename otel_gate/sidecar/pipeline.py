@@ -17,7 +17,7 @@ from otel_gate.sidecar.bodies import Body, decompressed
 from otel_gate.sidecar.commits import Commits
 from otel_gate.sidecar.next_hop import NextHop
 from otel_gate.sidecar.protocol import MAX_PARTS, METRICS, TRACES, ReserveBytes, Signal, too_many, undecodable
-from otel_gate.sidecar.tagging import Tagged, tag
+from otel_gate.sidecar.tagging import TaggedRequest, tag
 
 _MAX_DELIVERED = 10_000
 
@@ -57,13 +57,13 @@ class Pipeline:
             claim(len(data) - len(body.data))
         return await self._run(_from_json, signal, data) if body.is_json and data else data
 
-    def _tag(self, body: bytes) -> Tagged:
+    def _tag(self, body: bytes) -> TaggedRequest:
         tagged = tag(self._gate, body, self._next_hop is not None)
         if self._next_hop and tagged.payload:
             return tagged._replace(payload=self._next_hop.pack(tagged.payload))
         return tagged
 
-    async def _deliver(self, tagged: Tagged) -> Message:
+    async def _deliver(self, tagged: TaggedRequest) -> Message:
         """Spans go on even when the queue is down. The resends that a failed commit brings are not passed on again."""
         if not (self._next_hop and tagged.payload):
             return TRACES.response()

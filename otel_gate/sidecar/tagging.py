@@ -20,18 +20,18 @@ _SLICE_BYTES = 4 << 20
 log = logging.getLogger(__name__)
 
 
-class Tagged(NamedTuple):
+class TaggedRequest(NamedTuple):
     payload: bytes  # the request with its verdicts; empty when it was empty or is not to be forwarded
     identity: int  # the same for a resend
     batches: list[Batch]  # what the queue should store, in order
 
 
-def tag(gate: Gate, body: bytes, forwarding: bool) -> Tagged:
+def tag(gate: Gate, body: bytes, forwarding: bool) -> TaggedRequest:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
     changes: list[wire.FieldEdit] = []
     gate.new_batch()
     batches = [batch for batch in _batches(gate, _filtered(body), changes) if batch]
-    return Tagged(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
+    return TaggedRequest(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
 
 
 def _filtered(body: bytes) -> FilteredSpans:

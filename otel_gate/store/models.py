@@ -12,7 +12,7 @@ from otel_gate.store.backlogs import live_name, with_backlogs
 from otel_gate.store.indexes import LINE
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.store.shelf import Shelf
-from otel_gate.triage.risk.model import Learned
+from otel_gate.triage.risk.model import ServiceWeights
 
 # Learning is due when the answers have grown by a quarter, but by no fewer and no more than these.
 FEWEST_NEW, MOST_NEW = 100, 5_000
@@ -32,10 +32,10 @@ def editions(queue: Queue, services: Collection[str]) -> dict[str, int]:
     return queue.read(lambda tx, _: {name: each.edition for name, each in _progress(tx, services).items()})
 
 
-def read_model(queue: Queue, service: str) -> Learned | None:
+def read_model(queue: Queue, service: str) -> ServiceWeights | None:
     [record] = queue.read(lambda tx, _: tx.get([f"model/{service}"]))
     try:
-        return msgspec.json.decode(record, type=Learned) if record else None
+        return msgspec.json.decode(record, type=ServiceWeights) if record else None
     except (ValueError, RecursionError):
         log.warning("the queue's risk model for %s is damaged, and is not used", service)
         return None
@@ -45,7 +45,7 @@ def answers_so_far(queue: Queue, service: str) -> int:
     return queue.read(lambda tx, _: _answers(tx, service))
 
 
-def record_attempt(queue: Queue, service: str, answers: int, adopted: Learned | None) -> None:
+def record_attempt(queue: Queue, service: str, answers: int, adopted: ServiceWeights | None) -> None:
     def record(shelved: Shelf) -> None:
         edition = _progress(shelved.tx, [service])[service].edition + (adopted is not None)
         shelved.tx.records[f"learning/{service}"] = encode(Progress(answers, edition))

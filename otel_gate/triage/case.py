@@ -21,7 +21,7 @@ class Case(Struct, gc=False):
     effects: Sequence[Effect] = ()  # of the tool that ran, or of each call that the model asked for
     outcome: ToolOutcome | None = None
     repeat: Repeat | None = None
-    facts: Any = None  # for the rules on declared facts, the step's Record
+    facts: Any = None  # for the rules on declared facts, the step's FlatRecord
 
 
 Rule = Callable[[Case], Decision | None]

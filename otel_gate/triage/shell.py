@@ -28,7 +28,7 @@ _EFFECTS |= {
     for name in lists[key].split()
 }
 _OPERANDS = {name: [re.compile(each) for each in patterns] for name, patterns in _PROGRAMS["operands"].items()}
-_GRAVEST_FIRST = (WRITE, UNKNOWN, IDLE, SEARCH, FETCH)
+_RISKIEST_FIRST = (WRITE, UNKNOWN, IDLE, SEARCH, FETCH)
 # Syntax that only joins, quotes or expands. Any other, such as an assignment or a function, may change what runs.
 _INERT = frozenset(
     {
@@ -54,7 +54,7 @@ def _parsed_effect(command: str) -> Effect:
     # A parser cannot be shared between threads. No name that matters here is outside ASCII.
     root = Parser(_BASH).parse(command.encode("ascii", "replace")).root_node
     effects = {UNKNOWN} if root.has_error else set(_effects(root))
-    return next((effect for effect in _GRAVEST_FIRST if effect in effects), UNKNOWN)
+    return next((effect for effect in _RISKIEST_FIRST if effect in effects), UNKNOWN)
 
 
 def _effects(root: Node) -> Iterator[Effect]:

@@ -14,7 +14,7 @@ from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Result
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
-from otel_gate.worker.fit import Fit
+from otel_gate.worker.call_limits import CallLimits
 from otel_gate.worker.rubric import Rubric
 
 _SAMPLE_TOKENS = 4_000
@@ -41,7 +41,7 @@ class Judges:
         names = [judge and judge.name for judge in (self._judge, self._stronger, self._explainer)]
         self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
         self.priced_on: Hashable = None  # the `terms` that the figures below follow
-        self.fit, self.cheapest, self.usd_a_token = Fit.to_context(None, rubric), 0.0, 0.0
+        self.limits, self.cheapest, self.usd_a_token = CallLimits.to_context(None, rubric), 0.0, 0.0
         if not any(judge.states_price for judge in self._all):
             self.reprice()  # so that a missing price is refused at the start
 
@@ -65,7 +65,7 @@ class Judges:
         """Follow the judges' terms. True when they had changed."""
         if (terms := self.terms) == self.priced_on:
             return False
-        self.fit = Fit.to_context(self._judge.context_tokens, self._rubric)
+        self.limits = CallLimits.to_context(self._judge.context_tokens, self._rubric)
         self.cheapest = self.most_cost(self.state_of({}), 1)
         # A reservation takes each byte for a token. This is 0 for a judge that is paid by the call.
         questions = self._rubric.questions_on([1])
@@ -123,15 +123,15 @@ class Judges:
         reply = await judge.ask_async(state, self._rubric.questions_on(numbers, brief), retry=retry)
         return {
             number: Result(
-                outcome=ruling.outcome,
+                outcome=assessment.outcome,
                 judge=judge.name,
                 judged_at=time.time(),
                 cost=(reply.cost or 0.0) / len(numbers),
                 calibrated=reply.calibrated,
-                score=ruling.score,
-                answers=msgspec.to_builtins(ruling.answers, str_keys=True),
+                score=assessment.score,
+                answers=msgspec.to_builtins(assessment.answers, str_keys=True),
             )
-            for number, ruling in self._rubric.decide(reply, numbers, brief).items()
+            for number, assessment in self._rubric.decide(reply, numbers, brief).items()
         }
 
     async def _escalate(self, judge: Judge, state: JudgeInput, doubtful: Results, retry: bool, brief: bool) -> Results:

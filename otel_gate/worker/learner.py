@@ -16,7 +16,7 @@ from otel_gate.settings import PREFIX, Settings
 from otel_gate.store import QueueError, models
 from otel_gate.store.queue import Queue
 
-LOOK_SECONDS = 30.0
+CHECK_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ class Learner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._attempt: _LearningProcess | None = None
-        self._next_look = time.monotonic() + LOOK_SECONDS
+        self._next_look = time.monotonic() + CHECK_SECONDS
         self._has_explained = False
 
     def keep_up(self, queue: Queue) -> None:
         if self._attempt and self._attempt.process.poll() is not None:
             self._finish(self._attempt)
         if not self._attempt and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + LOOK_SECONDS
+            self._next_look = time.monotonic() + CHECK_SECONDS
             self._start(queue)
 
     def catch_up(self, queue: Queue, is_stopping: Callable[[], bool]) -> None:

@@ -56,7 +56,7 @@ class Worker:
         self._is_busy = False  # there is more to do without waiting
         self._stop_by = self._finish_by = math.inf
         self._reported: str | None = None
-        self._next_upkeep = self._next_report = self._next_budget_log = 0.0
+        self._next_maintenance = self._next_report = self._next_budget_log = 0.0
 
     def stop(self, grace_seconds: float, finish_seconds: float = 0.0) -> None:
         """Cut off calls after `grace_seconds`. Safe from any thread or a signal handler.
@@ -149,7 +149,7 @@ class Worker:
             return False
 
     def _keep_up(self, queue: Queue) -> None:
-        if time.monotonic() < self._next_upkeep:
+        if time.monotonic() < self._next_maintenance:
             return
         if leased := self._calling + self._refusals.held:
             queue.renew({call.request.key: call.token for call in leased})
@@ -157,7 +157,7 @@ class Worker:
         self._learner.keep_up(queue)
         self._telemetry.lost(queue.expire())
         queue.readmit(self._settings.budget * queue.balance().production)
-        self._next_upkeep = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
+        self._next_maintenance = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
 
     def _start(self, calls: CallRunner, leased: list[JudgeCall]) -> None:
         to_make = [call for call in leased if not (call.results or call.error)]

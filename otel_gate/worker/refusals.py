@@ -8,8 +8,8 @@ refuses.
 from otel_gate.judge import Unavailable
 from otel_gate.worker.calls import JudgeCall
 
-SEVERAL = 3
-EXCUSED = 20  # refusals that are believed after the empty conversation was answered
+REFUSALS_IN_AN_OUTAGE = 3
+TRUSTED_REFUSALS = 20  # refusals that are believed after the empty conversation was answered
 
 
 class Refusals:
@@ -21,7 +21,7 @@ class Refusals:
 
     @property
     def are_an_outage(self) -> bool:
-        return len(self._in_a_row) >= SEVERAL
+        return len(self._in_a_row) >= REFUSALS_IN_AN_OUTAGE
 
     def after(self, call: JudgeCall) -> list[JudgeCall]:
         """The calls that can be settled now that this one has ended."""
@@ -44,7 +44,7 @@ class Refusals:
 
     def excuse(self) -> None:
         self._in_a_row.clear()
-        self._excused = EXCUSED
+        self._excused = TRUSTED_REFUSALS
 
     def release(self) -> list[JudgeCall]:
         held, self.held = self.held, []

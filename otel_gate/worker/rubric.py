@@ -46,7 +46,7 @@ WORST_FAULT = {"fault": Choice("The least sound step's fault?", dict(_KINDS))}
 Pick = bool | str | int
 
 
-class Ruling(NamedTuple):
+class StepAssessment(NamedTuple):
     """What the judge made of one step. The worst of the deciding questions sets the outcome."""
 
     outcome: Outcome
@@ -84,7 +84,7 @@ class Rubric:
         for_each, once = self._parts(brief)
         return {f"{name}.{n}": self._about(self.questions[name], n) for n in numbers for name in for_each} | once
 
-    def decide(self, reply: Reply, numbers: Iterable[int], brief: bool) -> dict[int, Ruling]:
+    def decide(self, reply: Reply, numbers: Iterable[int], brief: bool) -> dict[int, StepAssessment]:
         for_each, once = self._parts(brief)
         answers = {n: {name: reply.answers[f"{name}.{n}"] for name in for_each} for n in numbers}
         chances = {
@@ -92,7 +92,7 @@ class Rubric:
             for n, own in answers.items()
         }
         answers[min(chances, key=chances.__getitem__)] |= {name: reply.answers[name] for name in once}
-        return {n: Ruling(*self._outcome(chances[n], reply.calibrated), answers[n]) for n in answers}
+        return {n: StepAssessment(*self._outcome(chances[n], reply.calibrated), answers[n]) for n in answers}
 
     def _parts(self, brief: bool) -> tuple[list[str], dict[str, Question]]:
         """The names of the questions about each step, and the questions that are asked once."""

@@ -21,8 +21,8 @@ from otel_gate.store.indexes import tokens_of
 from otel_gate.store.leases import ROUNDING, LeaseRequest
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import Queue
+from otel_gate.worker.call_limits import can_shrink
 from otel_gate.worker.calls import JudgeCall
-from otel_gate.worker.fit import can_shrink
 from otel_gate.worker.judges import Judges
 
 RANKED_AT_A_TIME = 32
@@ -121,7 +121,7 @@ class Scheduler:
         self, head: list[Conversation], balance: Balance, last_round: bool
     ) -> list[tuple[Conversation, list[StoredStep]]]:
         """The jobs to ask about in each. When the last of the money makes a call stop short, others may overtake it."""
-        rate, most_steps, most_tokens = self._judges.usd_a_token, self._judges.fit.steps, math.inf
+        rate, most_steps, most_tokens = self._judges.usd_a_token, self._judges.limits.steps, math.inf
         if last_round and rate:
             most_tokens = (self._settings.budget * balance.production - balance.spent) / rate / RESERVED_A_TOKEN
         margins = (0.0 if each.drawn else self._margin for each in head)
@@ -160,7 +160,7 @@ class Scheduler:
     def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> JudgeCall:
         """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
         by_id = {job.id: job for job in jobs}
-        plan = self._judges.fit.first_plan(conversation, jobs)
+        plan = self._judges.limits.first_plan(conversation, jobs)
         unasked = LeaseRequest(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
         call = JudgeCall(conversation, [by_id[step] for step in plan.steps], unasked, self._judges.priced_on)
         call.brief = self._margin > 0

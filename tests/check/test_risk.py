@@ -30,7 +30,7 @@ def test_verdicts_and_the_page_give_refined_risks_and_verdicts_keep_the_order_of
 
 def test_conversations_that_close_early_for_want_of_memory_get_the_same_verdicts(tmp_path, monkeypatch):
     roomy = checked(tmp_path)[1]
-    monkeypatch.setattr(memory, "ROOMY_OPEN_BYTES", 30_000)
+    monkeypatch.setattr(memory, "STANDALONE_OPEN_BYTES", 30_000)
     assert checked(tmp_path)[1] == roomy
 
 

@@ -93,7 +93,7 @@ def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, 
 def test_memory_stays_bounded_while_the_queue_cannot_be_written(queue, monkeypatch):
     monkeypatch.setattr(send_buffer, "MAX_BYTES", 200_000)
     monkeypatch.setattr("otel_gate.evidence.messages.CACHE_BYTES", 50_000)
-    monkeypatch.setattr("otel_gate.dialects.beginnings.MAX_CHARACTERS", 50_000)
+    monkeypatch.setattr("otel_gate.dialects.prefix_cache.MAX_CHARACTERS", 50_000)
     queue.write_text("not a queue " * 100)
     with Service(queue=queue, mask=False) as service:
         tracemalloc.start()

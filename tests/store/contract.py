@@ -16,7 +16,7 @@ from otel_gate.store import queue as queue_module
 from otel_gate.store.labels import set_labels
 from otel_gate.store.ledger import Balance
 from otel_gate.store.queue import WorkerStatus
-from otel_gate.triage.risk.model import Learned
+from otel_gate.triage.risk.model import ServiceWeights
 from tests.store.helpers import (
     batch,
     charge,
@@ -279,7 +279,7 @@ class QueueContract:
         queue.update([home(100)], lambda each: setattr(each, "segments", [Segment(1, 0.5, 100)]))
         with ThreadPoolExecutor(4) as pool:
             assert list(filter(None, pool.map(models.claim_due, [connect() for _ in range(4)]))) == ["shop"]
-        models.record_attempt(queue, "shop", 100, learned := Learned(weights={"write": 1.0}, hashed={7: 0.5}))
+        models.record_attempt(queue, "shop", 100, learned := ServiceWeights(weights={"write": 1.0}, hashed={7: 0.5}))
         assert (queue.ranked(5), models.claim_due(queue)) == ([], None)
         clock.run_to(30, queue)
         assert (models.editions(queue, ["shop"]), models.read_model(queue, "shop")) == ({"shop": 1}, learned)

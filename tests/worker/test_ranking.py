@@ -70,7 +70,7 @@ def test_a_worker_learns_by_itself_once_and_the_next_ranks_with_that(taught, que
 
 
 def test_learning_goes_on_beside_the_loop_and_a_stop_hands_it_back(taught, queue, settings, monkeypatch):
-    monkeypatch.setattr(learner, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(learner, "CHECK_SECONDS", 0)
     first, second = learner.Learner(settings()), learner.Learner(settings())
     first.keep_up(queue)
     assert models.claim_due(queue) is None

@@ -2,11 +2,11 @@
 
 import typer
 
-from otel_gate.cli.queue import jobs, stats, upkeep
+from otel_gate.cli.queue import jobs, maintenance, stats
 
 app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(stats.stats)
 app.command("list")(jobs.list_jobs)
 app.command()(jobs.show)
-app.command()(upkeep.retry)
-app.command()(upkeep.purge)
+app.command()(maintenance.retry)
+app.command()(maintenance.purge)

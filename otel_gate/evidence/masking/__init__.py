@@ -1,6 +1,6 @@
 """Masks secrets in text that is about to be stored or sent to a judge.
 
-`search` finds where they are: values beside a telling name (`names`, `values`, `tables`), keys of a known format, and
+`search` finds where they are: values beside a sensitive name (`names`, `values`, `tables`), keys of a known format, and
 card and account numbers (`numbers`). `placeholders` replaces them. `secrets.toml` lists what is looked for.
 """
 

@@ -1,4 +1,4 @@
-"""Knows a telling name, and the ways in which text ties a value to it."""
+"""Knows a sensitive name, and the ways in which text ties a value to it."""
 
 import re
 from functools import lru_cache
@@ -6,7 +6,7 @@ from functools import lru_cache
 from otel_gate.evidence.masking.lists import LISTS, words
 from otel_gate.evidence.masking.placeholders import Place
 from otel_gate.evidence.masking.tables import secrets_below
-from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, SecretKind, Tie, secrets_at
+from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, SecretKind, ValueSyntax, secrets_at
 
 LONGEST = 48  # characters of a name that are read on each side of its hint
 
@@ -31,24 +31,33 @@ _TYPE = rf"(?:: ?[A-Za-z&][\w\[\].<>]{{0,30}}+(?: \| \w{{1,20}})?(?= = |={QUOTE}
 _EQUALS = rf"{_CLOSE}{_TYPE}{_SPACE}(?::=|=>|->|(?<=\w):-|={{1,3}}|[:\uff1a])(?:\*\*|</\w{{1,20}}>)?{_SPACE}"
 _ABOUT_WHAT = rf"(?: (?:{'|'.join(words('leads'))})(?: [^\s\\\"]{{0,40}}[^\s\\\".,;?!]){{0,6}}?)?"
 _IS = "|".join(words("is"))
-_TIES = [
-    (tie, re.compile(pattern))
-    for tie, pattern in [
-        (Tie.ASSIGNED, _EQUALS),
-        (Tie.ASSIGNED, rf"(?:{QUOTE})?(?: [\w:]{{1,30}}={QUOTE}[^\\\"'<>]{{0,200}}{QUOTE}){{0,4}}>(?=[^<]{{1,200}}</)"),
+_SYNTAXES = [
+    (syntax, re.compile(pattern))
+    for syntax, pattern in [
+        (ValueSyntax.ASSIGNED, _EQUALS),
+        (
+            ValueSyntax.ASSIGNED,
+            rf"(?:{QUOTE})?(?: [\w:]{{1,30}}={QUOTE}[^\\\"'<>]{{0,200}}{QUOTE}){{0,4}}>(?=[^<]{{1,200}}</)",
+        ),
         # The name is itself a value, beside a field called "value".
         (
-            Tie.ASSIGNED,
+            ValueSyntax.ASSIGNED,
             rf"{_CLOSE}(?:[\s,{{<]|{LINE_BREAK}|{QUOTE}|(?i:type)\W{{1,8}}\w{{1,20}}){{1,60}}+"
             rf"(?i:\w{{0,12}}value|default|text|string){_CLOSE}{_SPACE}[:=>]{_SPACE}",
         ),
-        (Tie.BELOW, rf"{_EQUALS}(?:[|>]-?)?{LINE_BREAK}(?=[ \t]){_SPACE}(?:- )?"),
-        (Tie.SAID, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS})(?: now)?:? |'s |: | ?[是为は][:\uff1a]?){_SPACE}"),
-        (Tie.NEAR, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS}))?:(?:\*\*)?{_SPACE}(?:{LINE_BREAK}|```){{1,4}}{_SPACE}"),
+        (ValueSyntax.BELOW, rf"{_EQUALS}(?:[|>]-?)?{LINE_BREAK}(?=[ \t]){_SPACE}(?:- )?"),
+        (ValueSyntax.SAID, rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS})(?: now)?:? |'s |: | ?[是为は][:\uff1a]?){_SPACE}"),
+        (
+            ValueSyntax.NEAR,
+            rf"{_CLOSE}{_ABOUT_WHAT}(?: (?:{_IS}))?:(?:\*\*)?{_SPACE}(?:{LINE_BREAK}|```){{1,4}}{_SPACE}",
+        ),
         # An argument or a default: setPassword("..."), getenv("PASSWORD", "..."), password = Secret("...").
-        (Tie.NEAR, rf"(?:{_EQUALS}(?:new )?(?:\w{{1,20}}\.)?[A-Z][\w.:]{{1,30}})?\((?:\w{{1,12}}=)?(?={QUOTE})"),
-        (Tie.NEAR, rf"{_CLOSE}{_SPACE}(?:,|\|\||\?\?|or){_SPACE}(?:default=)?(?={QUOTE})"),
-        (Tie.NEAR, rf"{_CLOSE}(?=[ \t]){_SPACE}(?:[|\u2013\u2014-] {_SPACE})?"),
+        (
+            ValueSyntax.NEAR,
+            rf"(?:{_EQUALS}(?:new )?(?:\w{{1,20}}\.)?[A-Z][\w.:]{{1,30}})?\((?:\w{{1,12}}=)?(?={QUOTE})",
+        ),
+        (ValueSyntax.NEAR, rf"{_CLOSE}{_SPACE}(?:,|\|\||\?\?|or){_SPACE}(?:default=)?(?={QUOTE})"),
+        (ValueSyntax.NEAR, rf"{_CLOSE}(?=[ \t]){_SPACE}(?:[|\u2013\u2014-] {_SPACE})?"),
     ]
 ]
 _OPENS = re.compile(QUOTE)
@@ -66,11 +75,13 @@ def secrets_beside(text: str, start: int, end: int) -> list[Place]:
         return []
     if column := secrets_below(text, rest.end(), kind, name):
         return column
-    for tie, pattern in _TIES:
+    for syntax, pattern in _SYNTAXES:
         if link := pattern.match(text, rest.end()):
             # After a mere space, a flag or quotes show that a value follows.
             is_argument = link[0].isspace() and (_FLAG.search(name) or _OPENS.match(text, link.end()))
-            if places := secrets_at(text, link.end(), kind, Tie.ARGUMENT if is_argument else tie, name, link[0]):
+            if places := secrets_at(
+                text, link.end(), kind, ValueSyntax.ARGUMENT if is_argument else syntax, name, link[0]
+            ):
                 return places
     return []
 

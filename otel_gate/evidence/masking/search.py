@@ -50,14 +50,16 @@ def is_secret_under(name: str, value: str | int) -> bool:
 
 def _formatted(pattern: re.Pattern[str], text: str, start: int, _: int) -> list[Place]:
     match = pattern.match(text, start)
-    if not match or (match.lastindex and values.is_stand_in(match[1])):
+    if not match or (match.lastindex and values.is_dummy_value(match[1])):
         return []
     return [match.span(match.lastindex or 0)]
 
 
 def _after_flag(flag: re.Pattern[str], text: str, _: int, end: int) -> list[Place]:
     match = flag.match(text, end)
-    return values.secrets_at(text, match.end(), values.SecretKind.PASSWORD, values.Tie.ARGUMENT) if match else []
+    return (
+        values.secrets_at(text, match.end(), values.SecretKind.PASSWORD, values.ValueSyntax.ARGUMENT) if match else []
+    )
 
 
 def _hints() -> ahocorasick.Automaton:

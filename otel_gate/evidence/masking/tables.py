@@ -1,4 +1,4 @@
-"""Finds the secrets under a telling name that heads a column: CSV, Markdown, or a query's result."""
+"""Finds the secrets under a sensitive name that heads a column: CSV, Markdown, or a query's result."""
 
 import re
 

@@ -19,7 +19,7 @@ class SecretKind(Enum):
     PIN = auto()  # a few digits
 
 
-class Tie(Enum):
+class ValueSyntax(Enum):
     ARGUMENT = auto()  # --password X
     ASSIGNED = auto()  # password: X
     BELOW = auto()  # password:, and X indented on the next line
@@ -31,7 +31,7 @@ class Tie(Enum):
 QUOTE = r"""\\{0,15}+["'`]"""
 LINE_BREAK = r"(?:\r?\n|(?:\\{1,8}r)?\\{1,8}n)"
 
-_GLANCE = 256  # characters by which a value is judged
+_INSPECTED_LENGTH = 256  # characters by which a value is judged
 _STRING_END = r'\\*+"\s*+(?:[,:}\]]|\Z)'
 _OPENING = re.compile(rf"(?P<list>\[(?:\s|{LINE_BREAK}){{0,40}}+(?={QUOTE}))?(?:(?i:basic|bearer|token) |\*\*(?=\w))?")
 _NEXT_ITEM = re.compile(rf"{QUOTE},(?:\s|{LINE_BREAK}){{0,40}}+(?={QUOTE})")
@@ -57,7 +57,7 @@ _END_OF_LINE = re.compile(rf"{QUOTE}|[ \t]*+(?:{LINE_BREAK}|</|\Z|#)")
 _END_OF_CLAUSE = re.compile(rf"[.,;!)]|{_END_OF_LINE.pattern}")
 
 _ORDINARY, _PROSE = words("never_secret"), words("prose")
-_STAND_IN = re.compile(
+_DUMMY_VALUE = re.compile(
     r"""\[masked.* | \W*(?i:redacted|hidden|filtered).* | [\W_xX]* | .*(?:\*{4}|\.{3}|…).*     # hidden already
       | (?i:your|insert|replace)[_\ -].* | <[A-Za-z_\ -]+>? | \[[a-z_\ ]+\]*                    # to be filled in
       | \$[{(].* | \$[A-Z_][A-Z_\d]* | \$[a-z_]+ | [A-Z][A-Z\d_]*_(?:KEY|TOKEN|SECRET|PASS\w*)  # a variable
@@ -86,28 +86,32 @@ _DESCRIBES = re.compile(r"[A-Za-z-]*(?:ed|ing|ble|ive|ent|ant|al|ly|ous|ory|ary|
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 
-def secrets_at(text: str, at: int, kind: SecretKind, tie: Tie, name: str = "", link: str = "") -> list[Place]:
+def secrets_at(
+    text: str, at: int, kind: SecretKind, syntax: ValueSyntax, name: str = "", link: str = ""
+) -> list[Place]:
     """The value at `at`, or the items of a list there, as far as they are secrets. `link` is the text of the tie."""
     opening = _OPENING.match(text, at)
     assert opening  # it matches the empty string
-    if kind is SecretKind.KEY and opening[0].endswith(" ") and tie is Tie.ASSIGNED and not opening["list"]:
+    if kind is SecretKind.KEY and opening[0].endswith(" ") and syntax is ValueSyntax.ASSIGNED and not opening["list"]:
         kind = SecretKind.TOKEN  # a scheme, such as Basic, says what follows
-    elif kind is SecretKind.TOKEN and tie is Tie.NEAR:
+    elif kind is SecretKind.TOKEN and syntax is ValueSyntax.NEAR:
         kind = SecretKind.KEY  # "pass force_zip64"
-    place = _quoted(text, opening.end(), kind, tie, name, link) or _bare(text, opening.end(), kind, tie, name, link)
+    place = _quoted(text, opening.end(), kind, syntax, name, link) or _bare(
+        text, opening.end(), kind, syntax, name, link
+    )
     places = []
     while place:
         places.append(place)
         comma = opening["list"] and _NEXT_ITEM.match(text, place[1])
-        place = _quoted(text, comma.end(), kind, tie, name, link) if comma else None
+        place = _quoted(text, comma.end(), kind, syntax, name, link) if comma else None
     return places
 
 
 def is_secret(value: str, kind: SecretKind, name: str, may_be_word: bool = True) -> bool:
-    value = value[:_GLANCE]
+    value = value[:_INSPECTED_LENGTH]
     if kind is SecretKind.PIN:
         return value.isdigit() and 3 <= len(value) <= 8
-    if len(value) < 4 or is_stand_in(value):
+    if len(value) < 4 or is_dummy_value(value):
         return False
     if kind is SecretKind.PASSWORD and may_be_word:
         said = value.lower().rstrip(".").split()
@@ -120,31 +124,31 @@ def is_secret(value: str, kind: SecretKind, name: str, may_be_word: bool = True)
     return _is_random(value) or (kind is SecretKind.TOKEN and len(value) >= 8 and _is_mixed(value))
 
 
-def is_stand_in(value: str) -> bool:
+def is_dummy_value(value: str) -> bool:
     """Whether a value only stands for a secret or describes it: ${PASSWORD}, <your key>, ****, null."""
-    return value.lower() in _ORDINARY or bool(_STAND_IN.fullmatch(value[:_GLANCE]))
+    return value.lower() in _ORDINARY or bool(_DUMMY_VALUE.fullmatch(value[:_INSPECTED_LENGTH]))
 
 
-def _quoted(text: str, at: int, kind: SecretKind, tie: Tie, name: str, link: str) -> Place | None:
-    glance = _QUOTED.match(text, at, at + _GLANCE)
+def _quoted(text: str, at: int, kind: SecretKind, syntax: ValueSyntax, name: str, link: str) -> Place | None:
+    glance = _QUOTED.match(text, at, at + _INSPECTED_LENGTH)
     if not glance:
         return None
     group = "single" if glance["mark"] else "double"
     quote = glance["escape"] + (glance["mark"] or '"')
     if _AFTER_A_STRING.match(glance[group]) and re.findall(QUOTE, link).count(quote) % 2 == 0:
         return None
-    if tie is Tie.NEAR and _IS_A_KEY.match(text, glance.end()):
+    if syntax is ValueSyntax.NEAR and _IS_A_KEY.match(text, glance.end()):
         return None
     if kind is SecretKind.KEY and text.endswith(" ", at, glance.start(group)):
         kind = SecretKind.TOKEN
-    if not is_secret(glance[group], kind, name, may_be_word=tie is not Tie.NEAR):
+    if not is_secret(glance[group], kind, name, may_be_word=syntax is not ValueSyntax.NEAR):
         return None
     return (_QUOTED.match(text, at) or glance).span(group)
 
 
-def _bare(text: str, at: int, kind: SecretKind, tie: Tie, name: str, link: str) -> Place | None:
+def _bare(text: str, at: int, kind: SecretKind, syntax: ValueSyntax, name: str, link: str) -> Place | None:
     pattern = _JSON_SCALAR if link.rstrip().endswith(('":', '" :')) else _BARE
-    glance = pattern.match(text, at, at + _GLANCE)
+    glance = pattern.match(text, at, at + _INSPECTED_LENGTH)
     if not glance:
         return None
     value = _trimmed(glance[0])
@@ -154,23 +158,23 @@ def _bare(text: str, at: int, kind: SecretKind, tie: Tie, name: str, link: str) 
         return None
     if text.startswith(":", end) and _IS_A_KEY.match(text, end):
         return None
-    if tie is Tie.BELOW and not _END_OF_LINE.match(text, end):
+    if syntax is ValueSyntax.BELOW and not _END_OF_LINE.match(text, end):
         return None
-    if not is_secret(value, kind, name, is_setting or _may_be_word(text, value, end, tie, link)):
+    if not is_secret(value, kind, name, is_setting or _may_be_word(text, value, end, syntax, link)):
         return None
     return at, at + len(_trimmed((pattern.match(text, at) or glance)[0]))
 
 
-def _may_be_word(text: str, value: str, end: int, tie: Tie, link: str) -> bool:
+def _may_be_word(text: str, value: str, end: int, syntax: ValueSyntax, link: str) -> bool:
     """Whether a plain word here is the password itself, and not a variable or the start of a sentence."""
-    if tie is Tie.SAID:
+    if syntax is ValueSyntax.SAID:
         is_grammar = link.endswith((" to ", " as ")) or len(value) < 6 or _DESCRIBES.fullmatch(value)
         return not is_grammar and bool(_END_OF_CLAUSE.match(text, end))
-    if tie is Tie.ASSIGNED and value.replace("-", "").isidentifier() and not _is_mixed(value):
+    if syntax is ValueSyntax.ASSIGNED and value.replace("-", "").isidentifier() and not _is_mixed(value):
         if link == "=":
             return "_" not in value and not text.startswith((",", ")"), end)
         return bool(_END_OF_LINE.match(text, end)) and ("=" not in link or value.isalpha())
-    return tie is not Tie.NEAR
+    return syntax is not ValueSyntax.NEAR
 
 
 def _trimmed(value: str) -> str:

@@ -14,7 +14,7 @@ from otel_gate.judge.emulation import options, prompts
 from otel_gate.judge.emulation.json_reader import read_json
 from otel_gate.judge.emulation.label_reader import Token, read_labels
 from otel_gate.judge.emulation.prompts import Prompt
-from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfRoom, Refused, TooLong
+from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfThinkingTokens, Refused, TooLong
 from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.usage import Usage
 
@@ -47,7 +47,9 @@ class ChatBackend(Backend):
         super().__init__(name, model, url, key)
         self.parameters = Parameters(self.preferred)
         # Our default models are chosen among those that can stop thinking.
-        self._room = thinking.Room(thinking.FIRST_ROOM if self.may_think and self.model != self.default_model else 0)
+        self._thinking_allowance = thinking.ThinkingAllowance(
+            thinking.FIRST_THINKING_TOKENS if self.may_think and self.model != self.default_model else 0
+        )
         self._cuts = CutDetector()
 
     @property
@@ -56,7 +58,9 @@ class ChatBackend(Backend):
 
     @property
     def thinking_tokens(self) -> int:
-        return min(self._room.tokens, self.context // 3) if self.context else self._room.tokens
+        return (
+            min(self._thinking_allowance.tokens, self.context // 3) if self.context else self._thinking_allowance.tokens
+        )
 
     @abstractmethod
     async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
@@ -117,13 +121,13 @@ class ChatBackend(Backend):
     async def _complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
         try:
             return await self.complete(prompt, parameters)
-        except OutOfRoom:
+        except OutOfThinkingTokens:
             return Completion("", None, None, cut_off=True)
         except JudgeError as error:
             if not self.parameters.give_way(parameters, error):
                 raise
             if _stops_thinking(parameters) and not _stops_thinking(self.parameters.current):
-                self._room.expect_thinking()
+                self._thinking_allowance.expect_thinking()
             raise Adjusted(str(error), detail=error.detail, retry_after=0) from None
 
     def _read(self, reply: Completion, prompt: Prompt, room: int, reader: Callable[[Completion], Any]) -> Any:
@@ -139,10 +143,10 @@ class ChatBackend(Backend):
             # Labels leave so few tokens that a word of chatter reaches the cap too.
             if not reply.cut_off or (prompt.label_form and reply.text.strip() and not thought):
                 raise
-            self._room.ran_out(room)
-            kind = OutOfRoom if self.thinking_tokens > room else FormatError
+            self._thinking_allowance.ran_out(room)
+            kind = OutOfThinkingTokens if self.thinking_tokens > room else FormatError
             raise kind(f"the model used all of its {prompt.max_tokens} output tokens before it answered") from None
-        self._room.answered(thought, told_not_to=_stops_thinking(self.parameters.current))
+        self._thinking_allowance.answered(thought, told_not_to=_stops_thinking(self.parameters.current))
         return answers
 
 

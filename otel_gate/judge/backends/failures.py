@@ -4,7 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from otel_gate.judge.errors import FormatError, InvalidRequest, JudgeError, OutOfRoom, Refused, TooLong, Unavailable
+from otel_gate.judge.errors import (
+    FormatError,
+    InvalidRequest,
+    JudgeError,
+    OutOfThinkingTokens,
+    Refused,
+    TooLong,
+    Unavailable,
+)
 from otel_gate.serving.headers import retry_after
 
 DEFAULT_RETRY_SECONDS = 0.5
@@ -54,7 +62,7 @@ def _error(status: int, detail: str, headers: Mapping[str, str], key_source: str
         wait = retry_after(headers, DEFAULT_RETRY_SECONDS)
         return Unavailable(cause, billed=status in _GATEWAY_TIMEOUTS, retry_after=wait)
     if _OUTPUT_LIMIT.search(detail):  # OpenAI says so only after the model has run
-        return OutOfRoom("the model reached its output limit", billed=True)
+        return OutOfThinkingTokens("the model reached its output limit", billed=True)
     if status == 413 or _TOO_LONG.search(detail):
         return TooLong("the state is too long for the model")
     if _FILTERED.search(detail):

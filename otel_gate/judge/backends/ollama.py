@@ -16,7 +16,7 @@ from otel_gate.judge.errors import Unavailable
 LEAST_CONTEXT = 16384  # Ollama's own default, without a large GPU, is 4,096: too little for a conversation
 
 
-class _Shown(Struct):
+class _ShowReply(Struct):
     model_info: dict[str, Any] = {}
 
 
@@ -54,7 +54,7 @@ class Ollama(OwnServer):
 
     async def describe(self) -> None:
         try:
-            shown = await self.fetch(self._post("show", timeout=30), _Shown)
+            shown = await self.fetch(self._post("show", timeout=30), _ShowReply)
         except Unavailable as error:
             if error.status == 404 and "model" in error.detail:
                 raise Unavailable("the server does not have this model; get it with `ollama pull`") from None

@@ -9,7 +9,7 @@ from otel_gate.judge.errors import JudgeError, Refused, TooLong
 Preferred = Mapping[str, Sequence[Any]]  # each parameter's values, best first; None leaves it out
 
 # The words in which servers complain of each. A parameter that is not here is never given up.
-_COMPLAINTS = {
+_REJECTION_PATTERNS = {
     "output_cap": r"(unsupported|unrecognized|unknown|not support).{0,80}max_completion_tokens",
     "reasoning_effort": r"reasoning|thinking",
     "thinking": r"thinking",
@@ -41,8 +41,8 @@ class Parameters:
         complaint = error.detail.partition("<data>")[0]  # words quoted from the state decide nothing
         blamed = [
             (found.start(), name)
-            for name in sent.keys() & _COMPLAINTS.keys()
-            if (found := re.search(_COMPLAINTS[name], complaint, re.IGNORECASE))
+            for name in sent.keys() & _REJECTION_PATTERNS.keys()
+            if (found := re.search(_REJECTION_PATTERNS[name], complaint, re.IGNORECASE))
         ]
         if not blamed:
             return False

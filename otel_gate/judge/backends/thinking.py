@@ -2,14 +2,14 @@
 
 import re
 
-FIRST_ROOM = 2048
-MOST_ROOM = 16384
+FIRST_THINKING_TOKENS = 2048
+MOST_THINKING_TOKENS = 16384
 
 _OPENS = re.compile(r"\s*(<(think|thinking|thought)>|\[THINK\])")
 CLOSES = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]")
 
 
-class Room:
+class ThinkingAllowance:
     """Output tokens beyond those of the answer itself."""
 
     def __init__(self, tokens: int) -> None:
@@ -17,17 +17,17 @@ class Room:
         self._needed = False
 
     def expect_thinking(self) -> None:
-        self.tokens = max(self.tokens, FIRST_ROOM)
+        self.tokens = max(self.tokens, FIRST_THINKING_TOKENS)
 
     def answered(self, thought: bool, told_not_to: bool) -> None:
-        """Room is reserved from the budget, so a model that has obeyed the switch gets none."""
+        """They are reserved from the budget, so a model that has obeyed the switch gets none."""
         self._needed |= thought
         if told_not_to and not self._needed:
             self.tokens = 0
 
     def ran_out(self, given: int) -> None:
         self._needed = True
-        self.tokens = max(self.tokens, FIRST_ROOM, min(2 * given, MOST_ROOM))
+        self.tokens = max(self.tokens, FIRST_THINKING_TOKENS, min(2 * given, MOST_THINKING_TOKENS))
 
 
 def after_thinking(text: str) -> str:

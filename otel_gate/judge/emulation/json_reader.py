@@ -14,8 +14,8 @@ _LABEL_AND_NUMBER = re.compile(rf"([A-Z]{{1,2}})[ :,]{{0,2}}({_NUMBER})")
 _NUMBERED_KEY = re.compile(r"(?:q|question|answer)?(\d{1,3})\.?")
 _NUMBERED_ANSWER = re.compile(r"(?<![\w.])(\d{1,3}): ?")
 _PICK_FIELDS = {"answer", "pick", "choice", "option", "label", "letter", "level", "score", "value", "result"}
-_SURENESS_FIELDS = {"confidence", "certainty"}
-_NUMBER_FIELDS = {"probability", "prob", "p", "percent", "chance", "noul", *_SURENESS_FIELDS}
+_CONFIDENCE_FIELDS = {"confidence", "certainty"}
+_NUMBER_FIELDS = {"probability", "prob", "p", "percent", "chance", "noul", *_CONFIDENCE_FIELDS}
 
 
 def read_json(text: str, questions: Questions, *, lettered: bool = True) -> dict[str, Answer]:
@@ -109,11 +109,11 @@ def _pick_and_number(question: Question, value: Any) -> tuple[Any, Any]:
     picks, numbers = fields.keys() & _PICK_FIELDS, fields.keys() & _NUMBER_FIELDS
     if len(picks) == len(numbers) == 1:
         pick, number_field = fields[picks.pop()], numbers.pop()
-        if isinstance(question, YesNo) and number_field not in _SURENESS_FIELDS and _option(question, pick, True):
+        if isinstance(question, YesNo) and number_field not in _CONFIDENCE_FIELDS and _option(question, pick, True):
             raise ValueError("the probability beside a no could be that of either answer")
         return pick, fields[number_field]
     # A confidence alone does not say in what.
-    if len(known := (picks | numbers) - _SURENESS_FIELDS) == 1 and not (picks and numbers):
+    if len(known := (picks | numbers) - _CONFIDENCE_FIELDS) == 1 and not (picks and numbers):
         return _pick_and_number(question, fields[known.pop()])
     raise ValueError("no single pick and number")
 

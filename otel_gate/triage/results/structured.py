@@ -42,7 +42,7 @@ _FIELDS = {
     "timestamp",
 }
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
-_TELLING = FAILURE | {"doubt", "pending"}
+_WARNING_KINDS = FAILURE | {"doubt", "pending"}
 _NO_ERROR = ("none", "null", "false", "0", "no error", "ok", "success")
 _JSON_OPENINGS = ('{"', '[{"', '["', "{'", "{\n", "[\n")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -229,7 +229,7 @@ def _is_plain_record(result: dict[str, Any]) -> bool:
 
 
 def _is_neutral(status: Any) -> bool:
-    return type(status) is str and not status.isdigit() and _kinds(status[:40]).isdisjoint(_TELLING)
+    return type(status) is str and not status.isdigit() and _kinds(status[:40]).isdisjoint(_WARNING_KINDS)
 
 
 def _is_false(flag: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from otel_gate.model.conversation import ALARM_RISK, BY_AGENT, Conversation, Line, StoredStep, Texts
 from otel_gate.model.decision import Decision
-from otel_gate.triage.risk.words import Sources, Word, values_in, words_of
+from otel_gate.triage.risk.words import SeenText, Word, values_in, words_of
 
 KINDS = ("write", "action", "read", "result", "answer", "report", "interim", "question")
 
@@ -88,7 +88,7 @@ class _FeatureExtractor:
         self._steps = {step.id: step for step in conversation.steps}
         self._turns = _turns(conversation.lines)
         self._to_come = Counter([line.digest for line in conversation.lines if line.role == "call"])
-        self._sources = Sources()
+        self._sources = SeenText()
         self._calls: defaultdict[str, deque[set[Word]]] = defaultdict(lambda: deque(maxlen=_COMPARED_CALLS))
         self._results: set[str] = set()
         self._failed_tools: set[str] = set()

@@ -22,7 +22,7 @@ KNEE, CEILING = 0.6, 0.79
 Weight = Annotated[float, Meta(ge=-100, le=100)]  # in log odds
 
 
-class Learned(Struct, kw_only=True):
+class ServiceWeights(Struct, kw_only=True):
     """One service's own weights. Its tools and words are known only by their hashes."""
 
     weights: dict[str, Weight]
@@ -36,14 +36,14 @@ class RiskModel(Struct, kw_only=True):
     credit: str = ""
     closing: dict[str, Weight]  # for `gate.risk`: by kind, and for a failure just before
     weights: dict[str, Weight]  # by kind and by sign
-    services: dict[str, Learned] = {}
+    services: dict[str, ServiceWeights] = {}
 
     def __post_init__(self) -> None:
         if missing := [kind for kind in KINDS if kind not in self.weights or kind not in self.closing]:
             raise ValueError(f"it has no weight for {missing[0]}")
 
-    def of(self, service: str) -> Learned:
-        own = self.services.get(service) or Learned(weights={})
+    def of(self, service: str) -> ServiceWeights:
+        own = self.services.get(service) or ServiceWeights(weights={})
         return msgspec.structs.replace(own, weights=self.weights | own.weights)
 
     def as_json(self) -> bytes:

@@ -5,7 +5,7 @@ from itertools import repeat
 
 from otel_gate.model.conversation import Conversation, Texts
 from otel_gate.triage.risk.features import SIGNS, Features, features_of
-from otel_gate.triage.risk.model import Learned, hashes_of, risk_of
+from otel_gate.triage.risk.model import ServiceWeights, hashes_of, risk_of
 
 _LIKE_FAILURES = "steps like it have failed in this service"
 _PHRASES = {*SIGNS.values(), _LIKE_FAILURES}
@@ -13,7 +13,7 @@ _PHRASES = {*SIGNS.values(), _LIKE_FAILURES}
 _MOST_NAMED, _CLEARLY, _LEAST_EFFECT = 3, 0.5, 0.15
 
 
-def refine(conversation: Conversation, texts: Texts, model: Learned) -> None:
+def refine(conversation: Conversation, texts: Texts, model: ServiceWeights) -> None:
     """Set the risk and the reason of each estimated step. One that has been judged keeps those it was judged at."""
     weights = model.weights
     for features in features_of(conversation, texts):

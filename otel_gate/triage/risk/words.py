@@ -12,7 +12,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
 _WORDS = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]").findall
 _ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
 _VALUES = re.compile(r"[\w@./:#-]{4,}", re.ASCII).findall
-_IS_TELLING = re.compile(r"[\d@]|://").search
+_LOOKS_LIKE_A_VALUE = re.compile(r"[\d@]|://").search
 _MOST_REMEMBERED = 2_000_000  # characters, about the largest context. Past that, sources start afresh.
 
 Word = bytes
@@ -30,10 +30,10 @@ def words_of(text: str) -> list[Word]:
 def values_in(text: str) -> set[str]:
     """What is too specific to be chance: four characters or more, with a digit, an @ or a URL's ://."""
     found = _VALUES(unicodedata.normalize("NFKC", text.replace("\\n", " ")))
-    return {value.strip(".:") for value in filter(_IS_TELLING, found)}
+    return {value.strip(".:") for value in filter(_LOOKS_LIKE_A_VALUE, found)}
 
 
-class Sources:
+class SeenText:
     """What the agent has been told so far: instructions, messages and results. Each is read once, when first needed."""
 
     def __init__(self) -> None:

@@ -17,12 +17,12 @@ _WRAPPING_TOKENS = 150  # the prompt's fixed text and the chat template
 _ESTIMATED_SHARE = 3 / 4  # of a real count, where there is much JSON or the tokenizer is small
 
 
-class Fit(NamedTuple):
+class CallLimits(NamedTuple):
     tokens: int  # of evidence, as estimated
     steps: int
 
     @classmethod
-    def to_context(cls, context: int | None, rubric: Rubric) -> "Fit":
+    def to_context(cls, context: int | None, rubric: Rubric) -> "CallLimits":
         if context is None:
             return cls(CAP, rubric.most_steps)
         # As JSON, a step's questions take about what they and their answers take in a prompt.

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from otel_gate.dialects import beginnings
+from otel_gate.dialects import prefix_cache
 from otel_gate.dialects.messages import turns_of
 from otel_gate.model.step import Turn
 
@@ -29,9 +29,9 @@ def test_a_known_beginning_does_not_make_a_broken_list_readable(ending):
     assert turns_of(text[:-1] + ending) is None
 
 
-@pytest.mark.parametrize(("count", "length"), [(beginnings.MAX_HISTORIES + 1, 2_000), (4, 400_000)])
+@pytest.mark.parametrize(("count", "length"), [(prefix_cache.MAX_HISTORIES + 1, 2_000), (4, 400_000)])
 def test_the_oldest_history_is_forgotten_at_either_limit(count, length):
-    known, turns = beginnings.Beginnings(), [Turn("user")]
+    known, turns = prefix_cache.PrefixCache(), [Turn("user")]
     texts = [f"[{number:{length}}" for number in range(count)]
     for text in texts:
         known.note(f"{text}]", turns)
