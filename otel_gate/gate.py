@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
 
@@ -55,6 +56,7 @@ class Gate:
         """Start afresh, as a forked child must: what it inherited is its parent's to count and to store."""
         self.ledger.reset()
         self._lock = threading.Lock()
+        self._unrecorded_jobs = Counter[tuple[str, str]]()  # by service and reason, until the queue is told
         self._meter = Meter(self.ledger, self._prices, self.projection)
         reads_texts = self._on_close is not None
         self._memory = memory = Memory(self._close, self._expect_resends, roomy=reads_texts)
@@ -65,7 +67,7 @@ class Gate:
     @property
     def has_updates(self) -> bool:
         """Whether `account` has something to store even with no steps."""
-        return self._memory.traces.has_updates
+        return self._memory.traces.has_updates or bool(self._unrecorded_jobs)
 
     def new_batch(self) -> None:
         self._memory.new_batch()
@@ -100,6 +102,9 @@ class Gate:
             for triaged in steps:
                 self._account(triaged, batch)
             updates = self._recorder.follow_updates(batch)
+            for service, reason in list(self._unrecorded_jobs):  # a span's thread may add to them meanwhile
+                jobs = self._unrecorded_jobs.pop((service, reason))
+                batch.counts.append(StepCount(self._new_id(), service, lost=reason, jobs=jobs))
             self._meter.flush()
         if self._settings.queue is not None:
             batch.updates = updates
@@ -111,7 +116,9 @@ class Gate:
         self._meter.count(triaged)
         if not triaged.is_duplicate:
             self._meter.leave_unprojected(triaged)
-            self.lose(reason, triaged.decision.verdict == "UNCERTAIN")
+            self.lose(reason, is_job := triaged.decision.verdict == "UNCERTAIN")
+            if is_job and self._settings.queue is not None:
+                self._unrecorded_jobs[triaged.step.span.service, reason] += 1
 
     def lose(self, reason: str, jobs: int) -> None:
         if jobs:
@@ -169,8 +176,9 @@ class Gate:
             return "no_evidence"
 
     def _id_of(self, span: Span) -> str:
-        if span.trace_id and span.span_id:
-            return id_of_step(span.trace_id, span.span_id)
+        return id_of_step(span.trace_id, span.span_id) if span.trace_id and span.span_id else self._new_id()
+
+    def _new_id(self) -> str:
         return digest_of(self.ledger.process, str(next(self._unnamed_steps)))
 
     def _close(self, opened: OpenConversation) -> None:

@@ -55,9 +55,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     prices: dict[str, Price] = {}
 
     # Queue
-    queue: str | None = "default"  # a path, a redis:// URL, "default" (the user's state folder) or None
+    queue: str | None = "default"  # a path, a postgresql:// URL, "default" (the user's state folder) or None
     queue_limit: PositiveInt = 200_000
     queue_megabytes: Positive = 500
+    label_megabytes: Positive = 500
     retention_days: Positive = 7
     audit_rate: Share = 0
     mask: bool = True
@@ -103,6 +104,7 @@ _HOW_TO_WRITE = {
     "int": "; write a whole number with no separators",
     "bool": "; write true or false",
 }
+_SCHEMES = ("postgresql", "postgres", "redis", "rediss")  # the store says what to do about the last two
 _OFF = ("none", "null", "off", "false", "no", "0")
 _HOST_AND_PORT = re.compile(r"[^/\\]+:\d+(/\d+)?").fullmatch
 # Kubernetes adds these to every pod in the namespace of a Service whose name starts with otel-gate.
@@ -118,8 +120,8 @@ def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) 
             values[name] = None
     settings = Settings(**values)
     scheme, is_url, _ = (settings.queue or "").partition("://")
-    if settings.queue == "" or (scheme not in ("redis", "rediss") if is_url else _HOST_AND_PORT(scheme)):
-        raise SettingsError("queue must be a file's path, a redis:// or rediss:// URL, or none")
+    if settings.queue == "" or (scheme not in _SCHEMES if is_url else _HOST_AND_PORT(scheme)):
+        raise SettingsError("queue must be a file's path, a postgresql:// URL, or none")
     if settings.fail_threshold > settings.pass_threshold:
         raise SettingsError("fail_threshold must not be above pass_threshold")
     return settings

@@ -6,8 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from otel_gate.model.batch import Batch, StepCount
-from otel_gate.model.conversation import digest_of
-from otel_gate.store.backlogs import as_backlog, is_backlog
+from otel_gate.model.conversation import State, digest_of
 from otel_gate.store.queue import Queue
 
 BATCH_BYTES = 4_000_000  # live services wait for each commit, so it must be short
@@ -20,7 +19,7 @@ class BacklogWriter:
 
     def __init__(self, queue: Queue, prod_cost: float | None) -> None:
         self._queue, self._prod_cost = queue, prod_cost
-        self._batch, self._lost = Batch(), Counter[str]()
+        self._batch, self._lost = Batch(backlog=True), Counter[str]()
         self._steps = Counter[str]()  # by service
         self._input = 0  # a name for this set of steps, in any order
         self._span_cost = 0.0
@@ -36,7 +35,6 @@ class BacklogWriter:
                 self._finish()
 
     def add(self, batch: Batch) -> None:
-        batch = as_backlog(batch)
         self._steps.update(count.service for count in batch.counts)
         if self._prod_cost is not None:
             for count in batch.counts:
@@ -49,8 +47,7 @@ class BacklogWriter:
 
     def _finish(self) -> None:
         self._commit()
-        added = self._counts() - self._before
-        new_steps = sum(count for name, count in added.items() if name.startswith("steps/"))
+        new_steps, new_jobs = (max(0, now - then) for now, then in zip(self._counts(), self._before, strict=True))
         if self._prod_cost is not None and self._steps:
             # Steps that were stored before may have brought their spans' costs with them.
             usd = max(0.0, self._prod_cost - self._span_cost * (not new_steps)) / self._steps.total()
@@ -61,14 +58,16 @@ class BacklogWriter:
             self._commit()
         log.info(
             "stored a backlog in %s: %d new steps, with %d jobs for `otel-gate work --once`",
-            *(self._queue.name, new_steps, added["state/queued"]),
+            *(self._queue.name, new_steps, new_jobs),
         )
         if shed := self._lost["shed"]:
             log.warning("%d jobs of the lowest risk did not fit; raise queue_megabytes or queue_limit", shed)
 
     def _commit(self) -> None:
         self._lost.update(self._queue.put(self._batch))
-        self._batch = Batch()
+        self._batch = Batch(backlog=True)
 
-    def _counts(self) -> Counter[str]:
-        return self._queue.within([name for name in self._queue.services() if is_backlog(name)]).snapshot().counts
+    def _counts(self) -> tuple[int, int]:
+        """The steps that the backlogs have ever had, and their queued jobs."""
+        snapshot = self._queue.backlogs().snapshot()
+        return sum(snapshot.events["steps"].values()), snapshot.states[State.QUEUED]

@@ -21,7 +21,9 @@ def option(metavar: str, text: str) -> Any:
 
 ConfigOption = Annotated[Path | None, option("FILE", "Settings file. [default: ./otel-gate.toml]")]
 FormatOption = Annotated[Format, typer.Option(help="Output format.")]
-QueueOption = Annotated[str | None, option("PATH|URL", "SQLite file or redis:// URL. [default: in your state folder]")]
+QueueOption = Annotated[
+    str | None, option("PATH|URL", "SQLite file or postgresql:// URL. [default: in your state folder]")
+]
 ServiceOption = Annotated[list[str] | None, option("NAME", "Only this service; repeat it for more. [default: all]")]
 BudgetOption = Annotated[float | None, option("SHARE", "Most judge cost per unit of production cost. [default: 0.25]")]
 JudgePriceOption = Annotated[float | None, option("USD", "What one judge call costs.")]

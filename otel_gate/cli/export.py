@@ -9,7 +9,15 @@ from typing import Annotated
 import typer
 
 from otel_gate.cli.common import ConfigOption, QueueOption, ServiceOption, option
-from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, existing_queue, filter_of, selected
+from otel_gate.cli.selection import (
+    SinceOption,
+    UntilOption,
+    UserOption,
+    VersionOption,
+    existing_queue,
+    filter_of,
+    selected,
+)
 from otel_gate.review.datasets import KINDS, SHAPES, ExampleKind, Shape, examples_of
 
 
@@ -26,6 +34,7 @@ def export(
     version: VersionOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    user: UserOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Write failed, BAD and labelled steps with their transcripts, as JSON lines."""
@@ -33,12 +42,13 @@ def export(
     from otel_gate.store.search import with_texts
 
     tests = [KINDS[kind] for kind in only or (ExampleKind.failed, ExampleKind.bad, ExampleKind.labelled)]
-    wanted, count = filter_of(version, since, until), 0
+    wanted, count = filter_of(version, since, until, user), 0
+    having = "faults + labels" + " + done" * (ExampleKind.judged in (only or ()))
     with (
-        existing_queue(config, queue, service) as opened,
+        existing_queue(config, queue, service, "read") as opened,
         written(out, [Path(opened.name)]) if out else nullcontext(sys.stdout.buffer) as stream,
     ):
-        chosen = (entry for entry in selected(opened, wanted) if any(test(entry[1]) for test in tests))
+        chosen = (entry for entry in selected(opened, wanted, having=having) if any(test(entry[1]) for test in tests))
         for conversation, steps, texts in with_texts(opened, chosen):
             for example in examples_of(conversation, steps, texts):
                 # All ASCII, since Phoenix's importer would end a line at U+2028.

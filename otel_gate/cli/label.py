@@ -13,7 +13,7 @@ import msgspec
 import typer
 
 from otel_gate.cli.common import ConfigOption, Format, FormatOption, QueueOption, ServiceOption, option, printable
-from otel_gate.cli.selection import existing_queue
+from otel_gate.cli.selection import existing_queue, preferring_listed
 from otel_gate.model.conversation import Label
 from otel_gate.model.errors import GateError
 
@@ -45,6 +45,7 @@ def label(
 ) -> None:
     """Store a person's or another evaluator's answer on a step. It overrules the judge's, and never expires."""
     from otel_gate.store.labels import set_labels
+    from otel_gate.store.search import EVERYTHING, FoundStep, steps
 
     if file and not id:
         wanted = dict(_labels_in(file, note))
@@ -54,14 +55,18 @@ def label(
         raise GateError("give an id and then pass, fail or none; or give --file")
     labels: defaultdict[str, dict[str, Label | None]] = defaultdict(dict)
     found: dict[str, str] = {}
-    with existing_queue(config, queue, service) as opened:
-        for conversation, step in ((each, step) for each in opened.conversations() for step in each.steps):
+    with existing_queue(config, queue, service, "write") as opened:
+        named = defaultdict[str, list[FoundStep]](list)
+        for conversation, step in steps(opened, EVERYTHING, wanted):
             for name in wanted.keys() & {step.key.lower(), step.span_id.lower(), step.trace_id.lower()}:
+                named[name].append((conversation, step))
+        for name, its_steps in named.items():
+            for conversation, step in preferring_listed(its_steps):
                 if found.setdefault(name, step.key) != step.key:
                     raise GateError(f"several steps have the id {id}; name one, such as {found[name]} or {step.key}")
                 labels[conversation.key][step.id] = wanted[name]
         missing = [name for name in wanted if name not in found]
-        why = "only jobs and BAD steps are stored, until they expire"
+        why = "a step is stored only beside a job or a BAD step, and until it expires"
         if not found:
             raise GateError(f"no step in {opened.name} has the id {missing[0]}; {why}")
         set_labels(opened, labels)

@@ -18,7 +18,6 @@ from otel_gate.cli.common import (
 )
 from otel_gate.model.errors import GateError
 from otel_gate.store import open_queue
-from otel_gate.store.backlogs import live_name
 
 if TYPE_CHECKING:
     from otel_gate.ranking.learning import LearningReport
@@ -38,8 +37,8 @@ def learn(
 
     settings = settings_from(config, queue=queue)
     risks = Risks(settings.risk_model)
-    with open_queue(settings, create=False) as opened:
-        known = sorted({*map(live_name, opened.services())})
+    with open_queue(settings, "write") as opened:
+        known = opened.services()
         if unknown := [name for name in service or () if name not in known]:
             raise GateError(f"{opened.name} has no service named {unknown[0]}")
         reports = [learning.learn(opened, name, risks) for name in service or known]

@@ -32,5 +32,5 @@ def review(
     from otel_gate.serving.listening import Address
 
     settings = settings_from(config, queue=queue, token=token, tls_cert=tls_cert, tls_key=tls_key)
-    with open_queue(settings, create=False) as opened:
+    with open_queue(settings, "write") as opened:
         serve(opened, settings, Address(host, port), browser=browser and sys.stdout.isatty())

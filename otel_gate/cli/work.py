@@ -21,7 +21,7 @@ from otel_gate.cli.common import (
     settings_from,
 )
 from otel_gate.model.errors import GateError
-from otel_gate.store.backlogs import is_backlog, with_backlogs
+from otel_gate.store.scope import Scope
 
 if TYPE_CHECKING:
     from otel_gate.publish.result_sender import ResultSender
@@ -92,13 +92,13 @@ def work(
     workers = [Worker(settings, Telemetry(ledger, meter))] if settings.judge or not settings.results_to else []
     for variable, value in NO_CLIENT_RETRIES.items():
         os.environ.setdefault(variable, value)
-    publisher = Publisher(settings, ledger, resource, with_backlogs(service))
-    opened = open_queue(settings, create=not once, services=with_backlogs(service) if once else service or None)
+    publisher = Publisher(settings, ledger, resource, Scope(service or None))
+    scope = Scope(service or None, backlog=False if service and not once else None)
+    opened = open_queue(settings, "write" if once else "create", scope)
     queues = [opened]
-    names = opened.services()
-    if workers and once and 0 < len(backlogs := list(filter(is_backlog, names))) < len(names):
+    if workers and once and opened.backlogs().services() and opened.within(scope._replace(backlog=False)).services():
         workers.append(Worker(settings, Telemetry(ledger, meter)))  # backlogs have a budget of their own
-        queues.append(opened.within(backlogs))
+        queues.append(opened.backlogs())
 
     signals = 0
 

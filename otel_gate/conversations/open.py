@@ -63,6 +63,9 @@ class OpenConversations:
         while self._bytes > self._max_bytes and len(self._open) > 1:
             self._on_close(self._remove(next(iter(self._open))))
 
+    def find(self, name: ConversationName) -> OpenConversation | None:
+        return self._open.get(name)
+
     def take_trace(self, name: ConversationName) -> OpenConversation | None:
         return self._remove(name) if name in self._open else None
 

@@ -1,8 +1,8 @@
-"""Which conversation each trace belongs to. Some frameworks name it only on the span that closes last."""
+"""Which conversation and end user each trace belongs to. Some frameworks name them only on its last span."""
 
 from collections import deque
 
-from otel_gate.dialects.conversation import conversation_id
+from otel_gate.dialects.conversation import conversation_id, end_user
 from otel_gate.model.batch import ConversationName, TraceUpdate
 from otel_gate.model.recent import Recent
 from otel_gate.model.span import Span
@@ -15,6 +15,7 @@ class Traces:
 
     def __init__(self) -> None:
         self._ids: Recent[tuple[str, str], str] = Recent(MAX_TRACES)  # "" for a closed trace that named none
+        self._users: Recent[tuple[str, str], str] = Recent(MAX_TRACES)
         self._updates: deque[TraceUpdate] = deque(maxlen=MAX_TRACES)
         self._opened: Recent[tuple[str, str], bool] = Recent(MAX_TRACES)
 
@@ -31,7 +32,15 @@ class Traces:
             self._updates.append(TraceUpdate(*trace, named))
         if named or (known is None and not span.parent_id):
             self._ids.put(trace, named)
+        if trace not in self._users and (user := end_user(span)):
+            self._users.put(trace, user)
+            self._updates.append(TraceUpdate(*trace, named or known or "", user))
         return ConversationName(span.service, named or known or span.trace_id, is_trace=not (named or known))
+
+    def end_user_of(self, span: Span) -> str:
+        """One trace can serve several people, as a batch job does, so the span's own word comes first."""
+        known = self._users.get((span.service, span.trace_id), "")
+        return (end_user(span) or known) if known or not span.trace_id else ""
 
     def updates(self) -> list[TraceUpdate]:
         return list(dict.fromkeys([self._updates.popleft() for _ in range(len(self._updates))]))

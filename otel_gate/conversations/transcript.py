@@ -31,7 +31,7 @@ def begin(name: ConversationName) -> Conversation:
 
 
 def is_full(conversation: Conversation) -> bool:
-    return len(conversation.steps) >= MAX_STEPS or len(conversation.lines) >= MAX_LINES
+    return conversation.listed >= MAX_STEPS or len(conversation.lines) >= MAX_LINES
 
 
 def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> bool:
@@ -46,9 +46,9 @@ def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> boo
     for digest in record.quotes:
         if (index := _find(lines, Line(digest, "result"), len(lines))) >= 0:
             lines[index] = replace(lines[index], quoted=True)
-    if record.is_kept:
+    if record.step.is_flagged:
         conversation.steps.append(replace(step, created=now))
-    conversation.ok_steps += step.verdict == "OK"
+        conversation.listed += 1
     _describe(conversation, at, at, record.version, [record.agent], [record.model])
     return True
 
@@ -61,9 +61,12 @@ def absorb(conversation: Conversation, trace: Conversation) -> None:
         seen.pop()
     if said := [line for line in trace.lines[len(seen) :] if not line.step or line.step not in known]:
         _add_reply(conversation.lines, seen, said)
-    kept = {step.id for step in conversation.steps}
-    conversation.steps += [step for step in trace.steps if step.id not in kept]
-    conversation.ok_steps += trace.ok_steps
+    steps = {step.id: step for step in conversation.steps}
+    for step in trace.steps:
+        if step.id not in steps or (step.is_listed and not steps[step.id].is_listed):
+            steps[step.id], step.end_user = step, step.end_user or trace.end_user
+            conversation.listed += step.is_listed
+    conversation.steps, conversation.end_user = list(steps.values()), conversation.end_user or trace.end_user
     _describe(conversation, trace.started, trace.ended, trace.version, trace.agents, trace.models)
 
 

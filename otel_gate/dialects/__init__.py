@@ -19,7 +19,7 @@ from otel_gate.dialects import (
     spring,
     vercel,
 )
-from otel_gate.dialects.conversation import CONVERSATION_KEYS
+from otel_gate.dialects.conversation import CONVERSATION_KEYS, USER_KEYS
 from otel_gate.dialects.tools import read_only_hint
 from otel_gate.model.span import Span
 from otel_gate.model.step import Step
@@ -50,7 +50,7 @@ DIALECTS = {
     "busy_ns": codex.read,
 }
 # A span with none of these is no business of the gate's.
-MARKERS = (frozenset(DIALECTS) - {"busy_ns"}) | codex.MARKERS | declared.FACTS | frozenset(CONVERSATION_KEYS)
+MARKERS = (frozenset(DIALECTS) - {"busy_ns"}) | codex.MARKERS | declared.FACTS | {*CONVERSATION_KEYS, *USER_KEYS}
 
 
 def read_step(span: Span) -> Step | None:

@@ -1,4 +1,4 @@
-"""Where each dialect names a span's conversation and its agent. The first key that a span has wins."""
+"""Where each dialect names a span's conversation, end user and agent. The first key that a span has wins."""
 
 from otel_gate.model.span import Span
 
@@ -22,6 +22,20 @@ CONVERSATION_KEYS = (
     "ai.telemetry.metadata.threadId",
     "scope.agentic.session",
 )
+USER_KEYS = (
+    "user.id",
+    "enduser.id",
+    "gen_ai.user.id",
+    "langfuse.user.id",
+    "langfuse.observation.metadata.user_id",
+    "langsmith.metadata.user_id",
+    "mlflow.trace.user",
+    "traceloop.association.properties.user_id",
+    "ai.telemetry.metadata.userId",
+    "kagent.user_id",
+    "enduser.pseudo.id",
+    "user.hash",
+)
 _AGENT_KEYS = (
     "gen_ai.agent.name",
     "agent.name",
@@ -34,6 +48,10 @@ _AGENT_KEYS = (
 
 def conversation_id(span: Span) -> str:
     return _first(span, CONVERSATION_KEYS)
+
+
+def end_user(span: Span) -> str:
+    return _first(span, USER_KEYS)
 
 
 def agent_name(span: Span) -> str:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Line, Role, digest_of
@@ -46,7 +47,7 @@ class Messages:
     def seen_by(self, step: Step) -> list[Message]:
         """What a model was given, or the call that a tool was."""
         if step.kind in ("tool", "retrieval"):
-            return [self._call(Call(step.tool or step.span.name, step.arguments), step)]
+            return [self._call(Call(step.tool or step.span.name, step.arguments, step.call_id), step)]
         history: Sequence[Turn] = (step.history if step.kind == "model" else None) or ()
         leading = list(takewhile(lambda turn: turn.role == "system", history))
         seen = [self.message("instructions", turn.text) for turn in leading[:20] if turn.text]
@@ -56,7 +57,8 @@ class Messages:
         waiting: list[Call] = []
         for turn in history:
             if turn.role == "tool":
-                seen.append(self.message("result", turn.text, _answered(waiting, turn), failed=turn.failed))
+                result = self.message("result", turn.text, _answered(waiting, turn), failed=turn.failed)
+                seen.append(self._with_id(result, turn.call_id))
             else:
                 waiting = [*waiting[-MAX_CALLS:], *turn.calls] if turn.role == "assistant" and turn.calls else []
                 seen += self._parts(_ROLES.get(turn.role, "user"), turn, step)
@@ -71,7 +73,8 @@ class Messages:
             said = list(self._parts("assistant", step, step)) or [self.message("assistant", "")]
         elif step.kind in ("tool", "retrieval") and (step.result is not None or error):
             text = step.result or error or ""
-            said, error = [self.message("result", text, step.tool or step.span.name, failed=bool(error))], None
+            result = self.message("result", text, step.tool or step.span.name, failed=bool(error))
+            said, error = [self._with_id(result, step.call_id)], None
         elif step.output_missing:
             notes["output"] = NOT_RECORDED
         if error:
@@ -98,9 +101,21 @@ class Messages:
         text, tool = self._masked(text, LONGEST.get(role, LONGEST_OTHER)), tool and self._mask(tool[:200])
         tokens = count_tokens(text if is_json else as_text([text])) + len(tool) // 4 + _ENTRY_TOKENS * (1 + bool(tool))
         line = Line(digest_of(role, tool, text), role, tokens, tool=tool, writes=writes, failed=failed)
-        self._cache[key] = message = Message(line, text)
+        self.bytes_made += text.__sizeof__()
+        return self._remember(key, Message(line, text))
+
+    def _with_id(self, message: Message, call_id: str) -> Message:
+        if not call_id:
+            return message
+        key = hash((message.line.digest, message.line.failed, call_id))
+        return self._cache.get(key) or self._remember(
+            key, Message(replace(message.line, call_id=call_id[:100]), message.text)
+        )
+
+    def _remember(self, key: int, message: Message) -> Message:
+        self._cache[key] = message
         self._cached_bytes += size_of(message)
-        self.bytes_made += size_of(message)
+        self.bytes_made += MESSAGE_BYTES
         while self._cached_bytes > CACHE_BYTES:
             self._cached_bytes -= size_of(self._cache.popitem(last=False)[1])
         return message
@@ -115,10 +130,10 @@ class Messages:
 
     def _call(self, call: Call, step: Step) -> Message:
         text = NOT_RECORDED if call.arguments is None else _canonical(call.arguments)
-        if (message := self._cache.get(hash(("call", text, call.name, False)))) is not None:
-            return message
-        writes = step.kind != "retrieval" and effect_of_call(call, step.tools, self._settings) not in READ_ONLY
-        return self.message("call", text, call.name, writes=writes)
+        if (message := self._cache.get(hash(("call", text, call.name, False)))) is None:
+            writes = step.kind != "retrieval" and effect_of_call(call, step.tools, self._settings) not in READ_ONLY
+            message = self.message("call", text, call.name, writes=writes)
+        return self._with_id(message, call.id)
 
     def _masked(self, text: str, limit: int) -> str:
         if len(text) <= limit + 2 * _MARGIN:

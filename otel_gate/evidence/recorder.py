@@ -66,7 +66,7 @@ class Recorder:
             self._keep_texts(opened, record)
         if self._stores:
             size = self._messages.bytes_made - made + RECORD_BYTES + 8 * len(seen)
-            self._pass_on(opened, [record], size, record.is_kept, batch)
+            self._pass_on(opened, [record], size, record.step.is_flagged, batch)
         self._open.changed(name)
         return record
 
@@ -74,16 +74,26 @@ class Recorder:
         """Act on what has been learned about traces, and return it for the store to do the same."""
         updates = self._traces.updates()
         for index, each in enumerate(updates):
-            if each.conversation_id:
-                updates[index] = replace(each, conversation_id=self._masked_id(each.conversation_id))
-                self._join(updates[index], batch)
+            ids = {name: self._masked_id(id) for name in ("conversation_id", "end_user") if (id := getattr(each, name))}
+            updates[index] = update = replace(each, **ids)
+            if update.end_user:
+                self._name_user(update)
+            elif update.conversation_id:
+                self._join(update, batch)
         return updates
+
+    def _name_user(self, update: TraceUpdate) -> None:
+        """The store does this for the steps that it has. These are the ones that are still held."""
+        opened = self._open.find(update.home)
+        for record in (opened.held if opened else None) or ():
+            if record.step.trace_id == update.trace_id:
+                record.step.end_user = record.step.end_user or update.end_user
 
     def _join(self, update: TraceUpdate, batch: Batch) -> None:
         """Move what was recorded under a trace into the conversation that it has turned out to belong to."""
-        if (trace := self._open.take_trace(ConversationName(update.service, update.trace_id, is_trace=True))) is None:
+        if (trace := self._open.take_trace(update.trace)) is None:
             return
-        name = ConversationName(update.service, update.conversation_id, is_trace=False)
+        name = update.home
         opened = self._open.get(name)
         transcript.absorb(opened.conversation, trace.conversation)
         opened.agent = trace.agent if trace.agent.model else opened.agent
@@ -109,6 +119,7 @@ class Recorder:
             step.response_id[:200],
             span.version[:100],
             span.end / 1e9,
+            end_user=(user := self._traces.end_user_of(span)) and self._masked_id(user),
             state=State.QUEUED if is_job else None,
         )
 
@@ -142,14 +153,16 @@ class Recorder:
                 opened.texts[message.line.digest] = message.text
                 opened.content_bytes += size_of(message)
 
-    def _pass_on(self, opened: OpenConversation, new: list[StepRecord], size: int, is_kept: bool, batch: Batch) -> None:
+    def _pass_on(
+        self, opened: OpenConversation, new: list[StepRecord], size: int, is_flagged: bool, batch: Batch
+    ) -> None:
         """A conversation that has only OK steps is never stored, so they are held until another kind comes."""
         if opened.held is None:
             batch.extend(Batch(new, size=size))
             return
         opened.held += new
         opened.content_bytes += size
-        if is_kept:
+        if is_flagged:
             batch.extend(Batch(opened.held, size=opened.content_bytes))
             opened.held, opened.content_bytes = None, opened.content_bytes * self._keeps_texts
         elif opened.content_bytes > MAX_HELD_BYTES and not self._keeps_texts:
@@ -158,7 +171,7 @@ class Recorder:
 
 
 def _masked_id(mask: Callable[[str], str], name: str) -> str:
-    """A session's id may be an address or a token. Once masked, it needs a digest to stay distinct."""
+    """A session's or a user's id may be an address or a token. Once masked, it needs a digest to stay distinct."""
     try:
         masked = mask(name)
     except Exception:  # the same failure is reported when the step's content is masked

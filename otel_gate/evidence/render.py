@@ -13,8 +13,6 @@ _QUOTED = 40  # characters of a repeated text
 def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[str, Any]:
     """What many conversations share comes first, so that a prompt cache can hit."""
     lines = conversation.lines
-    if conversation.migrated:
-        return dict(parse(texts[lines[0].digest]))
     numbers = {step: number for number, step in enumerate(plan.steps, 1)}
     names_agents = len(conversation.agents) > 1
     instructions: list[str] = []

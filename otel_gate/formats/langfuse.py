@@ -45,6 +45,8 @@ def _span(fields: dict[str, Any], trace: dict[str, Any]) -> Span:
     attributes, events = as_sent(sent, scope, given, returned) or (sent | _as_the_sdk_writes(fields, metadata), [])
     if session := fields.get("sessionid") or trace.get("sessionid"):
         attributes["session.id"] = text(session)
+    if user := fields.get("userid") or trace.get("userid"):
+        attributes["user.id"] = text(user)
     return Span(
         trace_id=tool_id(trace_id, TRACE_ID_BYTES),
         span_id=tool_id(fields["id"], SPAN_ID_BYTES),

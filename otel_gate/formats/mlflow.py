@@ -21,7 +21,8 @@ def recognises(document: Mapping[str, Any]) -> bool:
 
 def read(document: Mapping[str, Any]) -> Iterator[Span]:
     info = mapping(pick(document, "info", "trace_info")) or document
-    session = attributes_of(pick(info, *_METADATA)).get("mlflow.trace.session")
+    metadata = attributes_of(pick(info, *_METADATA))
+    ids = {"session.id": metadata.get("mlflow.trace.session"), "user.id": metadata.get("mlflow.trace.user")}
     spans = [document] if _is_span(document) else (mapping(document.get("data")) or document).get("spans")
     for span in objects(spans, "an MLflow trace's spans"):
         fields = folded(span)
@@ -32,9 +33,7 @@ def read(document: Mapping[str, Any]) -> Iterator[Span]:
             attributes = {key: _as_set(key, value) for key, value in attributes.items()}
         if _is_converted(attributes):
             attributes.pop("mlflow.spanType", None)
-        if session:
-            attributes.setdefault("session.id", session)
-        yield span_of(fields, attributes)
+        yield span_of(fields, {key: id for key, id in ids.items() if id} | attributes)
 
 
 def _is_span(document: Mapping[str, Any]) -> bool:

@@ -21,6 +21,10 @@ class ConversationName(Struct, frozen=True, gc=False):
     def key(self) -> str:
         return digest_of(self.service, "trace" if self.is_trace else "id", self.id)
 
+    @property
+    def backlog_key(self) -> str:
+        return digest_of(f"{self.service} (backlog)", "trace" if self.is_trace else "id", self.id)
+
 
 class Message(Struct, frozen=True, gc=False):
     line: Line
@@ -40,11 +44,6 @@ class StepRecord(Struct, frozen=True, gc=False):
     model: str = ""
     quotes: Sequence[str] = ()  # the digests of the latest results that this model's prompt repeats
 
-    @property
-    def is_kept(self) -> bool:
-        """A job or a BAD step. Only these make a conversation worth storing."""
-        return self.step.state is not None or self.step.verdict == "BAD"
-
 
 class StepCount(Struct, frozen=True, gc=False):
     """One step, for the counts and the ledger."""
@@ -56,14 +55,26 @@ class StepCount(Struct, frozen=True, gc=False):
     version: str = ""
     lost: str = ""  # why an UNCERTAIN step has no job
     at: float = 0.0
+    jobs: int = 1  # that were lost; more when steps that found no room have been added up
 
 
 class TraceUpdate(Struct, frozen=True, gc=False):
-    """A trace has turned out to belong to a conversation or, with no id, its root has closed."""
+    """A trace's end user has become known. Or it belongs to a conversation or, with no id, its root has closed."""
 
     service: str
     trace_id: str
     conversation_id: str = ""
+    end_user: str = ""
+
+    @property
+    def trace(self) -> ConversationName:
+        return ConversationName(self.service, self.trace_id, is_trace=True)
+
+    @property
+    def home(self) -> ConversationName:
+        return (
+            ConversationName(self.service, self.conversation_id, is_trace=False) if self.conversation_id else self.trace
+        )
 
 
 class Batch(Struct):
@@ -71,6 +82,7 @@ class Batch(Struct):
     counts: list[StepCount] = []
     updates: list[TraceUpdate] = []
     size: int = 0  # about how many bytes it keeps alive
+    backlog: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.records or self.counts or self.updates)

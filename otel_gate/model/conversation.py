@@ -1,14 +1,12 @@
-"""A conversation as it is stored: a transcript, and the steps that point into it.
+"""A conversation as it is stored: a transcript, and the steps that point into it."""
 
-These records are the stored format. A new field needs a default; none may move or change its stored name.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from hashlib import blake2b
 from typing import Any, Literal
+from zlib import crc32
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 Role = Literal["instructions", "system", "user", "assistant", "call", "result", "note"]
 Outcome = Literal["pass", "fail", "needs-review"]
@@ -34,7 +32,8 @@ def id_of_step(trace_id: str, span_id: str) -> str:
 class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One message's place in a transcript. Its text is kept apart, once, under its digest.
 
-    A model's reply is a line for its text and one for each call. A note holds declared facts or an error.
+    A model's reply is a line for its text and one for each call. A note holds declared facts or an error. Lines are
+    stored as arrays, so a new field goes last.
     """
 
     digest: str  # "" for a step that has no content
@@ -48,6 +47,12 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     agent: str = ""
     alias: str = ""  # the digest that it has in later inputs, where a framework writes it differently there
     quoted: bool = False  # a result whose passages the next prompt has, word for word
+    call_id: str = ""  # of a call or its result, where the span gives one
+    message: int = 0  # the number of its text, once that is stored
+
+
+GAP_TEXT = "[messages here have expired or were purged]"
+GAP = Line(digest_of(GAP_TEXT), "system", 12)
 
 
 class State(StrEnum):
@@ -58,22 +63,36 @@ class State(StrEnum):
     SET_ASIDE = "set-aside"  # failed too often; queued again by `queue retry`
 
 
-class Result(Struct, kw_only=True):
+UNJUDGED_STATES = (State.QUEUED, State.OVER_BUDGET, State.SET_ASIDE)
+
+
+class Result(Struct):
     """The judge's answer on one step."""
 
     outcome: Outcome
     judge: str
-    judged_at: float
+    rubric: str = ""  # its version: a digest of the questions and thresholds
+    judged_at: float = 0.0
     cost: float = 0.0  # this step's part of the call
     calibrated: bool = False
     score: float | None = None  # the chance that the step is sound, from a calibrated judge only
-    answers: dict[str, Any] = {}
     escalated_from: str | None = None
     explanation: str | None = None
     error: str | None = None  # why there are no answers
     error_type: str | None = None
-    notes: list[str] = []  # an escalation or explanation that failed
     same_as: str | None = None  # the job with identical evidence whose result this repeats
+    answers: dict[str, Any] = {}
+    notes: list[str] = []  # an escalation or explanation that failed
+
+
+class Finding(Struct):
+    """One mistake, which began at the step that has it."""
+
+    source: Literal["rule", "judge", "pattern", "label"]
+    what: str  # one sentence
+    harm: Literal["minor", "serious"]
+    problem: str | None = None  # its id
+    later: list[str] = []  # the ids of the steps that follow from it
 
 
 class Label(Struct, omit_defaults=True):
@@ -87,7 +106,7 @@ class Label(Struct, omit_defaults=True):
 class Delivery(Struct, array_like=True, omit_defaults=True, gc=False):
     """How far a step's result or label has got with one target."""
 
-    version: float = 0.0  # of what the target holds; see store/owed.py
+    version: float = 0.0  # of what the target holds, as `StoredStep.version_of` gives it
     removals: int = 0
     due: float = 0.0  # it is not sent before this
     held: bool = False  # a worker is sending it, until `due`
@@ -95,7 +114,7 @@ class Delivery(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class StoredStep(Struct, omit_defaults=True, gc=False):
-    """A BAD step, or a job: an UNCERTAIN or audited step, which has a state."""
+    """A step of a stored conversation. One that has a state is a job: it is UNCERTAIN, or was picked for an audit."""
 
     id: str  # as on its lines
     trace_id: str
@@ -109,14 +128,19 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     version: str = ""
     at: float = 0.0  # by the span's clock
     created: float = 0.0  # by the store's clock
+    end_user: str = ""  # masked; if it has none, its conversation's stands
+    day: int | None = None  # of the daily totals that count it
+    renewed: float = 0.0  # its retention runs from here, once it has lost a label
+    saw: int = 0  # bit N is set if it read or wrote message N; 0 once those have expired
 
     state: State | None = None
     failures: int = 0
-    last_error: str | None = field(default=None, name="problem")
+    last_error: str | None = None
     asked: str = ""  # the digest of the call that holds it or answered it
     result: Result | None = None
+    earlier_results: list[Result] = []  # from before it was queued again
     label: Label | None = None
-    renewed: float = 0.0  # its retention runs from here, once it has lost a label or a result
+    findings: list[Finding] = []
     result_sent: dict[str, Delivery] = {}  # by target
     label_sent: dict[str, Delivery] = {}
 
@@ -129,8 +153,50 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
         answer = self.label or self.result
         return answer.outcome if answer else None
 
+    @property
+    def results(self) -> list[Result]:
+        return [*self.earlier_results, self.result] if self.result else self.earlier_results
+
+    @property
+    def is_flagged(self) -> bool:
+        """A job or a BAD step. Only these make a conversation worth storing."""
+        return self.state is not None or self.verdict == "BAD"
+
+    @property
+    def is_listed(self) -> bool:
+        """A conversation is kept for as long as it has such a step. The others are there as context."""
+        return self.is_flagged or bool(self.label or self.label_sent or self.findings)
+
+    @property
+    def text_since(self) -> float:
+        return max(self.created, self.renewed)
+
+    @property
+    def kept_since(self) -> float:
+        latest = self.result or (self.earlier_results[-1] if self.earlier_results else None)
+        return max(self.text_since, latest.judged_at) if latest else self.text_since
+
     def sent(self, kind: AnswerKind) -> dict[str, Delivery]:
         return self.result_sent if kind == "result" else self.label_sent
+
+    def version_of(self, kind: AnswerKind) -> float:
+        """It differs whenever the answer does, and is 0 for none."""
+        if kind == "result":
+            return self.result.judged_at if self.result else 0.0
+        label = self.label
+        return 1.0 + crc32(f"{label.outcome} {label.at} {label.note}".encode(errors="replace")) if label else 0.0
+
+    def undelivered(self) -> Iterator[tuple[AnswerKind, str, float]]:
+        """Each answer and target that lacks it, with the time from which it may be sent.
+
+        A label that was removed is sent too. A result is only ever replaced, so one that is being judged again stays.
+        """
+        kinds: dict[AnswerKind, object] = {"result": self.result, "label": self.label or self.label_sent}
+        for kind in filter(kinds.get, kinds):
+            sent, version = self.sent(kind), self.version_of(kind)
+            for target in TARGETS:
+                if (delivery := sent.get(target) or Delivery()).version != version:
+                    yield kind, target, delivery.due
 
     @property
     def happened(self) -> float:
@@ -183,29 +249,38 @@ class Conversation(Struct, omit_defaults=True):
     key: str
     service: str
     id: str  # the conversation or session id, or else the trace's
+    end_user: str = ""  # masked; the first that was named
     version: str = ""  # service.version, at its latest step
-    agents: list[str] = []
-    models: list[str] = []
-    started: float = 0.0  # these two are by the spans' clock
+    started: float = 0.0  # these two are by the spans' clock, and other times by the store's
     ended: float = 0.0
-    ok_steps: int = 0
-    lines: list[Line] = []
-    steps: list[StoredStep] = []
     continued: bool = False  # it grew too long, and its earlier part is a conversation of its own
-
-    # Kept by the store, on its own clock
     created: float = 0.0
     updated: float = 0.0
     unranked_since: float = 0.0
-    # Best first; none until a worker has ranked it as it now stands
-    segments: list[Segment] = field(default_factory=list, name="stretches")
     chance: float = 0.0  # of being drawn at random; 0 until the draw
     drawn: bool = False
-    lease: Lease | None = None
     price: float = 0.0  # of the call that was over the budget
-    pages: list[str] = []  # the records that hold its texts
-    page_bytes: int = 0
-    migrated: bool = False  # a job of format 1, whose one line is its evidence
+    backlog: bool = False  # one of the old traces that `check` has stored
+    agents: list[str] = []
+    models: list[str] = []
+    lines: list[Line] = []
+    steps: list[StoredStep] = []  # the gate keeps only the flagged ones in memory
+    listed: int = 0  # how many such steps it has, whether or not they have been read from the store
+    segments: list[Segment] = []  # best first; none until a worker has ranked it as it now stands
+    lease: Lease | None = None
+    row_id: int = 0  # 0 until it is stored
+
+    @property
+    def account(self) -> tuple[str, bool]:
+        return self.service, self.backlog
+
+    @property
+    def tokens(self) -> int:
+        return sum([line.tokens for line in self.lines])
+
+    @property
+    def listed_steps(self) -> list[StoredStep]:
+        return [step for step in self.steps if step.is_listed]
 
     @property
     def sample_hash(self) -> float:

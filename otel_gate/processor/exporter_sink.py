@@ -51,6 +51,9 @@ class ExporterSink:
     def waiting(self) -> None:
         return None
 
+    def upgrade_some(self) -> bool:
+        return False
+
     def close(self) -> None:
         self._exporter.shutdown()
 

@@ -2,9 +2,8 @@
 
 import logging
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -12,10 +11,10 @@ from msgspec.structs import replace
 from otel_gate.evidence.messages import size_of
 from otel_gate.model.batch import COUNT_BYTES, RECORD_BYTES, Batch, StepCount, StepRecord
 from otel_gate.model.conversation import digest_of
-from otel_gate.model.errors import GateError, SettingsError
+from otel_gate.model.errors import GateError
 from otel_gate.processor.sinks import ClosedStep, Payload
 from otel_gate.settings import Settings
-from otel_gate.store import open_queue
+from otel_gate.store import engine_for, open_queue
 from otel_gate.store.queue import Queue
 
 _BATCH_BYTES = 400  # beside its records
@@ -30,10 +29,7 @@ class QueueSink:
 
     def __init__(self, settings: Settings) -> None:
         self._is_file = "://" not in str(settings.queue)
-        try:  # now, because a fork during an import on our thread would leave the child waiting for it
-            import_module(f"otel_gate.store.{'sqlite' if self._is_file else 'redis'}")
-        except ModuleNotFoundError as error:
-            raise SettingsError(f"queue: {error}; a Redis queue needs otel-gate's redis extra") from error
+        engine_for(str(settings.queue))  # now, as a fork during an import on our thread would leave the child waiting
         self._settings = settings
         self._queue: Queue | None = None
 
@@ -41,7 +37,7 @@ class QueueSink:
         return [_payload(batch)] if batch else []
 
     def riskiest(self, payloads: Sequence[Payload], room: int, reason: str) -> list[Payload]:
-        """The newest counts get up to a quarter of the room, older ones keep only their cost, and content the rest."""
+        """The newest counts get up to a quarter of the room, older ones are added up, and content gets the rest."""
         batches: list[Batch] = [payload.content for payload in payloads]
         for_counts = min(room // 4, sum(map(_size_of_counts, batches)))
         sizes = _riskiest([each for batch in batches for each in batch.records], room - for_counts)
@@ -50,15 +46,15 @@ class QueueSink:
         for batch in reversed(batches):
             lost = {job.id for job in batch.jobs} - sizes.keys()
             left = Batch([each for each in batch.records if each.step.id in sizes])
+            counts = [replace(each, lost=reason) if each.step in lost else each for each in batch.counts]
             if (for_counts := for_counts - _size_of_counts(batch)) >= 0:
-                left.counts = [replace(each, lost=reason) if each.step in lost else each for each in batch.counts]
-                left.updates = batch.updates
+                left.counts, left.updates = counts, batch.updates
             else:
-                summed += batch.counts
+                summed += counts
             left.size = sum(sizes[each.step.id] for each in left.records) + _size_of_counts(left) - _BATCH_BYTES
             kept += self.payloads((), left)
-        costs = _costs(summed)
-        return [*self.payloads((), Batch(counts=costs, size=COUNT_BYTES * len(costs))), *reversed(kept)]
+        sums = _added_up(summed)
+        return [*self.payloads((), Batch(counts=sums, size=COUNT_BYTES * len(sums))), *reversed(kept)]
 
     def put(self, payloads: Sequence[Payload]) -> dict[str, int]:
         together = Batch()
@@ -73,15 +69,18 @@ class QueueSink:
             logging.getLogger("otel_gate").warning("steps were lost, as storing them raised %s", type(error).__name__)
             return {"unstorable": len(together.jobs)}
 
-    def waiting(self) -> tuple[int, float]:
+    def waiting(self) -> tuple[int, float] | None:
         return self._blocking(lambda: self._opened().waiting())
+
+    def upgrade_some(self) -> bool:
+        return self._blocking(lambda: self._opened().upgrade_some())
 
     def close(self) -> None:
         if self._queue:
             self._blocking(self._queue.close)
 
     def _opened(self) -> Queue:
-        self._queue = self._queue or open_queue(self._settings)
+        self._queue = self._queue or open_queue(self._settings, wait=False)
         return self._queue
 
     def _blocking(self, call: Callable[[], T]) -> T:
@@ -93,6 +92,23 @@ class QueueSink:
         if error:
             raise error
         return result  # type: ignore[no-any-return]
+
+
+class RefusedQueueSink(QueueSink):
+    """For a queue that this release cannot use. Raising would take the service down on its upgrade."""
+
+    def __init__(self, error: GateError) -> None:
+        logging.getLogger("otel_gate").error("spans are tagged, but their jobs are lost: %s", error)
+        self._queue = None
+
+    def put(self, payloads: Sequence[Payload]) -> dict[str, int]:
+        return {"queue_unavailable": sum(payload.jobs for payload in payloads)}
+
+    def waiting(self) -> None:
+        return None
+
+    def upgrade_some(self) -> bool:
+        return False
 
 
 def _caught(call: Callable[[], T]) -> tuple[T | None, Exception | None]:
@@ -115,8 +131,8 @@ def _riskiest(records: list[StepRecord], room: int) -> dict[str, int]:
     """The size of each that fits, by step id. A message that several share is counted with the first."""
     sizes: dict[str, int] = {}
     counted: set[int] = set()
-    for each in sorted(records, key=lambda each: (each.step.state is None, not each.is_kept, -each.step.risk)):
-        new = {id(message): message for message in (*each.seen, *each.said) if id(message) not in counted}
+    for each in sorted(records, key=lambda each: (each.step.state is None, not each.step.is_flagged, -each.step.risk)):
+        new = {id(message.text): message for message in (*each.seen, *each.said) if id(message.text) not in counted}
         size = _BATCH_BYTES + RECORD_BYTES + 8 * len(each.seen) + sum(map(size_of, new.values()))
         if size <= room:
             room -= size
@@ -125,9 +141,14 @@ def _riskiest(records: list[StepRecord], room: int) -> dict[str, int]:
     return sizes
 
 
-def _costs(counts: list[StepCount]) -> list[StepCount]:
-    """One sum for each service, which is all that the judge's budget needs."""
-    usd: defaultdict[str, float] = defaultdict(float)
+def _added_up(counts: list[StepCount]) -> list[StepCount]:
+    """By service and reason for a loss, which is all that the judge's budget and `queue stats` need."""
+    usd, steps = defaultdict[tuple[str, str], float](float), Counter[tuple[str, str]]()
     for count in counts:
-        usd[count.service] += count.usd
-    return [StepCount(digest_of(counts[0].step, name), name, amount) for name, amount in usd.items() if amount]
+        usd[count.service, count.lost] += count.usd
+        steps[count.service, count.lost] += count.jobs
+    return [
+        StepCount(digest_of(counts[0].step, service, lost), service, amount, lost=lost, jobs=steps[service, lost])
+        for (service, lost), amount in usd.items()
+        if amount or lost
+    ]

@@ -84,6 +84,8 @@ class SendBuffer:
                 left -= self._put_some(self._sink)
             if time.monotonic() >= self._ask_at and not self.loop.stopped:
                 self.waiting, self._ask_at = self._sink.waiting(), time.monotonic() + WAITING_POLL_SECONDS
+            if not self.loop.stopped and self._sink.upgrade_some():
+                self.loop.wake()
         except Exception as error:
             self.waiting, self._ask_at = None, 0
             # Only our own messages are known to hold no span content or password.

@@ -39,4 +39,7 @@ class Sink(Protocol):
 
     def waiting(self) -> tuple[int, float] | None: ...
 
+    def upgrade_some(self) -> bool:
+        """Do a short part of upgrading an older queue. False when none is left."""
+
     def close(self) -> None: ...

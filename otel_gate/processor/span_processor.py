@@ -25,12 +25,14 @@ from otel_gate.processor import attribute_limit, thread_pools
 from otel_gate.processor.children import flush_before_the_end
 from otel_gate.processor.exporter_sink import ExporterSink
 from otel_gate.processor.phoenix import keep_exporter_beside
-from otel_gate.processor.queue_sink import QueueSink
+from otel_gate.processor.queue_sink import QueueSink, RefusedQueueSink
 from otel_gate.processor.sdk_spans import FASTEST_FIELDS, PublicFields
 from otel_gate.processor.sinks import Sink
 from otel_gate.processor.span_filter import SpanFilter
 from otel_gate.processor.writer import Writer
 from otel_gate.settings import load_settings
+from otel_gate.store import is_redis, redis_refusal
+from otel_gate.store.scope import Scope
 
 _UNNAMED = ("", "unknown_service")  # the SDK adds the name of Python's executable
 
@@ -159,18 +161,20 @@ class GateSpanProcessor(SpanProcessor):
         sink: Sink | None = None
         if self._exporter is not None:
             sink = ExporterSink(self._exporter, self._settings)
+        elif is_redis(self._settings.queue):
+            sink = RefusedQueueSink(redis_refusal(str(self._settings.queue)))
         elif self._settings.queue is not None:
             sink = QueueSink(self._settings)
         self._writer = Writer(self._gate, sink)
         self._has_steps = False
 
     def _start_worker(self) -> None:
-        if self._settings.judge or self._settings.results_to:
+        if (self._settings.judge or self._settings.results_to) and not is_redis(self._settings.queue):
             thread_pools.import_safely()
             from otel_gate.worker import BackgroundWorker
 
             self._worker = BackgroundWorker(
-                self._settings, self._gate.ledger, self._meter, services=self._gate.services
+                self._settings, self._gate.ledger, self._meter, scope=Scope(self._gate.services, backlog=False)
             )
             self._worker.start()
 

@@ -5,8 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from otel_gate.model.conversation import Outcome, digest_of
-from otel_gate.store.backlogs import live_name
-from otel_gate.store.outbox import OutgoingAnswer
+from otel_gate.store.deliveries import OutgoingAnswer
 
 NAMES = {"result": "step_soundness", "label": "step_soundness_label"}
 
@@ -37,7 +36,7 @@ def id_of(outgoing: OutgoingAnswer) -> str:
 def evaluation_of(outgoing: OutgoingAnswer) -> Evaluation:
     step = outgoing.step
     details: dict[str, Any] = {
-        "gate.service": live_name(outgoing.service),
+        "gate.service": outgoing.service,
         "gate.verdict": step.verdict,
         "gate.rule": step.rule,
     }

@@ -20,7 +20,7 @@ from otel_gate.metrics.export import otlp_protocol
 from otel_gate.model.conversation import StoredStep, digest_of
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
 from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
-from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
+from otel_gate.store.deliveries import DeliveryStatus, OutgoingAnswer
 
 EVENT = "gen_ai.evaluation.result"
 

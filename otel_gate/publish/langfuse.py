@@ -16,7 +16,7 @@ from langfuse.api.core.api_error import ApiError
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
 from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
-from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
+from otel_gate.store.deliveries import DeliveryStatus, OutgoingAnswer
 
 DEFAULT_URL = "https://cloud.langfuse.com"  # as in Langfuse's own SDK
 _ENVIRONMENT = re.compile("(?!langfuse)[a-z0-9_-]+")

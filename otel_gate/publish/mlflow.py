@@ -11,7 +11,7 @@ from mlflow.tracing.client import TracingClient
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
 from otel_gate.publish.target import DeliveryStatuses, Target, TargetUnavailable, split_removals
-from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
+from otel_gate.store.deliveries import DeliveryStatus, OutgoingAnswer
 
 _ID = "gate.id"  # in the metadata too, for a server that chooses ids itself
 

@@ -10,7 +10,7 @@ from phoenix.client.utils.config import get_base_url, get_env_client_headers
 from otel_gate.model.errors import SettingsError
 from otel_gate.publish.evaluation import evaluation_of, id_of, name_of
 from otel_gate.publish.target import TIMEOUT_SECONDS, DeliveryStatuses, Target, TargetUnavailable, split_removals
-from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
+from otel_gate.store.deliveries import DeliveryStatus, OutgoingAnswer
 
 _SCORES = {"pass": 1.0, "fail": 0.0}  # so that the mean which Phoenix shows is the share that passed
 

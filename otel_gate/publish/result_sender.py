@@ -5,14 +5,15 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from otel_gate.judge.untraced import untraced
 from otel_gate.publish.target import Target, TargetUnavailable
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.outbox import PATIENCE_SECONDS, DeliveryStatus, Outbox, OutgoingAnswer
+from otel_gate.store.deliveries import PATIENCE_SECONDS, DeliveryStatus, Outbox, OutgoingAnswer
 from otel_gate.store.queue import Queue
+from otel_gate.store.scope import Scope
 
 POLL_SECONDS = 1.0
 LONGEST_PAUSE = 60.0
@@ -29,15 +30,13 @@ log = logging.getLogger(__name__)
 
 
 class ResultSender:
-    def __init__(
-        self, target: Target, settings: Settings, services: Collection[str] | None, count: Callable[[str, str], None]
-    ) -> None:
+    def __init__(self, target: Target, settings: Settings, scope: Scope, count: Callable[[str, str], None]) -> None:
         """`count` is told each answer's service and status."""
         self.name = target.name
         self._statuses: Counter[DeliveryStatus] = Counter()
         self.trouble: str | None = None  # why nothing can be sent
         self.left_waiting = 0  # conversations, after a last round that lingered
-        self._target, self._settings, self._services, self._count = target, settings, services, count
+        self._target, self._settings, self._scope, self._count = target, settings, scope, count
         self._hold_seconds = max(SHORTEST_HOLD, settings.lease_seconds)
         self._queue: Queue | None = None
         self._unrecorded: dict[OutgoingAnswer, DeliveryStatus | None] = {}
@@ -86,7 +85,7 @@ class ResultSender:
         """Whether it worked. Each cause of trouble is logged once."""
         try:
             if self._target.is_ready():
-                self._queue = self._queue or open_queue(self._settings, create=False, services=self._services)
+                self._queue = self._queue or open_queue(self._settings, "write", self._scope)
                 work(Outbox(self._queue, self.name))
             return True
         except (TargetUnavailable, QueueError) as error:

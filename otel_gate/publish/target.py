@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from otel_gate.store.outbox import DeliveryStatus, OutgoingAnswer
+from otel_gate.store.deliveries import DeliveryStatus, OutgoingAnswer
 
 TIMEOUT_SECONDS = 10
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from otel_gate.store import totals
 from otel_gate.store.queue import Queue
 
 Z_95 = 1.959964
@@ -27,6 +28,7 @@ class HistoryRow(NamedTuple):
     day: int  # days since 1970, in UTC
     version: str
     sums: StepTotals
+    backlog: bool = False
 
 
 class FailureRate(Struct):
@@ -62,10 +64,13 @@ class _ShareEstimate(NamedTuple):
 
 def read_history(queue: Queue) -> list[HistoryRow]:
     """A row for each service, day and version, oldest first."""
-    rows: dict[tuple[str, int, str], StepTotals] = {}
-    for service, day, version, name, amount in queue.history():
-        rows.setdefault((service, day, version), StepTotals(float))[name] = amount
-    return sorted((HistoryRow(*cohort, sums) for cohort, sums in rows.items()), key=lambda row: row[1:3])
+    rows: dict[tuple[int, str, str, bool], StepTotals] = {}
+    for account, day, version, verdict, sums in queue.read(totals.read_daily):
+        row = rows.setdefault((day, version, *account), StepTotals(float))
+        row |= {verdict: sums["steps"]} | {f"{verdict}.{name}": amount for name, amount in sums.items()}
+    return [
+        HistoryRow(name, day, version, sums, backlog) for (day, version, name, backlog), sums in sorted(rows.items())
+    ]
 
 
 def failure_rate(rows: Iterable[HistoryRow]) -> FailureRate:
@@ -73,8 +78,8 @@ def failure_rate(rows: Iterable[HistoryRow]) -> FailureRate:
     for row in rows:
         for name, amount in row.sums.items():
             sums[name] += amount
-    uncertain, audit = (StepTotals(float, _under(sums, group)) for group in ("uncertain.", "audit."))
-    steps, bad = sums["OK"] + sums["BAD"] + sums["UNCERTAIN"], sums["BAD"] - sums["bad_cleared"]
+    uncertain, audit = (StepTotals(float, _under(sums, group)) for group in ("UNCERTAIN.", "OK."))
+    steps, bad = sums["OK"] + sums["BAD"] + sums["UNCERTAIN"], sums["BAD"] - sums["BAD.cleared"]
     shares = [(bad, _ShareEstimate(1.0, 1.0, 1.0)), (sums["UNCERTAIN"], _share_failing(uncertain, sums["UNCERTAIN"]))]
     if audit["answered"]:
         shares.append((sums["OK"], _share_failing(audit, sums["OK"])))

@@ -14,8 +14,8 @@ from otel_gate.model.conversation import Conversation, StoredStep, Texts
 from otel_gate.ranking.logistic import Array, np, solve, sparse
 from otel_gate.ranking.risks import Risks
 from otel_gate.store import models
-from otel_gate.store.backlogs import with_backlogs
 from otel_gate.store.queue import PAGE, Queue
+from otel_gate.store.scope import Scope
 from otel_gate.triage.risk.features import KINDS, SIGNS, features_of
 from otel_gate.triage.risk.model import BUCKETS, ServiceWeights, hashes_of
 
@@ -50,7 +50,7 @@ class _Answers(NamedTuple):
 
 def learn(queue: Queue, service: str, risks: Risks) -> LearningReport:
     so_far = models.answers_so_far(queue, service)
-    answers = _read(queue.within(with_backlogs([service])))
+    answers = _read(queue.within(Scope([service])))
     report, model = _report(service, answers, risks.base.of(service), risks.in_force(queue, [service])[service])
     models.record_attempt(queue, service, so_far, model)
     return report
@@ -111,7 +111,7 @@ def _auc(scores: Array, failed: Array) -> tuple[float, Array]:
 
 def _read(queue: Queue) -> _Answers:
     table = _SparseRows()
-    answered = (each for each in queue.conversations() if any(map(_answered_at, each.steps)))
+    answered = (each for each in queue.conversations(having="done + labels") if any(map(_answered_at, each.steps)))
     while page := list(islice(answered, PAGE)):
         texts = queue.texts(page)
         for conversation in page:

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from otel_gate.model.conversation import Conversation, Texts
 from otel_gate.store import models
-from otel_gate.store.backlogs import live_name
 from otel_gate.store.queue import Queue
 from otel_gate.triage.risk.features import is_estimated
 from otel_gate.triage.risk.model import ServiceWeights, load_model
@@ -21,14 +20,14 @@ class Risks:
         self._known: dict[str, tuple[int, ServiceWeights]] = {}
 
     def refine(self, queue: Queue, conversations: Collection[Conversation], texts: Texts) -> None:
-        in_force = self.in_force(queue, {live_name(each.service) for each in conversations})
+        in_force = self.in_force(queue, {each.service for each in conversations})
         for conversation in conversations:
-            refine(conversation, texts, in_force[live_name(conversation.service)])
+            refine(conversation, texts, in_force[conversation.service])
 
     def refine_unranked(self, queue: Queue, conversation: Conversation, texts: Texts) -> None:
         """For a reader, who should see the refined risks even before a worker has stored them."""
         if not conversation.segments and any(is_estimated(step) and not step.result for step in conversation.steps):
-            service = live_name(conversation.service)
+            service = conversation.service
             if service not in self._known:
                 self.in_force(queue, [service])
             refine(conversation, texts, self._known[service][1])

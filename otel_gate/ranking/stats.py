@@ -8,9 +8,9 @@ from msgspec import Struct
 from otel_gate.model.conversation import Outcome, State
 from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_history, wilson_interval
 from otel_gate.settings import Settings
-from otel_gate.store.backlogs import is_backlog
-from otel_gate.store.leases import MAX_FAILURES
-from otel_gate.store.queue import Queue, Snapshot, WorkerStatus
+from otel_gate.store.jobs import MAX_FAILURES
+from otel_gate.store.queue import Queue
+from otel_gate.store.reports import Snapshot, WorkerStatus
 from otel_gate.store.search import EVERYTHING, Filter
 
 WORKER_SILENT_SECONDS = 60
@@ -38,6 +38,7 @@ class Stats(Struct):
     queue: str
     conversations: int
     megabytes: float
+    labelled_megabytes: float  # the part of that which counts against label_megabytes
     steps: dict[str, int]  # by verdict, since the queue was made
     states: dict[str, int]
     oldest_waiting_seconds: float
@@ -59,19 +60,20 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
     if budget is None:
         budget = worker.budget if worker else settings.budget
     hours = worker.window_hours if worker else settings.budget_window_hours
-    backlogs = queue.within(list(filter(is_backlog, queue.services())))
-    agreed, disagreed = snapshot.under("audit/agree/"), snapshot.under("audit/disagree/")
+    backlogs, events = queue.backlogs(), snapshot.events
+    agreed, disagreed = events["agree"], events["disagree"]
     return Stats(
         queue=queue.name,
-        conversations=snapshot.counts["conversations"],
-        megabytes=sum(snapshot.under("bytes/").values()) / 1e6,
-        steps=snapshot.under("steps/"),
-        calls=snapshot.counts["calls"],
-        states={state.value: snapshot.jobs(state) for state in State},
+        conversations=snapshot.conversations,
+        megabytes=snapshot.bytes / 1e6,
+        labelled_megabytes=snapshot.labelled_bytes / 1e6,
+        steps=events["steps"],
+        calls=events["calls"].get("", 0),
+        states={state.value: count for state, count in snapshot.states.items()},
         oldest_waiting_seconds=snapshot.oldest_waiting_seconds,
         waiting_because=_reasons(snapshot) + _backlog_reasons(backlogs),
-        outcomes=dict.fromkeys(get_args(Outcome), 0) | snapshot.under("outcome/"),
-        lost=snapshot.under("lost/"),
+        outcomes=dict.fromkeys(get_args(Outcome), 0) | events["outcome"],
+        lost=events["lost"],
         failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
         ledger=_spending(queue, hours, budget),
         backlog_ledger=_spending(backlogs, hours, budget) if backlogs.services() else None,
@@ -92,7 +94,7 @@ def _audit(rule: str, agreed: int, disagreed: int) -> Audit:
 
 
 def _reasons(snapshot: Snapshot) -> list[str]:
-    jobs, worker = {state: snapshot.jobs(state) for state in State}, snapshot.worker
+    jobs, worker = snapshot.states, snapshot.worker
     running = worker and worker.running and time.time() - worker.at < WORKER_SILENT_SECONDS
     reasons = []
     if jobs[State.QUEUED] or jobs[State.LEASED]:
@@ -113,5 +115,5 @@ def _reasons(snapshot: Snapshot) -> list[str]:
 
 
 def _backlog_reasons(backlogs: Queue) -> list[str]:
-    waiting = backlogs.snapshot().jobs(State.QUEUED)
+    waiting = backlogs.waiting()[0]
     return [f"{waiting} are a backlog, which `otel-gate work --once` judges within its own budget"] * bool(waiting)

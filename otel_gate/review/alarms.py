@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from otel_gate.settings import Settings, ToolFacts, table_of_tool
-from otel_gate.store.catalog import Facet
+from otel_gate.store.search import Facet
 from otel_gate.triage.rules import SWITCHABLE
 
 RECURRING = 2  # labels that say pass

@@ -10,8 +10,8 @@ import msgspec
 from otel_gate.evidence.reading import messages_of, shortened, start_of
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Conversation, StoredStep, Texts
-from otel_gate.store import catalog
-from otel_gate.store.search import Filter, has_facets
+from otel_gate.store.search import Filter
+from otel_gate.store.summary import Summary, outcome_of
 
 _TITLE, _EXCERPT = 140, 180  # characters
 _MOST_BRACKETS = 2_000  # indenting deep JSON takes room that grows with the square of its depth
@@ -33,10 +33,9 @@ class ConversationRow(NamedTuple):
 
 
 def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[ChatTurn]:
-    """Each step's messages together. A step that is not stored was OK, unless some have expired or had no content."""
-    steps = {step.id: step for step in conversation.steps}
-    others = {line.step for line in conversation.lines if line.step} - steps.keys()
-    others_are_ok = len(others) == conversation.ok_steps - sum(step.verdict == "OK" for step in steps.values())
+    """Each step's messages together."""
+    steps = {step.id: step for step in conversation.listed_steps}
+    ok = {step.id for step in conversation.steps if step.verdict == "OK"} - steps.keys()
     last = {message.line.step: place for place, message in enumerate(messages)}
     agent = ""
     for _, group in groupby(enumerate(messages), key=lambda each: each[1].line.step or each[0]):
@@ -45,17 +44,18 @@ def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[Ch
         ends = bool(line.step) and last[line.step] == places[-1]
         takes_over = len(conversation.agents) > 1 and line.agent not in ("", agent)
         agent = line.agent or agent
-        is_ok = ends and others_are_ok and line.step in others
+        is_ok = ends and line.step in ok
         yield ChatTurn(list(own), steps.get(line.step) if ends else None, is_ok, agent * takes_over)
 
 
 def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> ConversationRow:
     messages = messages_of(conversation, texts)
-    fitting = [step for step in conversation.steps if has_facets(step, wanted)] or conversation.steps
+    listed = conversation.listed_steps
+    fitting = [step for step in listed if wanted.describes(step)] or listed
     step = max(fitting, key=lambda s: (s.is_fault, s.severity == "serious", s.outcome != "pass", s.risk))
-    excerpt = _around(wanted.text, messages) or start_of(messages, step.id, _EXCERPT)
-    faults = sum(each.is_fault for each in conversation.steps)
-    return ConversationRow(catalog.outcome_of(conversation), title_of(conversation, messages), faults, step, excerpt)
+    excerpt = _around(max(wanted.text.split(), key=len, default=""), messages) or start_of(messages, step.id, _EXCERPT)
+    summed = Summary().plus(listed)
+    return ConversationRow(outcome_of(summed.grade), title_of(conversation, messages), summed.faults, step, excerpt)
 
 
 def title_of(conversation: Conversation, messages: list[Message]) -> str:
@@ -65,7 +65,7 @@ def title_of(conversation: Conversation, messages: list[Message]) -> str:
 
 def to_review(conversation: Conversation, wanted: Filter) -> list[StoredStep]:
     """The unlabelled steps that a rule or the judge flagged or, if they flagged none, that nobody has judged."""
-    steps = [step for step in conversation.steps_in_order() if set(wanted.facets) <= set(catalog.facets_of(step))]
+    steps = [step for step in conversation.listed_steps if wanted.describes(step)]
     flagged = [step for step in steps if _is_flagged(step)]
     return [step for step in flagged or [each for each in steps if not each.result] if not step.label]
 

@@ -8,7 +8,6 @@ from otel_gate.evidence.reading import messages_of
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Conversation, StoredStep, Texts
 from otel_gate.model.times import iso_time
-from otel_gate.store.backlogs import live_name
 
 Json = dict[str, Any]
 
@@ -81,7 +80,7 @@ SHAPES: dict[Shape, Callable[[Json], Json]] = {
 def _metadata(conversation: Conversation, step: StoredStep) -> Json:
     result, label = step.result, step.label
     return {
-        "service": live_name(conversation.service),
+        "service": conversation.service,
         "version": step.version or None,
         "conversation": conversation.id,
         "time": iso_time(step.happened),

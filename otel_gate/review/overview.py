@@ -14,9 +14,8 @@ from otel_gate.ranking.failure_rate import (
     failure_rate,
     wilson_interval,
 )
-from otel_gate.store.backlogs import live_name
-from otel_gate.store.catalog import Facet
-from otel_gate.store.history import DAY
+from otel_gate.store.search import Facet
+from otel_gate.store.totals import DAY
 
 MOST_COLUMNS = 31
 MOST_RELEASES = 6  # of one service
@@ -84,7 +83,7 @@ def releases_of(rows: list[HistoryRow]) -> Iterator[Release]:
     services: defaultdict[str, defaultdict[str, list[HistoryRow]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if row.version:
-            services[live_name(row.service)][row.version].append(row)
+            services[row.service][row.version].append(row)
     for service, versions in sorted(services.items()):
         order = sorted(versions, key=lambda version: (versions[version][0].day, _natural(version)), reverse=True)
         rates = {version: failure_rate(versions[version]) for version in order[: MOST_RELEASES + 1]}

@@ -16,15 +16,16 @@ from otel_gate.ranking.failure_rate import read_history
 from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.stats import read_stats
 from otel_gate.review import alarms, chat, overview
-from otel_gate.review.view import View
+from otel_gate.review.view import SCOPE, View
 from otel_gate.settings import Settings
 from otel_gate.store import search
-from otel_gate.store.backlogs import is_backlog, live_name, with_backlogs
 from otel_gate.store.labels import set_labels
 from otel_gate.store.queue import Queue
+from otel_gate.store.scope import Scope
 
 ROWS = 25
 LONGEST_NOTE = 2_000
+SKIPPING_SECONDS = 0.15  # past conversations that have nothing to review
 _UNDOABLE = 1_000
 
 Fields = Mapping[str, str]  # of the URL's path and query, and of a posted form
@@ -53,7 +54,7 @@ class Site:
     def overview(self, fields: Fields) -> Html:
         view = View(fields).scope
         queue, wanted = self._scoped(view), view.filter
-        counts = search.tally(queue, wanted)
+        counts = search.outcomes(queue, wanted) + search.facets(queue, wanted)
         rows = [row for row in read_history(queue) if replace(wanted, version=None).covers(row.day, row.version)]
         return self._page(
             "overview.html",
@@ -80,8 +81,7 @@ class Site:
             view,
             found=found,
             rows=[(place, each, chat.summary_of(each, texts, view.filter)) for place, each in found.conversations],
-            is_full=len(found.conversations) == ROWS,
-            counts=search.tally(queue, view.filter),
+            counts=None if view.given.keys() - {*SCOPE, "outcome"} else search.outcomes(queue, view.scope.filter),
             **self._choices(queue),
         )
 
@@ -110,16 +110,14 @@ class Site:
     def next(self, fields: Fields) -> Redirect:
         """The next conversation of the list that has a step to review."""
         view, undo = View(fields), fields.get("undo")
-
-        def needs_review(conversation: Conversation) -> bool:
-            return conversation.key != fields.get("key") and bool(chat.to_review(conversation, view.filter))
-
-        found = search.worst_first(self._scoped(view), view.filter, 1, view.after, needs_review)
-        for place, conversation in found.conversations:
-            return view.url(f"/conversations/{conversation.key}", place, undo=undo)
-        if found.goes_on_after:
-            return view.url("/conversations", found.goes_on_after, undo=undo)
-        return view.url("/conversations", undo=undo, finished="1")
+        after, deadline = view.after, time.monotonic() + SKIPPING_SECONDS
+        while True:
+            found = search.worst_first(self._scoped(view), view.filter, 4 * ROWS, after)
+            for place, each in found.conversations:
+                if each.key != fields.get("key") and chat.to_review(each, view.filter):
+                    return view.url(f"/conversations/{each.key}", place, undo=undo)
+            if (after := found.goes_on_after) is None or time.monotonic() > deadline:
+                return view.url("/conversations", after, undo=undo, finished=None if after else "1")
 
     def label(self, fields: Fields) -> Redirect:
         view, conversation = View(fields), self._stored(fields["key"])
@@ -156,13 +154,11 @@ class Site:
             change=self._changes.get(fields.get("undo", "")),
             queue_name=self._queue.name,
             notice=self._notice,
-            live_name=live_name,
-            is_backlog=is_backlog,
             **values,
         )
 
     def _scoped(self, view: View) -> Queue:
-        return self._queue.within(with_backlogs([view.given["service"]])) if "service" in view.given else self._queue
+        return self._queue.within(Scope([view.given["service"]])) if "service" in view.given else self._queue
 
     def _stored(self, key: str) -> Conversation:
         for conversation in self._queue.get([key]):
@@ -171,12 +167,8 @@ class Site:
 
     def _choices(self, queue: Queue) -> dict[str, list[str]]:
         """What the filters offer."""
-        facets = search.tally(queue, search.EVERYTHING)
-        return {
-            "services": sorted({live_name(service) for service in self._queue.services()} - {""}),
-            "versions": sorted(facet[1] for facet in facets if facet[0] == "version" and facet[1]),
-            "rules": sorted(facet[1] for facet in facets if facet[0] == "rule"),
-        }
+        versions, rules = search.versions_and_rules(queue)
+        return {"services": list(filter(None, self._queue.services())), "versions": versions, "rules": rules}
 
 
 def _label_in(fields: Fields) -> Label | None:

@@ -1,18 +1,17 @@
 """A page's filters. They live in its URL, so that it can be bookmarked and shared."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from math import inf, isfinite
 from urllib.parse import urlencode
 
 from otel_gate.model.errors import GateError
 from otel_gate.model.times import parse_time
-from otel_gate.store.backend import Scored
-from otel_gate.store.catalog import GRADES
-from otel_gate.store.history import DAY
-from otel_gate.store.search import Filter
+from otel_gate.store.search import Filter, ListPosition
+from otel_gate.store.summary import GRADES
 
 SCOPE = ("service", "version", "since", "until")  # these apply to the overview too
-_FACETS = ("kind", "tool", "label", "rule")  # the rarest first, since the first one's list is the one that is read
+_FACETS = ("kind", "tool", "label", "rule", "user")
 _NAMES = (*SCOPE, "outcome", *_FACETS, "q")
 
 
@@ -26,7 +25,7 @@ class View:
             since=parse_time(given["since"], "since") if "since" in given else -inf,
             until=parse_time(given["until"], "until", is_end=True) if "until" in given else inf,
             outcome=given.get("outcome"),
-            facets=tuple((name, given[name]) for name in _FACETS if name in given),
+            **{name: given.get(name) for name in _FACETS},
             text=given.get("q", "").strip(),
         )
         self.after = _place_in(query["after"]) if query.get("after") else None
@@ -35,21 +34,16 @@ class View:
     def scope(self) -> "View":
         return View({name: value for name, value in self.given.items() if name in SCOPE})
 
-    @property
-    def is_counted(self) -> bool:
-        """Whether the catalog's counts by day are those of just this list."""
-        whole_days = all(end % DAY == 0 for end in (self.filter.since, self.filter.until) if isfinite(end))
-        return whole_days and not self.filter.facets and not self.filter.text
-
-    def url(self, path: str, after: Scored | None = None, **changes: str | None) -> str:
+    def url(self, path: str, after: ListPosition | None = None, **changes: str | None) -> str:
         """With these filters, but for `changes`. `after` is a place in the list."""
-        query = self.given | changes | {"after": after and f"{after[0]:.0f}.{after[1]}"}
+        query = self.given | changes | {"after": after and "_".join(map(str, after))}
         encoded = urlencode({name: value for name, value in query.items() if value}, errors="replace")
         return f"{path}?{encoded}" if encoded else path
 
 
-def _place_in(text: str) -> Scored:
-    score, _, key = text.partition(".")
-    if not score.isdecimal():
-        raise GateError("after: this is not a place in the list")
-    return float(score), key
+def _place_in(text: str) -> ListPosition:
+    with suppress(ValueError):
+        grade, last_active, key = text.split("_")
+        if len(grade) <= 2 and isfinite(float(last_active)):
+            return int(grade), float(last_active), key
+    raise GateError("after: this is not a place in the list")

@@ -1,20 +1,26 @@
 """The queue: conversations, their jobs and results, and the ledger that workers spend from.
 
-queue.py                                   what the rest of the program calls; each method is one atomic step
-intake  leases  limits  ledger  history    the policy, written once
-catalog  search                            finding conversations for review
-outbox  owed                               results and labels on their way to other tools
-shelf  indexes                             conversations as records, and the indexes that follow from them
-backend: sqlite, redis                     records, sorted indexes and counters, changed atomically
+queue                                       what the rest of the program opens; each method is one transaction
+schema  migrations                          the tables
+database  sqlite  sqlite_file  postgres     connections, and the few things that the two engines do differently
+conversations  summary  intake              conversations as rows; new steps
+jobs  labels  deliveries  models            leases and results; labels; answers on their way to tools; learned risk
+budget  totals  retention                   money; the sums that outlive the text; the limits of age and size
+search  reports                             finding and counting
+importing  older/                           copying another queue in; reading formats 1 and 2
 """
 
-from collections.abc import Collection
+import re
+import shlex
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from otel_gate.model.errors import GateError, SettingsError
+from otel_gate.store.scope import EVERY_SERVICE, Scope
 
 if TYPE_CHECKING:
     from otel_gate.settings import Settings
+    from otel_gate.store.database import Access, Database
     from otel_gate.store.queue import Queue
 
 
@@ -26,18 +32,45 @@ class QueueSettingError(QueueError, SettingsError):
     """The queue cannot be opened as it is named, so waiting will not help."""
 
 
-def open_queue(settings: "Settings", *, create: bool = True, services: Collection[str] | None = None) -> "Queue":
-    """Open `settings.queue`, to read and judge these services' conversations or else all. Threads may share it."""
+def open_queue(
+    settings: "Settings", access: "Access" = "create", scope: Scope = EVERY_SERVICE, *, wait: bool = True
+) -> "Queue":
+    """Open `settings.queue`. Threads may share it.
+
+    A file of an older format is upgraded first. A caller that cannot `wait` for that calls `Queue.upgrade_some`.
+    """
     from otel_gate.store.queue import Queue
 
     if settings.queue is None:
-        raise QueueSettingError("the queue setting is none; name an SQLite file or a redis:// URL")
-    if "://" not in settings.queue:
-        from otel_gate.store.sqlite import SqliteBackend
+        raise QueueSettingError("the queue setting is none; name an SQLite file or a postgresql:// URL")
+    queue = Queue(engine_for(settings.queue)(settings.queue, access), settings, scope)
+    while wait and queue.upgrade_some():
+        pass
+    return queue
 
-        return Queue(SqliteBackend(settings, create), settings, services)
+
+def engine_for(location: str) -> "type[Database]":
+    if is_redis(location):
+        raise redis_refusal(location)
+    module, name = ("postgres", "PostgresDatabase") if "://" in location else ("sqlite", "SqliteDatabase")
     try:
-        from otel_gate.store.redis import RedisBackend
-    except ModuleNotFoundError as error:
-        raise QueueSettingError("a Redis queue needs the redis extra: pip install 'otel-gate[redis]'") from error
-    return Queue(RedisBackend(settings, create), settings, services)
+        engine: type[Database] = getattr(import_module(f"{__name__}.{module}"), name)
+    except ImportError as error:
+        message = "a PostgreSQL queue needs the postgres extra: pip install 'otel-gate[postgres]'"
+        raise QueueSettingError(message) from error
+    return engine
+
+
+def is_redis(location: str | None) -> bool:
+    return str(location).startswith(("redis://", "rediss://"))
+
+
+def redis_refusal(url: str) -> QueueSettingError:
+    """A password may stand before the last @, or in the query."""
+    address, _, query = re.sub(r"(?s)(?<=://)([^:@/]*(?=:))?.*@", r"\1:PASSWORD@", url).partition("?")
+    options = "&".join(each for each in query.split("&") if re.match(r"(db=|ssl_(?!password))", each))
+    source = shlex.quote(f"{address}?{options}" if options else address)
+    return QueueSettingError(
+        f"Redis no longer serves as the queue; copy its data with `otel-gate queue import {source} "
+        "--queue postgresql://USER@HOST/DATABASE`, and name that database as the queue"
+    )

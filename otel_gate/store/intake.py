@@ -3,145 +3,173 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord, TraceUpdate
-from otel_gate.model.conversation import ALARM_RISK, Conversation, State, digest_of
+from otel_gate.model.conversation import Conversation, digest_of
 from otel_gate.settings import Settings
-from otel_gate.store import history, indexes, shelf
-from otel_gate.store.ledger import MAX_CHARGE, Books
-from otel_gate.store.shelf import Shelf
+from otel_gate.store.budget import MAX_CHARGE
+from otel_gate.store.conversations import load_texts
+from otel_gate.store.database import Table, Transaction
+from otel_gate.store.editor import Editor, digests_seen_by
+from otel_gate.store.scope import stored_name
+from otel_gate.store.totals import DAY, day_of
 
-SEEN = "seen"  # the ids of the latest steps, scored by their place in the count of all steps
 RESEND_WINDOW = 500_000
 STEPS_A_MEGABYTE = 1_000  # a small queue remembers fewer, so that they take under a tenth of it
 
+SERVICES = Table("services", "service backlog", "retention")
+_COUNTED = Table("counted_steps", "step", existing="fail")  # of two replicas with one resend, one runs again
+
 
 class Intake:
-    def __init__(self, shelved: Shelf, books: Books, settings: Settings) -> None:
-        self._shelf, self._tx, self._books, self._settings = shelved, shelved.tx, books, settings
-        self._retention = settings.retention_days * 86400
+    def __init__(self, editor: Editor, batch: Batch, settings: Settings) -> None:
+        self._editor, self._tx, self._batch, self._settings = editor, editor.tx, batch, settings
+        self._retention = settings.retention_days * DAY
         self._open: dict[str, Conversation] = {}
-        self._changed: dict[str, Conversation] = {}
-        self._texts: dict[str, str] = {}
-        self._tokens_before: dict[str, int] = {}
-        self._arrivals = 0
+        self._grown: dict[int, Conversation] = {}
+        self._tokens_before: dict[int, int] = {}
 
-    def store(self, batch: Batch) -> None:
-        stored_before = self._count(batch.counts)
-        self._register({each.service for each in batch.counts} | {each.name.service for each in batch.records})
+    def store(self) -> None:
+        batch, editor = self._batch, self._editor
+        counted_before = self._count(batch.counts)
         by_name: defaultdict[ConversationName, list[StepRecord]] = defaultdict(list)
         for record in batch.records:
-            if not (record.is_kept and record.step.id in stored_before):
+            if not (record.step.is_flagged and record.step.id in counted_before):
                 by_name[record.name].append(record)
-        in_updates = {name for update in batch.updates for name in _names_in(update)}
-        self._open = self._shelf.load(name.key for name in (*by_name, *in_updates))
-        self._tokens_before = {key: indexes.tokens_of(conversation) for key, conversation in self._open.items()}
+        updates = [(update, self._key_of(update.trace), self._key_of(update.home)) for update in batch.updates]
+        keys = {name: self._key_of(name) for name in by_name}
+        self._load(list(keys.values()), [(trace, home) for _, trace, home in updates])
+        in_updates = {key for _, *named in updates for key in named}
         for name, records in by_name.items():
-            if name.key in self._open or name in in_updates or any(record.is_kept for record in records):
-                self._add(name, deque(records))
-        for update in batch.updates:
-            self._follow(update)
-        for key, conversation in self._changed.items():
-            tokens = indexes.tokens_of(conversation) if conversation.steps else 0
-            calls = bool(conversation.steps) - (key in self._tokens_before)
-            self._books.demand(conversation.service, tokens - self._tokens_before.get(key, 0), calls)
-            self._shelf.save(conversation, self._texts)
+            if (
+                keys[name] in self._open
+                or keys[name] in in_updates
+                or any(record.step.is_flagged for record in records)
+            ):
+                self._add(name, keys[name], deque(records))
+        for update, trace, home in updates:
+            if not update.end_user:
+                self._follow(update, trace, home)
+        others = [each for update, _, home in updates if update.end_user for each in self._name_user(update, home)]
+        for conversation in self._grown.values():
+            is_stored, costs = bool(conversation.listed), editor.totals.costs[conversation.account]
+            costs["tokens"] += conversation.tokens * is_stored - self._tokens_before.get(conversation.row_id, 0)
+            costs["calls"] += is_stored - bool(conversation.row_id)
+        editor.flush()
+        for conversation, update in others:
+            rename = (
+                "UPDATE steps SET end_user = :user WHERE conversation = :id AND trace_id = :trace AND end_user = ''"
+            )
+            self._tx.run(rename, user=update.end_user, id=conversation.row_id, trace=update.trace_id)
+        # A service's retention is its own writer's, whoever enforces it.
+        services = set(map(stored_name, {count.service for count in batch.counts} | {name.service for name in keys}))
+        self._tx.insert(SERVICES, [(service, batch.backlog, self._retention) for service in sorted(services)])
 
     def _count(self, counts: Sequence[StepCount]) -> set[str]:
-        """Add the new steps to the counts and the ledger, and return the ids of the others."""
-        if not counts:
-            return set()
-        tx, by_id = self._tx, {count.step: count for count in counts}
-        tx.lock(counts[0].step)  # another replica may be storing a resend of this batch just now
-        seen = tx.members(SEEN, list(by_id))
-        place = tx.counters([SEEN])[0].get("steps", 0)
-        new = [count for count in by_id.values() if count.step not in seen]
+        """Add the new steps to the totals, and return the ids of the others."""
+        by_id, totals, backlog = {count.step: count for count in counts}, self._editor.totals, self._batch.backlog
+        known = remember(self._tx, list(by_id))
+        new = [count for step, count in by_id.items() if step not in known]
+        alike = Counter([(c.service, day_of(c.at, self._tx.now), c.version, c.verdict) for c in new if c.verdict])
+        for (service, day, version, verdict), steps in alike.items():
+            totals.count((stored_name(service), backlog), "steps", verdict, steps)
+            totals.daily[stored_name(service), backlog, day, version, verdict]["steps"] += steps
         for count in new:
-            tx.entries[SEEN, count.step] = (place := place + 1)
-        self._add_up(new)
-        tx.additions[SEEN, "steps"] += len(new)
-        window = min(RESEND_WINDOW, self._settings.queue_megabytes * STEPS_A_MEGABYTE)
-        if place > window:
-            for _, forgotten in tx.range([SEEN], 2 * len(new), high=place - window):
-                tx.entries[SEEN, forgotten] = None
-        return seen
+            if count.usd > 0:
+                totals.costs[stored_name(count.service), backlog]["production"] += min(count.usd, MAX_CHARGE)
+            if count.lost:
+                totals.count((stored_name(count.service), backlog), "lost", count.lost, count.jobs)
+        return known
 
-    def _add_up(self, counts: list[StepCount]) -> None:
-        alike = Counter((t.service, history.day_of(t.at, self._tx.now), t.version, t.verdict, t.lost) for t in counts)
-        for (service, day, version, verdict, lost), count in alike.items():
-            if verdict:
-                self._shelf.count(service, f"steps/{verdict}", count)
-                history.add(self._tx, service, day, version, verdict, count)
-            if lost:
-                self._shelf.count(service, f"lost/{lost}", count)
-        costs: defaultdict[str, float] = defaultdict(float)
-        for each in counts:
-            if each.usd > 0:
-                costs[each.service] += min(each.usd, MAX_CHARGE)
-        for service, usd in costs.items():
-            self._books.produce(service, usd)
+    def _load(self, keys: list[str], moves: list[tuple[str, str]]) -> None:
+        """Steps are read only where a trace is about to join a conversation."""
+        self._open = self._editor.load([*keys, *(key for move in moves for key in move)], steps=False)
+        present = {*keys, *self._open}
+        self._open |= self._editor.load(key for t, home in moves if t != home and t in present for key in (t, home))
+        self._tokens_before = {each.row_id: each.tokens for each in self._open.values()}
 
-    def _register(self, services: set[str]) -> None:
-        """A service's retention is its own writer's, whoever enforces it."""
-        for service in services:
-            self._tx.entries[indexes.SERVICES, service] = self._retention
-
-    def _add(self, name: ConversationName, records: deque[StepRecord]) -> None:
+    def _add(self, name: ConversationName, key: str, records: deque[StepRecord]) -> None:
+        texts, now = self._editor.texts, self._tx.now
         while records:
-            conversation = self._current(name)
-            was_unranked, has_grown = indexes.is_unranked(conversation), False
+            conversation = self._current(name, key)
+            was_unranked, has_grown = self._is_unranked(conversation), False
             while records:
-                if transcript.add(conversation, record := records.popleft(), self._tx.now):
-                    self._texts |= {message.line.digest: message.text for message in (*record.seen, *record.said)}
-                    has_grown = True
+                if transcript.add(conversation, record := records.popleft(), now):
+                    if not record.step.is_flagged:
+                        conversation.steps.append(replace(record.step, created=now))
+                    step, has_grown = conversation.steps[-1], True
+                    step.day, conversation.end_user = day_of(step.at, now), conversation.end_user or step.end_user
+                    own = {message.line.digest: message.text for message in (*record.seen, *record.said)}
+                    texts |= own
+                    self._editor.seen[step.id] = own
                 if transcript.is_full(conversation):
                     break
             if has_grown:
                 self._touch(conversation, was_unranked)
 
-    def _follow(self, update: TraceUpdate) -> None:
-        trace_name, *named = _names_in(update)
-        if (trace := self._open.get(trace_name.key)) is None or not trace.steps:
+    def _follow(self, update: TraceUpdate, trace_key: str, home: str) -> None:
+        if (trace := self._open.get(trace_key)) is None or not trace.listed:
             return
-        if not named:
-            trace.unranked_since = min(trace.unranked_since, 0.0)  # no more steps will come
-            self._changed[trace.key] = trace
+        if home == trace_key:
+            trace.unranked_since = 0.0  # no more steps will come
+            self._editor.save(trace)
         elif not trace.lease:
-            self._texts |= shelf.read_texts(self._tx, [trace])
-            if any(line.digest not in self._texts for line in trace.lines if line.digest):
-                return  # a damaged record must not spread
-            conversation = self._current(named[0])
-            was_unranked = indexes.is_unranked(conversation)
+            self._editor.texts |= load_texts(self._tx, [trace] if trace.row_id else [])
+            for step in trace.steps:
+                self._editor.seen.setdefault(step.id, digests_seen_by(step, trace))
+            conversation = self._current(update.home, home)
+            was_unranked = self._is_unranked(conversation)
             transcript.absorb(conversation, trace)
             self._touch(conversation, was_unranked)
             conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since)
-            trace.steps = []
-            self._changed[trace.key] = self._open.pop(trace.key)
+            trace.steps, trace.listed = [], 0
+            self._touch(self._open.pop(trace_key), was_unranked=True)
 
-    def _current(self, name: ConversationName) -> Conversation:
+    def _name_user(self, update: TraceUpdate, home: str) -> list[tuple[Conversation, TraceUpdate]]:
+        """A step with no user of its own has its conversation's. Returns the case in which that is someone else."""
+        conversation = self._open.get(self._key_of(update.trace)) or self._open.get(home)
+        if conversation and not conversation.end_user:
+            conversation.end_user = update.end_user
+            self._editor.save(conversation)
+        return [(conversation, update)] if conversation and conversation.end_user != update.end_user else []
+
+    def _current(self, name: ConversationName, key: str) -> Conversation:
         """The conversation to add to. One that is full, or older than the retention, goes on in a new part."""
-        key, now = name.key, self._tx.now
-        earlier = self._open.get(key)
+        earlier, now = self._open.get(key), self._tx.now
         if earlier and (earlier.lease or not (transcript.is_full(earlier) or earlier.created < now - self._retention)):
             return earlier
+        self._open[key] = conversation = Conversation(key, stored_name(name.service), name.id, created=now)
+        conversation.backlog, conversation.continued = self._batch.backlog, earlier is not None
         if earlier:
-            self._shelf.save(self._changed.pop(key, earlier), self._texts)
-            self._shelf.rename(earlier, digest_of(key, earlier.steps[0].id) if earlier.steps else key)
-            self._tokens_before.pop(key, None)
-        self._open[key] = conversation = transcript.begin(name)
-        self._arrivals += 1
-        conversation.created, conversation.continued = now + self._arrivals * 1e-6, earlier is not None
+            conversation.end_user = earlier.end_user
+            earlier.key = digest_of(key, repr(earlier.created), earlier.lines[-1].step if earlier.lines else "")
+            self._tx.run("UPDATE conversations SET key = :key WHERE id = :id", key=earlier.key, id=earlier.row_id)
         return conversation
+
+    def _is_unranked(self, conversation: Conversation) -> bool:
+        return not conversation.segments and self._editor.stored_summary(conversation).queued > 0
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
         conversation.updated, conversation.segments = self._tx.now, []
-        if any(job.risk >= ALARM_RISK for job in conversation.jobs(State.QUEUED)):
-            conversation.unranked_since = -1.0  # ahead even of waiting closed traces
-        elif not was_unranked:
+        if not was_unranked:
             conversation.unranked_since = self._tx.now
-        self._changed[conversation.key] = conversation
+        self._grown[id(conversation)] = conversation
+        self._editor.save(conversation)
+
+    def _key_of(self, name: ConversationName) -> str:
+        return name.backlog_key if self._batch.backlog else name.key
 
 
-def _names_in(update: TraceUpdate) -> list[ConversationName]:
-    named = [ConversationName(update.service, update.conversation_id, is_trace=False)] if update.conversation_id else []
-    return [ConversationName(update.service, update.trace_id, is_trace=True), *named]
+def remember(tx: Transaction, steps: list[str]) -> set[str]:
+    """Note that these steps have been counted, and return those that had been before."""
+    known = set(tx.column("SELECT step FROM counted_steps WHERE step IN :steps", steps=steps)) if steps else set()
+    if new := [(step,) for step in steps if step not in known]:
+        tx.insert(_COUNTED, new)
+    return known
+
+
+def forget_counted(tx: Transaction, settings: Settings) -> None:
+    window = int(min(RESEND_WINDOW, settings.queue_megabytes * STEPS_A_MEGABYTE))
+    tx.run("DELETE FROM counted_steps WHERE id <= (SELECT max(id) FROM counted_steps) - :window", window=window)

@@ -3,42 +3,54 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from otel_gate.model.conversation import Conversation, Label, State
-from otel_gate.store import leases
-from otel_gate.store.indexes import UNJUDGED_STATES
+from otel_gate.model.conversation import UNJUDGED_STATES, Conversation, Label, State
+from otel_gate.model.errors import GateError
+from otel_gate.store import jobs, limits
+from otel_gate.store.editor import Editor
 from otel_gate.store.queue import PAGE, Queue
-from otel_gate.store.shelf import Shelf
+from otel_gate.store.scope import Scope
 
 Labels = Mapping[str, Mapping[str, Label | None]]  # by conversation key and step id; None removes the label
 
 
 def set_labels(queue: Queue, labels: Labels) -> int:
     """Returns how many of these steps the queue has. Each conversation's labels are stored in one atomic step."""
+    most = queue.settings.label_megabytes * 1e6
 
-    def store(shelved: Shelf) -> int:
-        found = 0
-        for key, conversation in shelved.load(page).items():
-            found += _label(shelved, conversation, labels[key])
-            shelved.save(conversation)
+    def store(editor: Editor) -> int:
+        found, used = 0, dict[str, int]()
+        for key, conversation in editor.load(page).items():
+            if any(labels[key].get(step.id) and not step.label for step in conversation.steps):
+                if (service := conversation.service) not in used:
+                    editor.tx.parameters |= Scope([service]).parameters()
+                    used[service] = limits.labelled_bytes(editor.tx)
+                used[service] += 0 if any(step.label for step in conversation.steps) else editor.size_of(conversation)
+                if used[service] > most:
+                    raise GateError(
+                        f"the labelled conversations of {service} would pass label_megabytes, which is {most / 1e6:g}; "
+                        "raise it, or remove some labels" + f". The first {stored} labels were stored" * bool(stored)
+                    )
+            found += _label(editor, conversation, labels[key])
         return found
 
     keys, stored = iter(labels), 0
     while page := list(islice(keys, PAGE)):
-        stored += queue.write(store)
+        stored += queue.edit(store)
     return stored
 
 
-def _label(shelved: Shelf, conversation: Conversation, labels: Mapping[str, Label | None]) -> int:
+def _label(editor: Editor, conversation: Conversation, labels: Mapping[str, Label | None]) -> int:
     """A labelled job needs no judge, so it leaves the line, and returns to it if the label is removed."""
     steps = [step for step in conversation.steps if step.id in labels]
     for step in steps:
         if step.label_sent and not labels[step.id]:
-            step.renewed = shelved.tx.now
+            step.renewed = editor.tx.now
         step.label = labels[step.id]
         if step.label and step.state in UNJUDGED_STATES:
             step.state = State.DONE
-            leases.rank_again(conversation)
+            jobs.rank_again(conversation)
         elif not step.label and step.state is State.DONE and not step.result:
-            leases.requeue(conversation, [step])
-    shelved.count(conversation.service, "labels", len(steps))
+            jobs.requeue(conversation, [step])
+    editor.totals.count(conversation.account, "labels", count=len(steps))
+    editor.save(conversation)
     return len(steps)

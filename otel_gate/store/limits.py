@@ -1,128 +1,120 @@
-"""Keeping the queue within its retention and its size. Each sweep is bounded, and says if more is left."""
+"""Keeping some services within `queue_megabytes` and `queue_limit`. Labelled conversations count for neither."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct
-
-from otel_gate.model.conversation import SAMPLE_SHARE, Conversation, State, StoredStep
+from otel_gate.model.conversation import SAMPLE_SHARE, UNJUDGED_STATES
 from otel_gate.settings import Settings
-from otel_gate.store import indexes, leases
-from otel_gate.store.backend import Transaction, encode
-from otel_gate.store.indexes import EXPIRY, SAMPLE, SETTLED, SPARE, UNJUDGED_STATES
-from otel_gate.store.shelf import Shelf
+from otel_gate.store import jobs
+from otel_gate.store.database import Transaction
+from otel_gate.store.editor import Editor
+from otel_gate.store.retention import SWEEP
+from otel_gate.store.scope import IN_SCOPE
 
-SWEEP = 200  # conversations
 CONVERSATION_BYTES_A_MEGABYTE = 900_000  # the rest is for the ledger and the resend window
-MAX_SERVICES = 100_000
-JUMP_SECONDS = 3600
-JUMP_CONFIRMED_SECONDS = 600
 
-Swept = tuple[Counter[str], bool]  # the jobs lost by reason, and whether more is left to do
-
-
-class _Clock(Struct):
-    trusted: float
-    jumped: float = 0.0  # when the clock was first seen far ahead of `trusted`
+_UNJUDGED = "queued + over_budget + set_aside"
+_FIRST_TO_GO = {
+    "unjudged": f"{_UNJUDGED} > 0 AND (shed_as = 'unjudged' OR shed_as = 'settled' AND NOT drawn)"
+    " ORDER BY round(risk * 1000), id DESC",
+    "settled": "shed_as = 'settled' ORDER BY newest, id",
+    "sample": "shed_as = 'sample' ORDER BY key DESC",  # which is by sample_hash
+}
 
 
-def retentions(tx: Transaction) -> dict[str, float]:
-    """Every service, with the seconds for which its steps are kept."""
-    return {service: seconds for seconds, service in tx.range([indexes.SERVICES], MAX_SERVICES)}
+class QueueSize(NamedTuple):
+    bytes: int
+    jobs: int  # unjudged
+    results: int
+    settled_bytes: int
+    sample_bytes: int
+    sample_jobs: int
 
 
-def kept_since_by_service(tx: Transaction) -> dict[str, float]:
-    return {service: tx.now - seconds for service, seconds in retentions(tx).items()}
+class Room(NamedTuple):
+    """What a writer may add before it has to measure the queue again, which reads a row for each conversation."""
+
+    bytes: float = -1
+    jobs: float = -1
 
 
-def trusted_time(tx: Transaction) -> float:
-    """The time by which things may be deleted. A leap of the clock is believed only once it has lasted."""
-    [record] = tx.get(["clock"])
-    now = tx.now
-    clock = msgspec.json.decode(record, type=_Clock) if record else _Clock(now)
-    if clock.jumped and now >= clock.jumped + JUMP_CONFIRMED_SECONDS:
-        clock = _Clock(clock.jumped)
-    if now <= clock.trusted + JUMP_SECONDS:
-        is_fresh = now < clock.trusted + 60 and not clock.jumped  # every writer reads it, so it changes seldom
-        trusted, clock = now, clock if is_fresh else _Clock(max(now, clock.trusted))
-    else:
-        trusted, clock = clock.trusted, _Clock(clock.trusted, min(clock.jumped or now, now))
-    if encode(clock) != record:
-        tx.records["clock"] = encode(clock)
-    return trusted
+def labelled_bytes(tx: Transaction) -> int:
+    own = tx.row(f"SELECT sum(bytes) FROM conversations WHERE labels > 0 AND {IN_SCOPE}")[0]
+    return int(own or 0) + instruction_bytes(tx, labelled=True)
 
 
-def unexpired(conversation: Conversation, since: float) -> list[StoredStep]:
-    return [s for s in conversation.steps if s.label or s.state is State.LEASED or indexes.kept_since(s) >= since]
+def instruction_bytes(tx: Transaction, labelled: bool | None = None) -> int:
+    """Of all instructions, of those that a label keeps, or of the others."""
+    kept = """key IN (SELECT instructions FROM messages WHERE instructions IS NOT NULL
+        AND conversation IN (SELECT conversation FROM labels))"""
+    which = {None: "", True: f"AND {kept}", False: f"AND NOT {kept}"}[labelled]
+    return int(tx.row(f"SELECT sum(bytes) FROM instructions WHERE {IN_SCOPE} {which}")[0] or 0)
 
 
-def expire(shelf: Shelf, now: float, seconds_by_service: Mapping[str, float]) -> Swept:
-    lost, room = Counter[str](), SWEEP
-    for service, seconds in seconds_by_service.items():
-        index = f"{EXPIRY}/{service}"
-        keys = [key for _, key in shelf.tx.range([index], room, high=now - seconds - 1e-6)] if room else []
-        for conversation in shelf.load_listed([index], keys):
-            lost["expired"] += drop(shelf, conversation, unexpired(conversation, now - seconds), "expired")
-        room -= len(keys)
-    return +lost, not room
+def shed(editor: Editor, settings: Settings, is_under_way: bool) -> tuple[int, Room | None]:
+    """Returns how many jobs were lost, and the room that is left, or None if more is to be done.
 
-
-def shed(shelf: Shelf, services: Collection[str], settings: Settings) -> Swept:
-    """Make room within these services alone. Results and unjudged jobs can each count on half of it."""
-    counts = summed(shelf.tx.counters([f"counts/{service}" for service in services]))
-    lost, most_bytes = Counter[str](), settings.queue_megabytes * CONVERSATION_BYTES_A_MEGABYTE
-    excess_bytes = sum(size for name, size in counts.items() if name.startswith("bytes/")) - most_bytes
-    excess_jobs = sum(counts[f"state/{state}"] for state in UNJUDGED_STATES) - settings.queue_limit
-    excess_results = counts[f"state/{State.DONE}"] - settings.queue_limit
-    if max(excess_bytes, excess_jobs, excess_results) <= 0:
-        return lost, False
-    sample_share = max(counts[f"bytes/{SAMPLE}"] / most_bytes, counts["sample_jobs"] / settings.queue_limit)
-    if sample_share > SAMPLE_SHARE and _shrink_sample(shelf, services, sample_share, counts["sample_jobs"]):
-        return lost, True
-    results_first = excess_jobs <= 0 and (excess_results > 0 or counts[f"bytes/{SETTLED}"] > most_bytes / 2)
-    for kind in (SETTLED, SPARE) if results_first else (SPARE, SETTLED):
-        names = [f"{kind}/{service}" for service in services]
-        wanted = min(SWEEP, int(max(excess_jobs, excess_results, excess_bytes / 5000)) + 1)
-        if keys := [key for _, key in shelf.tx.range(names, wanted)]:
+    Shedding that `is_under_way` goes on to 1% under the limits. Results and unjudged jobs can each count on half.
+    """
+    editor.tx.lock("shedding")
+    size, limit = _measure(editor.tx), settings.queue_limit
+    most_bytes = settings.queue_megabytes * CONVERSATION_BYTES_A_MEGABYTE
+    room = Room(min(most_bytes - size.bytes, most_bytes / 50), min(limit - max(size.jobs, size.results), limit / 50))
+    excess_bytes, excess_jobs = size.bytes - most_bytes * 0.99, size.jobs - (limit - limit // 100)
+    excess_results = size.results - (limit - limit // 100)
+    if max(excess_bytes, excess_jobs, excess_results) <= 0 or (min(room) >= 0 and not is_under_way):
+        return 0, room
+    sample_share = max(size.sample_bytes / most_bytes, size.sample_jobs / limit)
+    if sample_share > SAMPLE_SHARE and _shrink_sample(editor, sample_share, size.sample_jobs):
+        return 0, None
+    results_first = excess_jobs <= 0 and (excess_results > 0 or size.settled_bytes > most_bytes / 2)
+    wanted = int(max(excess_jobs, excess_results, excess_bytes / 2000)) + 1
+    for kind in ("settled", "unjudged") if results_first else ("unjudged", "settled"):
+        if first := _first_to_go(editor.tx, kind, wanted):
             break
-    for conversation in shelf.load_listed(names, keys):
-        keep = [step for step in conversation.steps if kind == SPARE and step.state not in UNJUDGED_STATES]
-        size = shelf.size_of(conversation)
-        excess_jobs -= len(conversation.jobs(*UNJUDGED_STATES))
-        excess_results -= len(conversation.jobs(State.DONE))
-        lost["shed"] += drop(shelf, conversation, keep, "shed")
-        excess_bytes -= size - shelf.size_of(conversation)
-        if max(excess_bytes, excess_jobs if kind == SPARE else excess_results) <= 0:
+    keys = []
+    for key, its_bytes, unjudged, done in first:
+        keys.append(key)
+        excess_bytes -= its_bytes if kind == "settled" or not done else 0
+        excess_jobs, excess_results = excess_jobs - unjudged, excess_results - done
+        if max(excess_bytes, excess_jobs if kind == "unjudged" else excess_results) <= 0:
             break
-    return +lost, bool(keys)
+    return _drop(editor, keys, whole=kind == "settled"), None if keys else Room(most_bytes / 50, limit / 50)
 
 
-def drop(shelf: Shelf, conversation: Conversation, keep: list[StoredStep], reason: str) -> int:
-    """Delete the other steps, and return how many of them were unjudged jobs."""
-    unjudged = len(conversation.jobs(*UNJUDGED_STATES))
-    conversation.steps = keep
-    lost = unjudged - len(conversation.jobs(*UNJUDGED_STATES))
-    if lost:
-        shelf.count(conversation.service, f"lost/{reason}", lost)
-        leases.rank_again(conversation)
-    shelf.save(conversation, keep_history=True)
+def _measure(tx: Transaction) -> QueueSize:
+    def of(kind: str, amount: str) -> str:
+        return f"sum(CASE WHEN shed_as = '{kind}' THEN {amount} END)"
+
+    sums = f"sum(bytes), sum({_UNJUDGED}), sum(done), {of('settled', 'bytes')}, {of('sample', 'bytes')}"
+    row = tx.row(f"SELECT {sums}, {of('sample', _UNJUDGED)} FROM conversations WHERE labels = 0 AND {IN_SCOPE}")
+    size = QueueSize(*(int(amount or 0) for amount in row))
+    return size._replace(bytes=size.bytes + instruction_bytes(tx, labelled=False))
+
+
+def _first_to_go(tx: Transaction, kind: str, wanted: int) -> list[tuple[str, int, int, int]]:
+    where = f"key NOT IN (SELECT key FROM leases) AND {IN_SCOPE} AND {_FIRST_TO_GO[kind]}"
+    select = f"SELECT key, bytes, {_UNJUDGED}, done FROM conversations WHERE {where} LIMIT :limit"
+    return tx.rows(select, limit=min(2 * SWEEP, wanted))
+
+
+def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
+    lost = 0
+    for conversation in editor.load(keys).values():
+        if not (conversation.lease or any(step.label for step in conversation.steps)):  # as it was when it was chosen
+            unjudged = conversation.jobs(*UNJUDGED_STATES)
+            for job in unjudged:
+                jobs.withdraw(conversation, job)
+            conversation.steps = [] if whole else conversation.steps
+            editor.totals.count(conversation.account, "lost", "shed", len(unjudged))
+            editor.save(conversation, counted=False)
+            lost += len(unjudged)
     return lost
 
 
-def _shrink_sample(shelf: Shelf, services: Collection[str], share: float, jobs: int) -> bool:
-    """Shedding by risk would bias the random sample, so that is spared. It gives way by sample hash, which does not."""
-    names = [f"{SAMPLE}/{service}" for service in services]
-    wanted = min(SWEEP, int(jobs * (1 - SAMPLE_SHARE / share) / 4) + 1)
-    found = shelf.load_listed(names, [key for _, key in shelf.tx.range(names, wanted)])
-    for conversation in found:
+def _shrink_sample(editor: Editor, share: float, sample_jobs: int) -> bool:
+    """Shedding by risk would bias the random sample, so that is spared. It gives way by its hash, which does not."""
+    first = _first_to_go(editor.tx, "sample", int(sample_jobs * (1 - SAMPLE_SHARE / share) / 4) + 1)
+    for conversation in editor.load(row[0] for row in first).values():
         conversation.chance, conversation.drawn = conversation.sample_hash, False
-        shelf.save(conversation)
-    return bool(found)
-
-
-def summed(groups: list[dict[str, float]]) -> Counter[str]:
-    total = Counter[str]()
-    for group in groups:
-        total.update({name: round(count) for name, count in group.items()})
-    return total
+        editor.save(conversation)
+    return bool(first)

@@ -1,105 +1,75 @@
-"""What has been learned for each service. These records never expire. A backlog shares its live service's."""
+"""What has been learned for each service. It never expires. A backlog shares its live service's."""
 
 import logging
 from collections.abc import Collection
 
 import msgspec
-from msgspec import Struct
 
-from otel_gate.store import leases
-from otel_gate.store.backend import Transaction, encode
-from otel_gate.store.backlogs import live_name, with_backlogs
-from otel_gate.store.indexes import LINE
-from otel_gate.store.queue import PAGE, Queue
-from otel_gate.store.shelf import Shelf
+from otel_gate.store import jobs
+from otel_gate.store.database import Table, Transaction, as_json
+from otel_gate.store.queue import Queue
+from otel_gate.store.scope import IN_SCOPE
 from otel_gate.triage.risk.model import ServiceWeights
 
 # Learning is due when the answers have grown by a quarter, but by no fewer and no more than these.
 FEWEST_NEW, MOST_NEW = 100, 5_000
 CLAIM_SECONDS = 1800
-_ANSWERS = ("outcome/pass", "outcome/fail", "labels")
+
+MODELS = Table("models", "service", "answers edition claimed_until model")
+_NO_MODEL = Table("models", "service", "answers edition claimed_until", existing="keep")
+_ANSWERS = """SELECT coalesce(sum(count), 0) FROM events e WHERE e.service = {}
+    AND (subject = 'labels' OR subject = 'outcome' AND name <> 'needs-review')"""
 
 log = logging.getLogger(__name__)
 
 
-class Progress(Struct):
-    answers: int = 0  # how many results and labels there had ever been, at the last attempt
-    edition: int = 0  # of the stored model; 0 while there is none
-    claimed_until: float = 0.0
-
-
 def editions(queue: Queue, services: Collection[str]) -> dict[str, int]:
-    return queue.read(lambda tx, _: {name: each.edition for name, each in _progress(tx, services).items()})
+    """0 for a service that has no model."""
+    select = "SELECT service, edition FROM models WHERE service IN :named"
+    return dict.fromkeys(services, 0) | dict(queue.read(lambda tx: tx.rows(select, named=list(services))))
 
 
 def read_model(queue: Queue, service: str) -> ServiceWeights | None:
-    [record] = queue.read(lambda tx, _: tx.get([f"model/{service}"]))
+    found = queue.read(lambda tx: tx.column("SELECT model FROM models WHERE service = :service", service=service))
     try:
-        return msgspec.json.decode(record, type=ServiceWeights) if record else None
+        return msgspec.json.decode(found[0], type=ServiceWeights) if any(found) else None
     except (ValueError, RecursionError):
         log.warning("the queue's risk model for %s is damaged, and is not used", service)
         return None
 
 
 def answers_so_far(queue: Queue, service: str) -> int:
-    return queue.read(lambda tx, _: _answers(tx, service))
+    return int(queue.read(lambda tx: tx.row(_ANSWERS.format(":service"), service=service))[0])
 
 
 def record_attempt(queue: Queue, service: str, answers: int, adopted: ServiceWeights | None) -> None:
-    def record(shelved: Shelf) -> None:
-        edition = _progress(shelved.tx, [service])[service].edition + (adopted is not None)
-        shelved.tx.records[f"learning/{service}"] = encode(Progress(answers, edition))
-        if adopted is not None:
-            shelved.tx.records[f"model/{service}"] = encode(adopted)
-
-    queue.write(record)
-    if adopted is not None:
-        _rank_afresh(queue, service)
+    changes = "answers = :answers, claimed_until = 0" + ", edition = edition + 1, model = :model" * bool(adopted)
+    queue.write(lambda tx: _update(tx, service, changes, answers=answers, model=as_json(adopted)))
+    if adopted:  # risks from two models cannot be compared, so those in line go back to be ranked
+        ranked = "SELECT key FROM conversations WHERE priority IS NOT NULL AND service = :service"
+        queue.update(queue.read(lambda tx: tx.column(ranked, service=service)), jobs.rank_again)
 
 
 def claim_due(queue: Queue) -> str | None:
     """A service for which learning is due. No other worker gets it until the attempt ends or the claim lapses."""
 
-    def due(tx: Transaction, services: Collection[str]) -> list[tuple[str, Progress]]:
-        return [each for each in _progress(tx, services).items() if _is_due(tx, *each)]
-
-    def claim(shelved: Shelf) -> str | None:
-        for service, progress in due(shelved.tx, candidates):
-            progress.claimed_until = shelved.tx.now + CLAIM_SECONDS
-            shelved.tx.records[f"learning/{service}"] = encode(progress)
-            return service
+    def claim(tx: Transaction) -> str | None:
+        tx.lock("learning")
+        select = f"""SELECT service, coalesce(answers, 0), ({_ANSWERS.format("services.service")})
+            FROM services LEFT JOIN models USING (service) WHERE {IN_SCOPE} AND coalesce(claimed_until, 0) <= :now"""
+        for service, before, answers in tx.rows(select):
+            if answers >= before + min(max(before // 4, FEWEST_NEW), MOST_NEW):
+                _update(tx, service, "claimed_until = :until", until=tx.now + CLAIM_SECONDS)
+                return str(service)
         return None
 
-    candidates = [service for service, _ in queue.read(lambda tx, names: due(tx, {*map(live_name, names)}))]
-    return queue.write(claim) if candidates else None
+    return queue.write(claim)
 
 
 def release(queue: Queue, service: str) -> None:
-    def release(shelved: Shelf) -> None:
-        progress = _progress(shelved.tx, [service])[service]
-        shelved.tx.records[f"learning/{service}"] = encode(Progress(progress.answers, progress.edition))
-
-    queue.write(release)
+    queue.write(lambda tx: _update(tx, service, "claimed_until = 0"))
 
 
-def _rank_afresh(queue: Queue, service: str) -> None:
-    """Risks from two models cannot be compared, so those in line go back to be ranked."""
-    lines = [f"{LINE}/{name}" for name in with_backlogs([service]) or ()]
-    keys = [key for _, key in queue.read(lambda tx, _: tx.range(lines, 2**31))]
-    for start in range(0, len(keys), PAGE):
-        queue.update(keys[start : start + PAGE], leases.rank_again)
-
-
-def _is_due(tx: Transaction, service: str, progress: Progress) -> bool:
-    wanted = min(max(progress.answers // 4, FEWEST_NEW), MOST_NEW)
-    return progress.claimed_until <= tx.now and _answers(tx, service) >= progress.answers + wanted
-
-
-def _answers(tx: Transaction, service: str) -> int:
-    groups = tx.counters([f"counts/{name}" for name in with_backlogs([service]) or ()])
-    return round(sum(group.get(name, 0) for group in groups for name in _ANSWERS))
-
-
-def _progress(tx: Transaction, services: Collection[str]) -> dict[str, Progress]:
-    records = zip(services, tx.get([f"learning/{service}" for service in services]), strict=True)
-    return {name: msgspec.json.decode(record, type=Progress) if record else Progress() for name, record in records}
+def _update(tx: Transaction, service: str, changes: str, **values: object) -> None:
+    tx.insert(_NO_MODEL, [(service, 0, 0, 0.0)])
+    tx.run(f"UPDATE models SET {changes} WHERE service = :service", service=service, **values)

@@ -4,245 +4,226 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from math import inf
-from typing import Self, TypeVar
+from typing import Self
 
-import msgspec
-from msgspec import Struct
+from msgspec.structs import astuple
 
 from otel_gate.model.batch import Batch
-from otel_gate.model.conversation import Conversation, Lease, State, StoredStep
+from otel_gate.model.conversation import Conversation, Lease, State
 from otel_gate.settings import Settings
-from otel_gate.store import history, indexes, leases, limits, shelf
-from otel_gate.store.backend import Backend, Transaction, encode
-from otel_gate.store.backlogs import is_backlog, sharing_a_budget
-from otel_gate.store.intake import Intake
-from otel_gate.store.leases import LeaseReply, LeaseRequest, Settlement
-from otel_gate.store.ledger import Balance, Books
-from otel_gate.store.shelf import Shelf
+from otel_gate.store import budget, conversations, jobs, limits, reports, retention, totals
+from otel_gate.store.budget import Balance
+from otel_gate.store.database import Database, T, Transaction
+from otel_gate.store.editor import Editor
+from otel_gate.store.intake import Intake, forget_counted
+from otel_gate.store.jobs import LeaseReply, LeaseRequest, Settlement
+from otel_gate.store.reports import Snapshot, WorkerStatus
+from otel_gate.store.scope import IN_SCOPE, Scope
 
-PAGE = 200  # conversations read at a time
+PAGE = 200  # conversations read or changed at a time
 EXPIRY_SECONDS = 5.0  # between one process's looks for expired steps
-MAX_SWEEPS = 50  # after one batch, so that much old data cannot hold up a writer for long
+MAX_SWEEPS = 50  # after one batch, so that a mass of old data cannot hold up a writer for long
 
-T = TypeVar("T")
-
-
-class WorkerStatus(Struct, kw_only=True):
-    """What a worker last said of itself."""
-
-    at: float
-    judge: str
-    budget: float
-    window_hours: float
-    running: bool
-    waiting_because: str | None = None
-
-
-class Snapshot(Struct):
-    counts: Counter[str]  # from indexes.counts_of, and "steps/", "lost/", "outcome/" and "audit/" since it was made
-    oldest_waiting_seconds: float
-    worker: WorkerStatus | None
-
-    def jobs(self, *states: State) -> int:
-        return sum(self.counts[f"state/{state}"] for state in states)
-
-    def under(self, prefix: str) -> dict[str, int]:
-        return {
-            name.removeprefix(prefix): n for name, n in sorted(self.counts.items()) if n and name.startswith(prefix)
-        }
+_NO_LIMIT = 1e300
 
 
 class Queue:
-    def __init__(self, backend: Backend, settings: Settings, services: Collection[str] | None) -> None:
-        self.name = backend.name
+    def __init__(self, database: Database, settings: Settings, scope: Scope) -> None:
+        self.name, self.settings, self.scope = database.name, settings, scope
         self.hides_expired = True  # from readers, until it is deleted
-        self._backend, self._settings, self._services = backend, settings, services
-        self._written: set[str] = set()  # this process's limits apply to these services alone
+        self.upgrade_some, self.erase_deleted, self.close = (
+            database.upgrade_some,
+            database.erase_deleted,
+            database.close,
+        )
+        self._database, self._window = database, settings.budget_window_hours * 3600
+        self._written, self._room = Scope(frozenset()), limits.Room()  # this process's limits apply to these alone
         self._next_expiry = 0.0
 
     # Writers
 
     def put(self, batch: Batch) -> dict[str, int]:
         """Store what is new in the batch, and then enforce the limits. Returns how many jobs that lost, by reason."""
-        self.write(lambda shelved: Intake(shelved, self._books(shelved.tx), self._settings).store(batch))
-        written = self._written = self._written | {record.name.service for record in batch.records}
-        lost = self.expire()
-        if batch.records:
-            lost += self._sweep(lambda shelved: limits.shed(shelved, written, self._settings))
-        if deleted := self._backend.take_deleted_jobs():
-            self.write(lambda shelved: shelved.count(min(written, default=""), "lost/deleted", deleted))
+
+        def put(editor: Editor) -> int:
+            Intake(editor, batch, self.settings).store()
+            return editor.bytes_added
+
+        added, lost = self.edit(put), self.expire()
+        written = Scope(
+            {record.name.service for record in batch.records}.union(self._written.services or ()), batch.backlog
+        )
+        room = self._room if written == self._written else limits.Room()
+        self._written, self._room = written, limits.Room(room.bytes - added, room.jobs - len(batch.jobs))
+        if batch.records and min(self._room) < 0:
+            lost["shed"] = self._shed()
+        if deleted := self._database.take_deleted_jobs():
+            account = min(written.services or (), default=""), batch.backlog
+            self.edit(lambda editor: editor.totals.count(account, "lost", "deleted", deleted))
         return dict(lost + Counter(deleted=deleted))
 
     def expire(self) -> Counter[str]:
         """Delete what has outlived its own service's retention, unless that was done a moment ago."""
 
-        def expire(shelved: Shelf) -> limits.Swept:
-            now, retentions = limits.trusted_time(shelved.tx), limits.retentions(shelved.tx)
-            self._books(shelved.tx).forget_before(now, retentions)
-            history.forget_before(shelved.tx, now, retentions)
-            return limits.expire(shelved, now, retentions)
+        def forget(editor: Editor) -> float:
+            editor.tx.lock("expiry")
+            now = retention.trusted_time(editor.tx)
+            jobs.end_lapsed(editor, before=now - retention.JUMP_SECONDS)  # in case no worker is left to do so
+            totals.forget_before(editor.tx, now)
+            forget_counted(editor.tx, self.settings)
+            return now
 
-        if time.monotonic() < self._next_expiry:
-            return Counter()
-        self._next_expiry = time.monotonic() + min(EXPIRY_SECONDS, self._settings.retention_days * 8640)
-        return self._sweep(expire)
+        lost = Counter[str]()
+        if time.monotonic() >= self._next_expiry:
+            self._next_expiry = time.monotonic() + min(EXPIRY_SECONDS, self.settings.retention_days * 8640)
+            sweep = partial(retention.expire, now=self.edit(forget))
+            for _ in range(MAX_SWEEPS):
+                count, is_unfinished = self.edit(sweep)
+                lost["expired"] += count
+                if not is_unfinished:
+                    break
+        return +lost
 
     # Workers
 
     def quiet(self, seconds: float, limit: int) -> list[Conversation]:
         """The conversations to rank: those with queued jobs that have been quiet for this long, or need not wait."""
-        return self._to_judge(indexes.UNRANKED, limit, lambda now: now - seconds)
+        wait = max(seconds, -_NO_LIMIT)
+        return self.to_judge(lambda tx: conversations.load(tx, jobs.first_by(tx, "quiet_since", tx.now - wait, limit)))
 
     def ranked(self, limit: int) -> list[Conversation]:
         """The ranked conversations that are most worth a call."""
-        return self._to_judge(indexes.LINE, limit, lambda now: inf)
+        return self.to_judge(lambda tx: conversations.load(tx, jobs.first_by(tx, "priority", _NO_LIMIT, limit)))
 
     def readmit(self, allowance: float) -> int:
-        """Queue again the over-budget jobs that could now fit."""
-        dear = self._listed(indexes.OVER_BUDGET, PAGE, lambda now: allowance + leases.ROUNDING)
-        return sum(self.update([c.key for c in dear], lambda c: leases.requeue(c, c.jobs(State.OVER_BUDGET))))
+        """Queue again some of the over-budget jobs that could now fit."""
+        keys = self.to_judge(lambda tx: jobs.affordable(tx, min(allowance + budget.ROUNDING, _NO_LIMIT), PAGE))
+        return sum(self.update(keys, lambda each: jobs.requeue(each, each.jobs(State.OVER_BUDGET))))
 
     def lease(self, token: str, requests: Sequence[LeaseRequest]) -> LeaseReply:
         """The check against the budget and the reservations are one step, so the cap holds across workers."""
 
-        def lease(shelved: Shelf) -> LeaseReply:
-            terms = Lease(token, shelved.tx.now + self._settings.lease_seconds, 0.0, pooled=self._services is None)
-            payers = self._payers(shelved.tx)
-            return leases.lease(shelved, self._books(shelved.tx), requests, terms, self._settings.budget, payers)
+        def lease(editor: Editor) -> LeaseReply:
+            editor.tx.lock("budget")
+            is_backlog = self._narrow(editor.tx)
+            pooled = self.scope.services is None and not is_backlog
+            terms = Lease(token, editor.tx.now + self.settings.lease_seconds, 0.0, pooled)
+            balance = budget.balance(editor.tx, self._window, self.settings.budget)
+            return jobs.lease(editor, requests, terms, balance, self.settings.budget)
 
-        return self.write(lease)
+        return self.edit(lease)
 
     def renew(self, tokens: Mapping[str, str]) -> None:
         """Extend the lease of each conversation that its token still holds."""
-        self.write(lambda shelved: leases.renew(shelved, tokens, shelved.tx.now + self._settings.lease_seconds))
+        self.write(lambda tx: jobs.renew(tx, tokens, tx.now + self.settings.lease_seconds))
 
     def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
         """End leases, replacing each reservation by what was spent. False marks one that was lost. Safe to repeat."""
-        return self.write(lambda shelved: leases.settle(shelved, self._books(shelved.tx), settlements))
+        return self.edit(lambda editor: jobs.settle(editor, settlements))
 
     def end_lapsed_leases(self) -> None:
-        self.write(lambda shelved: leases.end_lapsed(shelved, self._books(shelved.tx)))
+        self.edit(lambda editor: jobs.end_lapsed(editor, before=editor.tx.now))
 
     def report(self, status: WorkerStatus) -> None:
-        keys = ["worker", *(f"worker/{service}" for service in self._own() or ())]
-        keys += ["worker-of-all"] * (self._services is None)
-        self._backend.write(lambda tx: tx.records.update(dict.fromkeys(keys, encode(status))))
+        names = [reports.WHOLE_QUEUE] if self.scope.services is None else self.scope.parameters()["services"] or [""]
+        self.write(lambda tx: tx.insert(reports.WORKERS, [(name, *astuple(status)) for name in sorted(set(names))]))
+
+    def to_judge(self, work: Callable[[Transaction], T]) -> T:
+        """Read within the services whose budget is being spent."""
+        return self.read(lambda tx: (self._narrow(tx), work(tx))[1])
 
     # Readers
 
-    def conversations(self) -> Iterator[Conversation]:
-        """Stream them in order of arrival, a page at a time, without their expired steps."""
-        after, given = -inf, set[str]()
-
-        def page(tx: Transaction) -> tuple[list[tuple[float, str]], list[Conversation]]:
-            found = tx.range(self._each(tx, indexes.ARRIVALS), PAGE + len(given), after)
-            found = [(score, key) for score, key in found if key not in given]
-            return found, self._unexpired(tx, shelf.read(tx, (key for _, key in found)))
-
-        while (read := self._backend.read(page))[0]:
-            found, conversations = read
-            yield from conversations
-            last = found[-1][0]
-            after, given = last, {key for score, key in found if score == last} | (given if last == after else set())
+    def conversations(self, having: str = "listed") -> Iterator[Conversation]:
+        """Stream those whose columns `having` are not all 0, in order of arrival, without what has expired."""
+        select = f"SELECT key FROM conversations WHERE {having} > 0 AND {IN_SCOPE} ORDER BY id"
+        keys = self.read(lambda tx: tx.column(select))
+        for start in range(0, len(keys), PAGE):
+            yield from self.get(keys[start : start + PAGE])
 
     def get(self, keys: Iterable[str]) -> list[Conversation]:
-        """Those of the conversations that exist, without their expired steps."""
+        """Those of the conversations that exist, without what has expired."""
+
+        def get(tx: Transaction) -> list[Conversation]:
+            found, seconds = conversations.load(tx, wanted), retention.retentions(tx)
+            for each in found if self.hides_expired else ():
+                retention.drop_expired(each, tx.now - seconds.get(each.account, _NO_LIMIT))
+            return [each for each in found if each.listed_steps]
+
         wanted = list(keys)
-        return self._backend.read(lambda tx: self._unexpired(tx, shelf.read(tx, wanted)))
+        return self.read(get)
 
-    def texts(self, conversations: Collection[Conversation]) -> dict[str, str]:
-        return self._backend.read(lambda tx: shelf.read_texts(tx, conversations))
-
-    def read(self, work: Callable[[Transaction, list[str]], T]) -> T:
-        """`work` is also given the services that this queue was opened for."""
-        return self._backend.read(lambda tx: work(tx, self._names(tx)))
+    def texts(self, stored: Collection[Conversation]) -> dict[str, str]:
+        return self.read(lambda tx: conversations.load_texts(tx, stored))
 
     def services(self) -> list[str]:
         """Those that it was opened for and that have stored something."""
-        return self._backend.read(self._known)
+        return sorted(self.read(lambda tx: tx.column(f"SELECT DISTINCT service FROM services WHERE {IN_SCOPE}")))
 
-    def within(self, services: Collection[str] | None) -> "Queue":
-        """The same queue, over the same connection, for these services alone."""
-        return Queue(self._backend, self._settings, services)
+    def within(self, scope: Scope) -> "Queue":
+        """The same queue, over the same connection, for another scope."""
+        return Queue(self._database, self.settings, scope)
+
+    def backlogs(self) -> "Queue":
+        return self.within(self.scope._replace(backlog=True))
 
     def balance(self, window_seconds: float | None = None) -> Balance:
-        return self._backend.read(lambda tx: self._books(tx, window_seconds).balance(self._payers(tx)))
+        return self.to_judge(lambda tx: budget.balance(tx, window_seconds or self._window, self.settings.budget))
 
     def demand(self) -> tuple[float, float]:
-        """The tokens and the calls that it would take to judge all that has arrived in the budget's window."""
-        return self._backend.read(lambda tx: self._books(tx).demanded(self._payers(tx)))
-
-    def history(self) -> list[tuple[str, int, str, str, float]]:
-        """The sums of history.py, each after its service, day, version and name."""
-        return self._backend.read(lambda tx: list(history.read(tx, self._names(tx))))
-
-    def snapshot_to_judge(self) -> Snapshot:
-        """The snapshot of the services whose budget is being spent."""
-        return self.within(self._backend.read(lambda tx: sharing_a_budget(self._known(tx)))).snapshot()
+        return self.to_judge(lambda tx: budget.demand(tx, self._window))
 
     def snapshot(self) -> Snapshot:
-        def snapshot(tx: Transaction) -> Snapshot:
-            oldest = tx.range(self._each(tx, indexes.WAITING), 1)
-            own = self._own()
-            reports = tx.get(["worker"] if own is None else ["worker-of-all", *(f"worker/{name}" for name in own)])
-            workers = [msgspec.json.decode(report, type=WorkerStatus) for report in reports if report]
-            return Snapshot(
-                limits.summed(tx.counters(self._each(tx, "counts"))),
-                max(0.0, tx.now - oldest[0][0]) if oldest else 0.0,
-                max(workers, key=lambda worker: worker.at, default=None),
-            )
-
-        return self._backend.read(snapshot)
+        return self.read(reports.snapshot)
 
     def waiting(self) -> tuple[int, float]:
-        """How many jobs wait, and the age of the oldest in seconds."""
-        snapshot = self.snapshot()
-        return snapshot.jobs(*indexes.WAITING_STATES), snapshot.oldest_waiting_seconds
+        return self.read(reports.waiting)
 
     # Anyone
 
     def update(self, keys: Collection[str], change: Callable[[Conversation], T]) -> list[T]:
-        """Apply `change` to each of these conversations that exists, and store it. `change` may run more than once."""
+        """Apply `change` to each of these conversations that exists, a page at a time. It may run more than once."""
 
-        def update(shelved: Shelf) -> list[T]:
-            results = []
-            for conversation in shelved.load(keys).values():
-                results.append(change(conversation))
-                shelved.save(conversation)
-            return results
+        def update(editor: Editor, page: list[str]) -> list[T]:
+            found = editor.load(page).values()
+            for conversation in found:
+                editor.save(conversation)
+            return list(map(change, found))
 
-        return self.write(update) if keys else []
+        pages = (listed[start : start + PAGE] for listed in [list(keys)] for start in range(0, len(listed), PAGE))
+        return [each for page in pages for each in self.edit(partial(update, page=page))]
 
     def retry(self, steps: Mapping[str, Collection[str]]) -> int:
-        """Queue afresh these jobs of these conversations, unless they are queued or leased. Returns how many."""
-        idle = (State.DONE, State.OVER_BUDGET, State.SET_ASIDE)
-        return sum(self.update(steps, lambda c: leases.requeue(c, [j for j in c.jobs(*idle) if j.id in steps[c.key]])))
+        """Queue afresh these jobs, unless they are queued or leased or their text has expired. Returns how many."""
 
-    def purge(self, steps: Mapping[str, Collection[str]]) -> int:
-        """Delete these steps of these conversations, unless they are leased. Returns how many jobs went."""
+        def retry(conversation: Conversation) -> int:
+            idle = conversation.jobs(State.DONE, State.OVER_BUDGET, State.SET_ASIDE)
+            return jobs.requeue(conversation, [job for job in idle if job.saw and job.id in steps[conversation.key]])
 
-        def purge(shelved: Shelf) -> int:
-            purged = 0
-            for key, conversation in shelved.load(steps).items():
-                keep = [step for step in conversation.steps if step.id not in steps[key] or step.state is State.LEASED]
-                purged += len(conversation.jobs(*State)) - sum(step.state is not None for step in keep)
-                limits.drop(shelved, conversation, keep, "purged")
-            return purged
+        return sum(self.update(steps, retry))
 
-        purged = self.write(purge)
-        self._backend.release_space()
-        return purged
+    def purge(self, steps: Mapping[str, Collection[str]], *, erase: bool = False) -> int:
+        """Delete these steps of these conversations, and return how many jobs went. Follow it with `erase_deleted`."""
+        return self.edit(
+            lambda editor: sum(
+                retention.purge(editor, c, steps[c.key], erase=erase) for c in editor.load(steps).values()
+            )
+        )
 
-    def write(self, work: Callable[[Shelf], T]) -> T:
-        def write(tx: Transaction) -> T:
-            with Shelf(tx) as shelved:
-                return work(shelved)
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        return self._database.read(partial(self._in_scope, work))
 
-        return self._backend.write(write)
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        return self._database.write(partial(self._in_scope, work))
 
-    def close(self) -> None:
-        self._backend.close()
+    def edit(self, work: Callable[[Editor], T]) -> T:
+        def edit(tx: Transaction) -> T:
+            result = work(editor := Editor(tx))
+            editor.flush()
+            editor.totals.flush(budget.grain_of(self._window))
+            return result
+
+        return self.write(edit)
 
     def __enter__(self) -> Self:
         return self
@@ -250,78 +231,23 @@ class Queue:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _books(self, tx: Transaction, window_seconds: float | None = None) -> Books:
-        return Books(tx, window_seconds or self._settings.budget_window_hours * 3600, self._settings.budget)
+    def _in_scope(self, work: Callable[[Transaction], T], tx: Transaction) -> T:
+        tx.parameters |= self.scope.parameters()
+        return work(tx)
 
-    def _own(self) -> tuple[str, ...] | None:
-        """A copy, since a processor's set of services grows on another thread."""
-        return None if self._services is None else tuple(self._services)
+    def _narrow(self, tx: Transaction) -> bool:
+        """Backlogs and live services never spend together. Given both, choose the live ones. True for backlogs."""
+        if (is_backlog := self.scope.backlog) is None:
+            kinds = tx.column(f"SELECT DISTINCT backlog FROM services WHERE {IN_SCOPE}")
+            tx.parameters["backlogs"] = [is_backlog := kinds == [True]]
+        return is_backlog
 
-    def _names(self, tx: Transaction) -> list[str]:
-        own = self._own()
-        return list(limits.retentions(tx) if own is None else own)
-
-    def _known(self, tx: Transaction) -> list[str]:
-        own = self._own()
-        return [service for service in limits.retentions(tx) if own is None or service in own]
-
-    def _payers(self, tx: Transaction) -> list[str] | None:
-        """The services whose budget is spent, or None for the whole queue's."""
-        names = sharing_a_budget(self._known(tx))
-        return None if self._services is None and not any(map(is_backlog, names)) else names
-
-    def _each(self, tx: Transaction, index: str) -> list[str]:
-        return [f"{index}/{service}" for service in self._names(tx)]
-
-    def _to_judge(self, index: str, limit: int, highest: Callable[[float], float]) -> list[Conversation]:
-        """While a leap of the clock is in doubt, expired jobs are not deleted. But neither are they judged."""
-
-        def set_aside(conversation: Conversation) -> None:
-            for job in _overdue(conversation, since):
-                job.state, job.last_error = State.SET_ASIDE, "it has waited longer than retention_days"
-            leases.rank_again(conversation)
-
-        while found := self._listed(index, limit, highest):
-            since = self._backend.read(limits.kept_since_by_service)
-            if not self.update([each.key for each in found if _overdue(each, since)], set_aside):
-                break
-        return found
-
-    def _listed(self, index: str, limit: int, highest: Callable[[float], float]) -> list[Conversation]:
-        def listed(tx: Transaction) -> tuple[list[str], list[str], list[Conversation]]:
-            names = [f"{index}/{service}" for service in sharing_a_budget(self._known(tx))]
-            keys = [key for _, key in tx.range(names, limit, high=highest(tx.now))]
-            return names, keys, shelf.read(tx, keys)
-
-        tries = 3
-        while True:
-            names, keys, found = self._backend.read(listed)
-            if len(found) < len(keys):  # a damaged record would stay at the front for ever
-                self.write(partial(Shelf.load_listed, index_names=names, keys=keys))
-            # Another worker may have changed one between our reading the index and reading the record.
-            found = [each for each in found if f"{index}/{each.service}" in indexes.entries_of(each)]
-            if found or not keys or (tries := tries - 1) == 0:
-                return found
-
-    def _unexpired(self, tx: Transaction, conversations: list[Conversation]) -> list[Conversation]:
-        since = limits.kept_since_by_service(tx) if self.hides_expired else {}
-        for each in conversations:
-            each.steps = limits.unexpired(each, since.get(each.service, -inf))
-        return [each for each in conversations if each.steps]
-
-    def _sweep(self, work: Callable[[Shelf], limits.Swept]) -> Counter[str]:
-        lost = Counter[str]()
-        for _ in range(MAX_SWEEPS):
-            more_lost, unfinished = self.write(work)
-            lost += more_lost
-            if not unfinished:
+    def _shed(self) -> int:
+        lost, own = 0, self.within(self._written)
+        for sweep in range(MAX_SWEEPS):
+            count, room = own.edit(partial(limits.shed, settings=self.settings, is_under_way=sweep > 0))
+            lost += count
+            if room is not None:
+                self._room = room
                 break
         return lost
-
-
-def _overdue(conversation: Conversation, since: Mapping[str, float]) -> list[StoredStep]:
-    return [
-        job
-        for job in conversation.jobs(State.QUEUED)
-        if indexes.kept_since(job) < since.get(conversation.service, -inf)
-    ]

@@ -1,26 +1,35 @@
-"""Finding conversations and steps: by the catalog for a page of them, worst first, or by a scan for all of them."""
+"""Finding conversations and steps, and counting those that a filter selects."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, islice
-from math import inf
+from math import inf, isfinite
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from otel_gate.model.conversation import Conversation, StoredStep, Texts
-from otel_gate.store import catalog
-from otel_gate.store.backend import Scored
-from otel_gate.store.catalog import GRADES, Facet
-from otel_gate.store.history import DAY
-from otel_gate.store.queue import Queue
+from otel_gate.model.conversation import ALARM_RISK, Conversation, StoredStep, Texts, digest_of
+from otel_gate.model.errors import GateError
+from otel_gate.store.queue import PAGE, Queue
+from otel_gate.store.scope import IN_SCOPE
+from otel_gate.store.summary import GRADES, outcome_of
+from otel_gate.store.totals import DAY
+from otel_gate.store.words import words_in
 
-SCAN_SECONDS = 0.15
-_AT_A_TIME = 40
+MOST_WORDS = 32
 
 FoundStep = tuple[Conversation, StoredStep]
+ListPosition = tuple[int, float, str]  # a conversation's grade, the time of its last step, and its key
+Facet = tuple[str, ...]  # what is counted, and then its values
+
+_TEXTS_AT_A_TIME = 40
+_UNEXPIRED = """(labels > 0 OR leased > 0 OR newest >= :now - (
+    SELECT retention FROM services s WHERE s.service = c.service AND s.backlog = c.backlog))"""
+# A masked id ends with the digest of the real one.
+_IS_USER = "(end_user = :user OR end_user LIKE :masked_user)"
+_OF_USER = f"({_IS_USER} OR id IN (SELECT conversation FROM steps WHERE {_IS_USER}))"
+_ANSWERED = """labels l JOIN steps USING (conversation, step) LEFT JOIN results r
+    ON r.conversation = l.conversation AND r.step = l.step AND stands"""
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -29,114 +38,155 @@ class Filter(Struct, frozen=True, kw_only=True):
     version: str | None = None
     since: float = -inf
     until: float = inf
+    user: str | None = None
     outcome: str | None = None  # one of GRADES
-    facets: tuple[Facet, ...] = ()  # all of one step
     text: str = ""
+    # These four are all of one step. A kind or a tool is a fault's.
+    rule: str | None = None
+    kind: str | None = None
+    tool: str | None = None
+    label: str | None = None  # any, or overrules
 
     def covers(self, day: int, version: str) -> bool:
         """For what is counted by UTC day. A day counts whole if the period touches it."""
         return self.since < (day + 1) * DAY and day * DAY < self.until and self.version in (None, version)
+
+    def describes(self, step: StoredStep) -> bool:
+        overruled = step.label and step.result and step.result.outcome not in (step.label.outcome, "needs-review")
+        return (
+            self.rule in (None, step.rule)
+            and (not (self.kind or self.tool) or step.is_fault)
+            and self.kind in (None, step.fault_kind)
+            and self.tool in (None, step.tool)
+            and bool(not self.label or (step.label if self.label == "any" else overruled))
+        )
+
+    def is_by_user(self, conversation: Conversation, step: StoredStep) -> bool:
+        user = step.end_user or conversation.end_user
+        return self.user is None or user == self.user or user.endswith(f" {digest_of(self.user)}")
 
 
 EVERYTHING = Filter()
 
 
 class Found(Struct):
-    conversations: list[tuple[Scored, Conversation]]  # each with its place in the list
-    goes_on_after: Scored | None  # None at the end of the list
-    looked_at: int
+    conversations: list[tuple[ListPosition, Conversation]]
+    total: int  # on all pages
+    goes_on_after: ListPosition | None  # None at the end of the list
 
 
-def steps(queue: Queue, wanted: Filter) -> Iterator[FoundStep]:
-    """Stream the steps of this version and period, in order of their conversations' arrival."""
-    for conversation in queue.conversations():
-        for step in conversation.steps:
-            if wanted.version in (None, step.version) and wanted.since <= step.happened < wanted.until:
-                yield conversation, step
+def steps(queue: Queue, wanted: Filter, ids: Collection[str] = (), having: str = "listed") -> Iterator[FoundStep]:
+    """Stream the steps of this version, period and user, OK ones too, in order of their conversations' arrival.
+
+    Only those conversations are read that have one of the `ids`, if any, and whose columns `having` are not all 0.
+    """
+    where, values = [IN_SCOPE, f"{having} > 0", *[_OF_USER] * (wanted.user is not None)], _values(wanted)
+    if ids:
+        values["ids"] = sorted({name for id in ids for name in (id, id.lower(), id.lower().rpartition(":")[2])})
+        of_step = "SELECT conversation FROM steps WHERE lower(span_id) IN :ids OR lower(trace_id) IN :ids"
+        where.append(f"(name IN :ids OR id IN ({of_step}))")
+    select = f"SELECT key FROM conversations WHERE {' AND '.join(where)} ORDER BY id"
+    keys = queue.read(lambda tx: tx.column(select, **values))
+    for start in range(0, len(keys), PAGE):
+        for conversation in queue.get(keys[start : start + PAGE]):
+            for step in conversation.steps:
+                is_in_period = wanted.since <= step.happened < wanted.until
+                if is_in_period and wanted.version in (None, step.version) and wanted.is_by_user(conversation, step):
+                    yield conversation, step
 
 
-def with_texts(queue: Queue, entries: Iterable[FoundStep]) -> Iterator[tuple[Conversation, list[StoredStep], Texts]]:
+def services_of_user(queue: Queue, user: str) -> list[str]:
+    select = f"SELECT DISTINCT service FROM conversations WHERE {IN_SCOPE} AND {_OF_USER}"
+    return sorted(queue.read(lambda tx: tx.column(select, **_values(Filter(user=user)))))
+
+
+def with_texts(queue: Queue, found: Iterable[FoundStep]) -> Iterator[tuple[Conversation, list[StoredStep], Texts]]:
     """Group streamed steps by conversation, and read the texts of a few conversations at a time."""
-    groups = (list(group) for _, group in groupby(entries, key=lambda entry: entry[0].key))
-    while some := list(islice(groups, _AT_A_TIME)):
+    groups = (list(group) for _, group in groupby(found, key=lambda each: each[0].key))
+    while some := list(islice(groups, _TEXTS_AT_A_TIME)):
         texts = queue.texts([group[0][0] for group in some])
         yield from ((group[0][0], [step for _, step in group], texts) for group in some)
 
 
-def worst_first(
-    queue: Queue, wanted: Filter, limit: int, after: Scored | None = None, test: Callable[[Conversation], bool] = bool
-) -> Found:
-    """Up to `limit` conversations whose last step is in the period. A long search returns early, to be continued."""
-    found, deadline, needle = Found([], None, 0), time.monotonic() + SCAN_SECONDS, wanted.text.casefold()
-    for places in _places(queue, wanted, after or (-inf, "")):
-        fitting = {each.key: each for each in queue.get(key for _, key in places) if _fits(each, wanted) and test(each)}
-        texts = queue.texts(fitting.values()) if needle else {}
-        for place in places:
-            conversation = fitting.get(place[1])
-            if conversation and (not needle or _mentions(conversation, texts, needle)):
-                if len(found.conversations) == limit:
-                    return found
-                found.conversations.append((place, conversation))
-            found.goes_on_after = place
-            found.looked_at += 1
-        if time.monotonic() > deadline:
-            return found
-    found.goes_on_after = None
-    return found
+def worst_first(queue: Queue, wanted: Filter, limit: int, after: ListPosition | None = None) -> Found:
+    """A page of the conversations whose last step is in the period. Those of one grade go newest first."""
+    where, values = _selection(wanted)
+    values |= dict(zip(("grade", "last_active", "key"), after or (-1, 0.0, ""), strict=True))
+    select = f"""WITH found AS (SELECT grade, last_active, key FROM conversations c WHERE {where}),
+        page AS (SELECT * FROM found WHERE (grade, :last_active, key) > (:grade, last_active, :key)
+            ORDER BY grade, last_active DESC, key LIMIT :limit)
+        SELECT * FROM page UNION ALL SELECT count(*), 0, '' FROM found"""
+    rows = queue.read(lambda tx: tx.rows(select, limit=limit + 1, **values))
+    places = sorted(((grade, at, key) for grade, at, key in rows if key), key=lambda row: (row[0], -row[1], row[2]))
+    stored = {each.key: each for each in queue.get(key for _, _, key in places[:limit])}
+    page = [(place, stored[place[2]]) for place in places if place[2] in stored]
+    return Found(page, sum(row[0] for row in rows if not row[2]), places[limit - 1] if places[limit:] else None)
 
 
-def tally(queue: Queue, wanted: Filter) -> Counter[Facet]:
-    """The catalog's counts for this version, over the UTC days that the period touches. Each version is a facet too."""
-    counts = Counter[Facet]()
-    for group in queue.read(lambda tx, services: tx.counters([catalog.counters_of(each) for each in services])):
-        names: list[Any] = msgspec.json.decode(f"[{','.join(group)}]")
-        for (day, version, *facet), count in zip(names, group.values(), strict=True):
-            if wanted.covers(day, version):
-                counts[tuple(facet)] += round(count)
-                counts["version", version] += round(count) * (facet[0] == "outcome")
+def outcomes(queue: Queue, wanted: Filter) -> Counter[Facet]:
+    """How many of the selected conversations have each outcome."""
+    where, values = _selection(wanted)
+    select, counts = f"SELECT grade, count(*) FROM conversations c WHERE {where} GROUP BY grade", Counter[Facet]()
+    for grade, count in queue.read(lambda tx: tx.rows(select, **values)):
+        counts["outcome", outcome_of(grade)] += count
+    return counts
+
+
+def facets(queue: Queue, wanted: Filter) -> Counter[Facet]:
+    """The selected conversations' faults by rule, kind and tool, and their labels beside results and alarms."""
+    where, values = _selection(wanted)
+    counts, chosen = Counter[Facet](), f"IN (SELECT id FROM conversations c WHERE {{}} > 0 AND {where})"
+    faults = f"""SELECT rule, fault, tool, count(*) FROM steps
+        WHERE fault IS NOT NULL AND conversation {chosen.format("faults")} GROUP BY 1, 2, 3"""
+    labels = f"""SELECT l.outcome, r.outcome AS judged, verdict = 'BAD' OR risk >= {ALARM_RISK}, rule, tool, count(*)
+        FROM {_ANSWERED} WHERE l.conversation {chosen.format("labels")} GROUP BY 1, 2, 3, 4, 5"""
+    for rule, kind, tool, count in queue.read(lambda tx: tx.rows(faults, **values)):
+        counts.update({facet: count for facet in (("fault", rule), ("kind", kind), ("tool", tool)) if facet[1]})
+    for label, judged, is_alarm, rule, tool, count in queue.read(lambda tx: tx.rows(labels, **values)):
+        counts.update({("judged", judged, label): count * bool(judged), ("alarm", rule, tool, label): count * is_alarm})
     return +counts
 
 
-def _places(queue: Queue, wanted: Filter, after: Scored) -> Iterator[list[Scored]]:
-    facet = wanted.facets[0] if wanted.facets else ("version", wanted.version) if wanted.version else ()
-
-    def first(count: int, low: float, high: float) -> list[Scored]:
-        return queue.read(lambda tx, all_: tx.range([catalog.list_of(each, facet) for each in all_], count, low, high))
-
-    for grade in GRADES[wanted.outcome] if wanted.outcome else range(GRADES["pass"].stop):
-        low, high = catalog.score_of(grade, wanted.until), catalog.score_of(grade, wanted.since)
-        count = _AT_A_TIME
-        while after[0] <= high:
-            listed = first(count, max(low, after[0]), high)
-            new = [place for place in listed if place > after]
-            for start in range(0, len(new), _AT_A_TIME):
-                yield new[start : start + _AT_A_TIME]
-            if len(listed) < count:
-                break
-            # Those of one minute share a score, so each read starts again from the first of them.
-            after = max(after, listed[-1])
-            count = _AT_A_TIME + 2 * sum(score == after[0] for score, _ in listed)
+def versions_and_rules(queue: Queue) -> tuple[list[str], list[str]]:
+    rows = queue.read(lambda tx: tx.rows(f"SELECT DISTINCT version, rules FROM conversations WHERE {IN_SCOPE}"))
+    return sorted({row[0] for row in rows} - {""}), sorted({rule for row in rows for rule in row[1].split()})
 
 
-def _fits(conversation: Conversation, wanted: Filter) -> bool:
-    return (
-        wanted.version in (None, conversation.version)
-        and wanted.since <= conversation.last_active < wanted.until
-        and wanted.outcome in (None, catalog.outcome_of(conversation))
-        and any(has_facets(step, wanted) for step in conversation.steps)
-    )
+def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
+    values, grades = _values(wanted), GRADES.get(wanted.outcome or "")
+    tests = {
+        "version = :version": wanted.version is not None,
+        "last_active >= :since": isfinite(wanted.since),
+        "last_active < :until": isfinite(wanted.until),
+        f"grade BETWEEN {grades and grades[0]} AND {grades and grades[-1]}": grades,
+        _OF_USER: wanted.user is not None,
+    }
+    where = [IN_SCOPE, *filter(tests.get, tests), *_of_one_step(wanted), _UNEXPIRED]
+    if len(words := sorted(words_in(wanted.text.split()), key=lambda word: (-len(word), word))) > MOST_WORDS:
+        raise GateError(f"search for at most {MOST_WORDS} words")
+    if words:
+        values |= {f"word{number}": word.decode() for number, word in enumerate(words)}
+        has_all = " AND ".join(f"strpos(words, :word{number}) > 0" for number in range(len(words)))
+        where.append(f"id IN (SELECT conversation FROM words WHERE {has_all})")
+    return " AND ".join(where), values
 
 
-def has_facets(step: StoredStep, wanted: Filter) -> bool:
-    """Among failed conversations, only the faults count."""
-    return (step.is_fault or wanted.outcome != "fail") and set(wanted.facets) <= set(catalog.facets_of(step))
+def _of_one_step(wanted: Filter) -> list[str]:
+    """As Filter.describes has it. Among failed conversations, only the faults count."""
+    is_fault = wanted.kind or wanted.tool or (wanted.outcome == "fail" and (wanted.rule or wanted.label))
+    if not (is_fault or wanted.label):
+        return ["strpos(' ' || rules || ' ', ' ' || :rule || ' ') > 0"] if wanted.rule else []
+    tests = {
+        "fault IS NOT NULL": is_fault,
+        "rule = :rule": wanted.rule,
+        "fault = :kind": wanted.kind,
+        "tool = :tool": wanted.tool,
+        "r.outcome NOT IN (l.outcome, 'needs-review')": wanted.label not in (None, "any"),
+    }
+    source, where = _ANSWERED if wanted.label else "steps", " AND ".join(filter(tests.get, tests)) or "TRUE"
+    return [f"id IN (SELECT steps.conversation FROM {source} WHERE {where})"]
 
 
-def _mentions(conversation: Conversation, texts: Texts, needle: str) -> bool:
-    """Instructions are left out, since every conversation shares them."""
-    words = [conversation.id]
-    for line in conversation.lines:
-        words += (line.tool, texts.get(line.digest, "")) if line.role != "instructions" else ()
-    for step in conversation.steps:
-        words += (step.key, step.label.note if step.label else "", (step.result and step.result.explanation) or "")
-    return needle in "\n".join(words).casefold()
+def _values(wanted: Filter) -> dict[str, Any]:
+    named = {name: getattr(wanted, name) for name in ("version", "since", "until", "user", "rule", "kind", "tool")}
+    return named | {"masked_user": f"% {digest_of(wanted.user or '')}"}

@@ -1,18 +1,19 @@
-"""Transactions on a queue file that stay safe across forks, deletion and other people's files."""
+"""Transactions on a queue file that stay safe across forks, deletion, older releases and other people's files."""
 
 import _thread
 import logging
 import os
+import random
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
 from weakref import WeakSet
 
-from otel_gate.store import QueueError
-from otel_gate.store.backend import FORMAT_VERSION
+from otel_gate.store import QueueError, sqlite_log
+from otel_gate.store.database import MISSING, Access, T
+from otel_gate.store.migrations import FORMAT, too_new
 
 APPLICATION_ID = b"OTGQ"
 LOCK_WAIT_SECONDS = 5.0
@@ -27,8 +28,8 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "cannot be written: the file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: check the permissions of the file and its folder",
 }
+_IN_USE = "has an older format, and is not upgraded while another process has it open; stop or upgrade that process"
 
-T = TypeVar("T")
 SetUp = Callable[[sqlite3.Connection, int], None]  # given the version that the file has
 log = logging.getLogger(__name__)
 
@@ -55,30 +56,38 @@ if hasattr(os, "register_at_fork"):
 
 
 class QueueFile:
-    def __init__(self, path: Path, set_up: SetUp, count_unjudged: str, create: bool) -> None:
+    def __init__(self, path: Path, access: Access, set_up: SetUp) -> None:
         self.path = path
         self.jobs_deleted = 0  # unjudged jobs that went with a deleted file, until the queue has counted them
-        self._set_up, self._count_unjudged = set_up, count_unjudged
-        self._create = create
+        self.is_older = False  # and was left so, as it is only to be read
+        self._access, self._set_up = access, set_up
         self._db: sqlite3.Connection | None = None
+        self._copy: sqlite3.Connection | None = None
         self._inodes: list[int | None] = []
-        self.run(lambda db: None, begin="BEGIN")
+        self.run(lambda db: None, writes=False)
 
-    def run(self, work: Callable[[sqlite3.Connection], T], begin: str = "BEGIN IMMEDIATE") -> T:
-        """Do `work` in one transaction. Waiting for another process happens outside the lock that a fork needs."""
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while True:
-            try:
-                with _lock:
-                    return self._transact(work, begin)
-            except sqlite3.Error as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    self.close()
-                    raise self._error(f"{_CAUSES.get(code, 'cannot be used')} ({error})") from error
-            except OSError as error:
-                raise self._error(f"cannot be opened: {error.strerror}") from error
-            time.sleep(0.002)
+    def run(self, work: Callable[[sqlite3.Connection], T], writes: bool) -> T:
+        """Do `work` in one transaction."""
+        return self._patiently(lambda: work(self._copy) if self._copy else self._transact(work, writes))
+
+    def use_copy(self, fill: Callable[[sqlite3.Connection, sqlite3.Connection], None]) -> None:
+        """From now on, read a private database that is filled from this one, and that SQLite deletes at the end."""
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        copy.execute("BEGIN")
+        self._set_up(copy, 0)
+        self.run(lambda db: fill(db, copy), writes=False)
+        self.close()
+        self._copy = copy
+
+    def erase_deleted(self, thoroughly: bool) -> None:
+        """Deleted rows are overwritten, but a page can hold a stale copy of a row that once moved to another."""
+        if thoroughly:
+            self._patiently(lambda: self._connected().execute("VACUUM"))
+        deadline = time.monotonic() + (6 * LOCK_WAIT_SECONDS if thoroughly else 0)
+        while not self._patiently(lambda: sqlite_log.empty(self._connected(), self.path)) and thoroughly:
+            if time.monotonic() > deadline:
+                raise self._error("still has deleted text in its log, which another process is reading; try again")
+            time.sleep(0.05)
 
     def close(self) -> None:
         with _lock:
@@ -86,22 +95,37 @@ class QueueFile:
                 self._db.close()
             self._db = None
 
-    def empty_log(self) -> None:
-        """Deleted content stays in the write-ahead log until this is done. A reader in another process prevents it."""
-        with _lock, suppress(sqlite3.Error):
-            if self._db:
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def _patiently(self, action: Callable[[], T]) -> T:
+        """Waiting for another process happens outside the lock that a fork needs."""
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                with _lock:
+                    return action()
+            except sqlite3.Error as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    self.close()
+                    cause = f"{_CAUSES.get(code, 'cannot be used')} ({error})"
+                    raise self._error(getattr(error, "__notes__", [cause])[0]) from error
+            except OSError as error:
+                raise self._error(f"cannot be opened: {error.strerror}") from error
+            time.sleep(0.002 if self._db else random.uniform(0, 0.05))
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
-        orphans = self._leave_deleted_file(self._db) if self._db and self._find_inodes() != self._inodes else 0
-        db = self._db or self._connect(orphans)
-        with db:
-            db.execute(begin)
-            self._check_version(db.execute("PRAGMA user_version").fetchone()[0])
+    def _transact(self, work: Callable[[sqlite3.Connection], T], writes: bool) -> T:
+        with self._connected() as db:
+            db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            self._version(db)
             result = work(db)
         if self._find_inodes() != self._inodes:
             raise self._error("was deleted during a write")
+        if writes:
+            sqlite_log.keep_short(db, self.path)
         return result
+
+    def _connected(self) -> sqlite3.Connection:
+        orphans = self._leave_deleted_file(self._db) if self._db and self._find_inodes() != self._inodes else 0
+        return self._db or self._connect(orphans)
 
     def _leave_deleted_file(self, db: sqlite3.Connection) -> int:
         """Returns how many unjudged jobs went with the file."""
@@ -110,35 +134,24 @@ class QueueFile:
             if self._find_inodes()[0] == self._inodes[0]:
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # only the log went, and it is still open here
             else:
-                orphans = int(db.execute(self._count_unjudged).fetchone()[0])
+                [orphans] = db.execute("SELECT count(*) FROM jobs WHERE state <> 'done'").fetchone()
                 log.warning("the queue %s was deleted or replaced while it held %d unjudged jobs", self.path, orphans)
         self.close()
         return orphans
 
     def _connect(self, orphans: int) -> sqlite3.Connection:
         self._check_header()
-        db = sqlite3.connect(
-            f"{self.path.as_uri()}?mode=rw",
-            uri=True,
-            timeout=0.02,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=256,
-        )
-        try:
-            db.execute("PRAGMA synchronous = FULL")
-            db.execute("PRAGMA secure_delete = ON")
-            if self not in _files and 0 < self.path.stat().st_size <= CHECKED_BYTES:
-                self._check_pages(db)
-            if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION and self._upgrade(db):
+        with closing(sqlite_log.connect(self.path)) as db:
+            version = self._version(db)
+            self.is_older = version < FORMAT and self._access == "read"
+            if version < FORMAT and not self.is_older and self._upgrade(db, version):
                 self.jobs_deleted += orphans
-            if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
-                _make_shrinkable(db)
+        db = sqlite_log.connect(self.path)
+        try:
+            if self not in _files:
+                self._check_pages(db)
             db.execute("PRAGMA journal_mode = WAL")
-            db.execute(f"PRAGMA journal_size_limit = {4 << 20}")
-            db.execute("PRAGMA wal_autocheckpoint = 2000")
-            db.execute("PRAGMA temp_store = MEMORY")
-            db.execute("SELECT 1 FROM counters LIMIT 1").fetchall()  # the first read makes the log
+            db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # the first read makes the log
         except BaseException:
             db.close()
             raise
@@ -152,8 +165,8 @@ class QueueFile:
         if any(file._db and file.path == self.path and file._inodes[0] == inode for file in _files):
             return  # checked already, and closing a second descriptor would drop that connection's locks
         if inode is None:
-            if not self._create:
-                raise self._error("does not exist; a service or sidecar makes it when it first queues a step")
+            if self._access != "create":
+                raise self._error(MISSING)
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
         if not self.path.is_file():
@@ -163,36 +176,47 @@ class QueueFile:
         # A process that is setting the file up first writes a header with no schema and no application id.
         is_sqlite = header.startswith(b"SQLite format 3\0")
         if not header or (is_sqlite and not any(header[40:44] + header[68:72])):
-            if not self._create:
+            if self._access != "create":
                 raise self._error("is an empty file")
         elif not is_sqlite:
             raise self._error("is corrupt, or is not an otel-gate queue; it was left as it is")
         elif header[68:72] != APPLICATION_ID:
             raise self._error("is another program's database, not an otel-gate queue; it was left as it is")
-        else:
-            self._check_version(int.from_bytes(header[60:64]))
+        elif (version := int.from_bytes(header[60:64])) > FORMAT:
+            raise self._error(too_new(version))
 
-    def _check_version(self, version: int) -> None:
-        if version > FORMAT_VERSION:
-            raise self._error(f"has format version {version}, newer than this release reads; upgrade otel-gate")
+    def _version(self, db: sqlite3.Connection) -> int:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise self._error(too_new(version))
+        return version
 
     def _check_pages(self, db: sqlite3.Connection) -> None:
-        if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+        if self.path.stat().st_size <= CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
             raise self._error(_CAUSES[sqlite3.SQLITE_CORRUPT])
 
-    def _upgrade(self, db: sqlite3.Connection) -> bool:
-        """Set up a new file, or migrate an older one. False when another process got there first."""
+    def _upgrade(self, db: sqlite3.Connection, version: int) -> bool:
+        """Set up a new file, or begin on an older one. False when another process got there first."""
+        # An older release would lose all its later jobs. In this mode, its open connection stops the transaction.
+        db.execute("PRAGMA locking_mode = EXCLUSIVE" if version else "PRAGMA auto_vacuum = FULL")
         with db:
-            db.execute("BEGIN EXCLUSIVE")
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) >= FORMAT_VERSION:
+            try:
+                db.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if version and error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                    error.add_note(_IN_USE)
+                raise
+            if (version := self._version(db)) == FORMAT:
                 return False
-            if not version:
+            if version:
+                self._check_pages(db)
+            else:
                 self.path.chmod(0o600)  # SQLite gives the side files the same mode
                 # Processes that had a deleted queue open may still share its index.
                 Path(f"{self.path}-shm").unlink(missing_ok=True)
             self._set_up(db, version)
             db.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
-            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            db.execute(f"PRAGMA user_version = {FORMAT}")
         return True
 
     def _find_inodes(self) -> list[int | None]:
@@ -200,14 +224,6 @@ class QueueFile:
 
     def _error(self, cause: str) -> QueueError:
         return QueueError(f"the queue {self.path} {cause}")
-
-
-def _make_shrinkable(db: sqlite3.Connection) -> None:
-    """Not done before the file is set up, when another process would find a header that is not yet ours."""
-    with suppress(sqlite3.OperationalError):  # it is busy, or the disk is full; the next to open it tries again
-        db.execute("PRAGMA page_size = 2048")  # records are small, and the end of each page is wasted
-        db.execute("PRAGMA auto_vacuum = FULL")
-        db.execute("VACUUM")
 
 
 def _inode(path: str) -> int | None:

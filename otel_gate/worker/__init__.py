@@ -3,7 +3,6 @@
 import sys
 import threading
 import time
-from collections.abc import Collection
 
 from opentelemetry.metrics import Meter
 from opentelemetry.sdk.resources import Resource
@@ -11,6 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
+from otel_gate.store.scope import EVERY_SERVICE, Scope
 from otel_gate.worker.loop import Worker
 from otel_gate.worker.publisher import Publisher
 from otel_gate.worker.telemetry import Telemetry
@@ -25,14 +25,14 @@ class BackgroundWorker:
         ledger: Ledger,
         meter: Meter,
         resource: Resource | None = None,
-        services: Collection[str] | None = None,
+        scope: Scope = EVERY_SERVICE,
     ) -> None:
         # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
             setting = "judge" if settings.judge else "results_to"
             raise SettingsError(f"{setting}: a gevent process cannot run the worker; run `otel-gate work` beside it")
-        self._worker = Worker(settings, Telemetry(ledger, meter), services) if settings.judge else None
-        self._publisher = Publisher(settings, ledger, resource, services)
+        self._worker = Worker(settings, Telemetry(ledger, meter), scope) if settings.judge else None
+        self._publisher = Publisher(settings, ledger, resource, scope)
         judge = self._worker.run if self._worker else None
         self._thread = threading.Thread(target=judge, name="otel-gate-worker", daemon=True)
 

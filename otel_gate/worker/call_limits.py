@@ -8,7 +8,7 @@ import msgspec
 from otel_gate.evidence.plan import CAP, Plan, plans
 from otel_gate.model.conversation import Conversation, StoredStep
 from otel_gate.pricing.tokens import count_tokens
-from otel_gate.store.leases import MAX_FAILURES
+from otel_gate.store.jobs import MAX_FAILURES
 from otel_gate.worker.rubric import Rubric
 
 TOO_LONG = "its evidence was too long for the judge"
@@ -42,6 +42,6 @@ class CallLimits(NamedTuple):
         return next(plans(conversation.lines, steps, cap, max(1, self.steps >> halvings)))
 
 
-def can_shrink(conversation: Conversation, jobs: Sequence[StoredStep], plan: Plan) -> bool:
+def can_shrink(jobs: Sequence[StoredStep], plan: Plan) -> bool:
     has_tries_left = all(job.failures < MAX_FAILURES - 1 for job in jobs)
-    return has_tries_left and not conversation.migrated and (plan.tokens > LEAST_TOKENS or len(jobs) > 1)
+    return has_tries_left and (plan.tokens > LEAST_TOKENS or len(jobs) > 1)

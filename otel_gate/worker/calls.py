@@ -13,7 +13,7 @@ from typing import Any
 
 from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
 from otel_gate.model.conversation import Conversation, Result, StoredStep
-from otel_gate.store.leases import LeaseRequest
+from otel_gate.store.jobs import LeaseRequest
 from otel_gate.worker.call_limits import TOO_LONG
 from otel_gate.worker.judges import Judges
 

@@ -11,7 +11,7 @@ import msgspec
 
 from otel_gate.judge import Judge, JudgeError, Unavailable
 from otel_gate.judge.client import MAX_REQUESTS
-from otel_gate.model.conversation import Result
+from otel_gate.model.conversation import Result, digest_of
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
 from otel_gate.worker.call_limits import CallLimits
@@ -40,6 +40,9 @@ class Judges:
 
         names = [judge and judge.name for judge in (self._judge, self._stronger, self._explainer)]
         self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
+        self._rubric_version = digest_of(
+            msgspec.json.encode([rubric.preface, *self.setup[1:]], order="sorted").decode()
+        )
         self.priced_on: Hashable = None  # the `terms` that the figures below follow
         self.limits, self.cheapest, self.usd_a_token = CallLimits.to_context(None, rubric), 0.0, 0.0
         if not any(judge.states_price for judge in self._all):
@@ -113,7 +116,7 @@ class Judges:
 
     def undecided(self, error: JudgeError, steps: int) -> list[Result]:
         failure: dict[str, Any] = {"cost": (error.cost or 0.0) / steps, "error": str(error), "error_type": error.code}
-        return [Result(outcome="needs-review", judge=self.name, judged_at=time.time(), **failure) for _ in range(steps)]
+        return [Result("needs-review", self.name, self._rubric_version, time.time(), **failure) for _ in range(steps)]
 
     async def aclose(self) -> None:
         for judge in self._all:
@@ -125,6 +128,7 @@ class Judges:
             number: Result(
                 outcome=assessment.outcome,
                 judge=judge.name,
+                rubric=self._rubric_version,
                 judged_at=time.time(),
                 cost=(reply.cost or 0.0) / len(numbers),
                 calibrated=reply.calibrated,

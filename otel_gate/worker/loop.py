@@ -4,18 +4,19 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from otel_gate.judge import Unavailable
-from otel_gate.model.conversation import State, StoredStep
+from otel_gate.model.conversation import StoredStep
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.leases import Settlement
-from otel_gate.store.ledger import LEDGER_DAYS
-from otel_gate.store.queue import Queue, WorkerStatus
+from otel_gate.store.jobs import Settlement
+from otel_gate.store.queue import Queue
+from otel_gate.store.reports import WorkerStatus
+from otel_gate.store.scope import EVERY_SERVICE, Scope
+from otel_gate.store.totals import LEDGER_DAYS
 from otel_gate.worker.calls import CallRunner, JudgeCall
 from otel_gate.worker.judges import Judges
 from otel_gate.worker.learner import Learner
@@ -35,17 +36,17 @@ log = logging.getLogger(__name__)
 class Worker:
     """Holds twice as many calls as it has under way, so that none waits for the queue."""
 
-    def __init__(self, settings: Settings, telemetry: Telemetry, services: Collection[str] | None = None) -> None:
-        """With `services`, it sees only their conversations and spends only their budget."""
+    def __init__(self, settings: Settings, telemetry: Telemetry, scope: Scope = EVERY_SERVICE) -> None:
+        """It sees only the conversations of its `scope`, and spends only their budget."""
         if settings.queue is None:
-            raise SettingsError("a judge needs a queue: an SQLite file or a redis:// URL")
+            raise SettingsError("a judge needs a queue: an SQLite file or a postgresql:// URL")
         if settings.budget_window_hours > LEDGER_DAYS * 24:
             raise SettingsError(f"budget_window_hours: the ledger keeps {LEDGER_DAYS * 24} hours at most")
         self.judges = Judges(settings)
         self.outcomes: Counter[str] = Counter()
         self.calls_made = 0
         self.spent = 0.0
-        self._settings, self._telemetry, self._services = settings, telemetry, services
+        self._settings, self._telemetry, self._scope = settings, telemetry, scope
         self._scheduler = Scheduler(settings, self.judges, self._judged)
         self._learner = Learner(settings)
         self._outage = Outage()
@@ -75,7 +76,7 @@ class Worker:
             while self._takes_jobs or (self._calling and time.monotonic() < self._stop_by):
                 finishing = self._stop_by < math.inf
                 try:
-                    queue = queue or open_queue(self._settings, services=self._services)
+                    queue = queue or open_queue(self._settings, scope=self._scope)
                     # Over-budget jobs were priced for the last worker's judge, and this one's may be cheaper.
                     while not started and queue.readmit(math.inf):
                         pass
@@ -122,7 +123,7 @@ class Worker:
         exhausted = self._is_busy = False
         may_call = self._takes_jobs and not self._outage.pause_left and not draining
         if may_call and not self._is_prepared:
-            exhausted = not any(map(queue.snapshot().jobs, (State.QUEUED, State.OVER_BUDGET)))
+            exhausted = not queue.waiting()[0]
             self._is_prepared = not exhausted and self._prepared(calls)  # an idle worker leaves the judge alone
         if may_call and self._is_prepared:
             if self.judges.reprice():

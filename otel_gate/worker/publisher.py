@@ -5,7 +5,6 @@ It has threads and connections of its own, so that judging never waits for it.
 
 import threading
 import time
-from collections.abc import Collection
 
 from opentelemetry.sdk.resources import Resource
 
@@ -19,7 +18,8 @@ from otel_gate.publish.target import Target
 from otel_gate.ranking.failure_rate import read_history
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.history import DAY
+from otel_gate.store.scope import EVERY_SERVICE, Scope
+from otel_gate.store.totals import DAY
 from otel_gate.worker.quality import readings
 
 REFRESH_SECONDS = (1, 2, 4, 8, 15)  # and then every 30: a service's first steps should show soon
@@ -31,11 +31,11 @@ class Publisher:
         settings: Settings,
         ledger: Ledger,
         resource: Resource | None = None,
-        services: Collection[str] | None = None,
+        scope: Scope = EVERY_SERVICE,
     ) -> None:
         if settings.queue is None:
-            raise SettingsError("results_to needs a queue: an SQLite file or a redis:// URL")
-        self._settings, self._ledger, self._services = settings, ledger, services
+            raise SettingsError("results_to needs a queue: an SQLite file or a postgresql:// URL")
+        self._settings, self._ledger, self._scope = settings, ledger, scope
         self.tools = [self._sender(tool) for tool in open_tools(settings.results_to)]
         self._senders = [*self.tools, self._sender(Events(resource))]
         self._finishing = threading.Event()
@@ -65,7 +65,7 @@ class Publisher:
         def count(service: str, status: str) -> None:
             self._ledger.add("gate.results.sent", 1, service, target.name, status)
 
-        return ResultSender(target, self._settings, self._services, count)
+        return ResultSender(target, self._settings, self._scope, count)
 
     def _keep_gauges_fresh(self) -> None:
         pauses, is_last = iter(REFRESH_SECONDS), False
@@ -73,7 +73,7 @@ class Publisher:
             while not is_last:
                 is_last = self._finishing.wait(next(pauses, 30))
                 try:
-                    with open_queue(self._settings, create=False, services=self._services) as queue:
+                    with open_queue(self._settings, "write", self._scope) as queue:
                         self._ledger.readings = readings(read_history(queue), int(time.time() // DAY))
                 except QueueError:
                     self._ledger.readings = []

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from otel_gate.metrics.ledger import MAX_LABEL_LENGTH, MAX_LABEL_VALUES, GaugeReading
 from otel_gate.ranking.failure_rate import FailureRate, HistoryRow, RateChange, change_between, failure_rate
-from otel_gate.store.backlogs import is_backlog
 
 RECENT_DAYS = 2  # today and yesterday, in UTC, so that the period is never empty
 EARLIER_DAYS = 7
@@ -19,7 +18,7 @@ def readings(rows: list[HistoryRow], today: int) -> list[GaugeReading]:
     """`rows` are oldest first. Old traces in a backlog say nothing about how a service is doing now."""
     by_service = defaultdict[str, list[HistoryRow]](list)
     for row in reversed(rows):
-        if not is_backlog(row.service):
+        if not row.backlog:
             by_service[row.service].append(row)
     recent = today - RECENT_DAYS + 1
     return [

@@ -16,14 +16,14 @@ from otel_gate.ranking import sample
 from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, segments_of
 from otel_gate.settings import Settings
-from otel_gate.store.backlogs import is_backlog
-from otel_gate.store.indexes import tokens_of
-from otel_gate.store.leases import ROUNDING, LeaseRequest
-from otel_gate.store.ledger import Balance
+from otel_gate.store import budget, reports
+from otel_gate.store.budget import ROUNDING, Balance
+from otel_gate.store.jobs import LeaseRequest
 from otel_gate.store.queue import Queue
 from otel_gate.worker.call_limits import can_shrink
 from otel_gate.worker.calls import JudgeCall
 from otel_gate.worker.judges import Judges
+from otel_gate.worker.waiting_work import WaitingWork
 
 RANKED_AT_A_TIME = 32
 RANKING_PAUSE_SECONDS = 0.5
@@ -45,6 +45,7 @@ class Scheduler:
         self._covers_unranked = False
         self._next_ranking = 0.0
         self._passed_over: set[str] = set()
+        self._waiting = WaitingWork()
 
     @property
     def can_put_off_ranking(self) -> bool:
@@ -71,11 +72,12 @@ class Scheduler:
                 for step, refined in zip(stored.steps, mine.steps, strict=True):
                     step.risk, step.reason = refined.risk, refined.reason
                 stored.segments = mine.segments
-                sample.draw(stored, self._chance, self._allowance, self._cost(tokens_of(stored), 1))
+                sample.draw(stored, self._chance, self._allowance, self._cost(stored.tokens, 1))
 
         queue.update(ranked, store_ranking)
         is_behind = len(quiet) == RANKED_AT_A_TIME
         self._ranked_ahead += len(quiet)
+        self._waiting.changes += len(quiet)
         self._covers_unranked &= is_behind
         self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
         return is_behind
@@ -111,6 +113,7 @@ class Scheduler:
             self._on_copy(conversation.service, job)
         for key in reply.leased:
             calls[key].token = token
+        self._waiting.changes += len(reply.leased)
         self.short_of_budget = None
         goes_on = bool(reply.leased or reply.copied or reply.taken)
         if reply.refused and not goes_on:
@@ -132,22 +135,20 @@ class Scheduler:
 
     def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
         """Money must not go on the first conversations before the best ones are known. This also sets the margin."""
-        snapshot, rate = queue.snapshot_to_judge(), self._judges.usd_a_token
-        tokens_by_worth = {float(worth): tokens for worth, tokens in snapshot.under("worth/").items()}
+        waiting, rate = self._waiting.refreshed(queue), self._judges.usd_a_token
         money = max(0.0, self._settings.budget * balance.production - balance.spent)
-        self._margin = margin_of(tokens_by_worth, money / rate) if rate else 0.0
+        self._margin = margin_of(waiting.tokens_by_worth, money / rate) if rate else 0.0
         if self._behind_since is None:
             return False
-        tokens = sum(tokens_by_worth.values()) + snapshot.counts["unranked/tokens"]
-        covers_all = money >= self._cost(tokens, snapshot.jobs(State.QUEUED))
+        covers_all = money >= self._cost(waiting.tokens, waiting.jobs)
         longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
         must_wait = time.monotonic() < self._behind_since + longest
         self._covers_unranked = covers_all and not must_wait
         return must_wait
 
     def _chance_of_being_drawn(self, queue: Queue) -> float:
-        counts = queue.snapshot_to_judge().counts
-        unranked = self._cost(counts["unranked/tokens"], counts["unranked/calls"])
+        calls, tokens, _ = queue.to_judge(reports.unranked)
+        unranked = self._cost(tokens, calls)
         self._allowance = self._settings.budget * queue.balance().production
         return sample.chance_of(self._allowance, max(unranked, self._cost(*queue.demand())))
 
@@ -164,7 +165,7 @@ class Scheduler:
         unasked = LeaseRequest(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
         call = JudgeCall(conversation, [by_id[step] for step in plan.steps], unasked, self._judges.priced_on)
         call.brief = self._margin > 0
-        call.can_shrink = can_shrink(conversation, call.jobs, plan)
+        call.can_shrink = can_shrink(call.jobs, plan)
         try:
             call.state = self._judges.state_of(evidence_of(conversation, texts, plan))
             call.request.usd = self._judges.most_cost(call.state, len(plan.steps), call.brief)
@@ -193,7 +194,7 @@ class Scheduler:
 
     def _refused(self, queue: Queue, call: JudgeCall, balance: Balance, last_round: bool) -> bool:
         """Note why the call does not fit. True when it has made way for others."""
-        self.short_of_budget = _why_short(call, balance, self._settings)
+        self.short_of_budget = _why_short(queue, call, balance, self._settings)
         left = balance.remaining(self._settings.budget) + ROUNDING
         if call.retry or not 0 < self._judges.cheapest / MAX_REQUESTS <= left:
             return False
@@ -216,14 +217,14 @@ def _step_aside(conversation: Conversation, price: float) -> None:
     conversation.price, conversation.segments = price, []
 
 
-def _why_short(call: JudgeCall, balance: Balance, settings: Settings) -> str:
+def _why_short(queue: Queue, call: JudgeCall, balance: Balance, settings: Settings) -> str:
     hours = f"the last {settings.budget_window_hours:g} h"
-    if not balance.production_ever:
+    if not (balance.production or queue.to_judge(budget.has_production)):
         return (
             "the budget is empty: no production cost has been recorded; "
             "if the agent's model has no known price, add it to prices"
         )
-    if is_backlog(call.conversation.service):
+    if call.conversation.backlog:
         return f"the backlog has used up {settings.budget:.1%} of its ${balance.production:,.6f} production cost"
     gone = (
         f"the production cost of these jobs has left the budget's window, which is {hours}; "

@@ -4,7 +4,7 @@ from opentelemetry.metrics import Meter
 
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.conversation import Result, StoredStep
-from otel_gate.store.leases import agreement
+from otel_gate.store.jobs import agreement
 from otel_gate.worker.calls import JudgeCall
 
 SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120]

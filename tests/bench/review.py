@@ -69,7 +69,7 @@ def figures(share, on_redis):
 
 
 def _stats(location):
-    with open_queue(settings := Settings(queue=location), create=False) as queue:
+    with open_queue(settings := Settings(queue=location), "read") as queue:
         read_stats(queue, settings)
 
 

@@ -85,7 +85,7 @@ def judge_for_a_while(queue, location, url):
     worker = subprocess.Popen([*COMMAND, "work", *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def reading():
-        return queue.snapshot().counts["calls"], time.monotonic(), sum(psutil.Process(worker.pid).cpu_times()[:2])
+        return queue.snapshot().events["calls"][""], time.monotonic(), sum(psutil.Process(worker.pid).cpu_times()[:2])
 
     try:
         wait_for(lambda: reading()[0] > 0)

@@ -8,7 +8,7 @@ from otel_gate.model.errors import GateError
 from otel_gate.ranking.stats import wilson_interval
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.store.leases import MAX_FAILURES
+from otel_gate.store.jobs import MAX_FAILURES
 from tests.store.contract import Clock
 from tests.store.helpers import (
     TRACE,
@@ -127,7 +127,7 @@ def test_show_finds_a_job_by_its_ids(queue, name):
     )
 
 
-@pytest.mark.parametrize(("name", "message"), [(TRACE, "5 steps have the id"), ("0001", "no job")])
+@pytest.mark.parametrize(("name", "message"), [(TRACE, "5 steps have the id"), ("0001", "no step")])
 def test_show_refuses_an_id_that_names_no_single_job(queue, name, message):
     with pytest.raises(GateError, match=message):
         text(queue, "show", name)
@@ -160,7 +160,7 @@ def test_purge_deletes_only_results_unless_told_otherwise(queue):
 def test_purge_also_deletes_what_has_expired_in_an_idle_queue(queue, monkeypatch):
     Clock(monkeypatch).days = 8
     assert data(queue, "purge", "--all")["left"] == 0
-    assert queue.snapshot().under("bytes/") == {}
+    assert queue.snapshot().bytes == 0
 
 
 def test_a_missing_queue_is_exit_2_and_is_not_created(tmp_path):
@@ -173,14 +173,29 @@ def test_a_missing_queue_is_exit_2_and_is_not_created(tmp_path):
 @pytest.mark.parametrize(
     "url",
     [
-        "postgres://me:hunter2@127.0.0.1/x",
-        "redis://:hunter2/x@127.0.0.1",
-        "redis://me:hunter2#@127.0.0.1",
-        "redis://:hunter2@127.0.0.1:port",
-        "redis://127.0.0.1?hunter2=1",
+        "postgresql://me:hunter2/x@127.0.0.1:1/x",
+        "postgresql://me:a@hunter2@127.0.0.1:1/x",
+        "postgresql://me:hunter2%zz@127.0.0.1:1/x",
+        "postgresql://me:hunter2@127.0.0.1:port",
+        "postgresql://127.0.0.1:1?hunter2=1",
     ],
 )
 def test_a_wrong_url_is_refused_without_being_quoted(url):
     with pytest.raises(GateError, match="URL") as caught:
         open_queue(Settings(queue=url))
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("redis://127.0.0.1:1/2", "redis://127.0.0.1:1/2"),
+        ("redis://me:hunter2/#@x@127.0.0.1:1", "redis://me:PASSWORD@127.0.0.1:1"),
+        ("redis://hunter2@127.0.0.1:1", "redis://:PASSWORD@127.0.0.1:1"),
+        ("rediss://127.0.0.1:1?password=hunter2&ssl_ca_certs=ca.pem", "'rediss://127.0.0.1:1?ssl_ca_certs=ca.pem'"),
+    ],
+)
+def test_a_redis_queue_is_refused_with_the_command_that_copies_it(url, shown):
+    with pytest.raises(GateError) as caught:
+        open_queue(Settings(queue=url))
+    assert f"`otel-gate queue import {shown} --queue postgresql://" in str(caught.value)

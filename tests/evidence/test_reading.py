@@ -1,7 +1,6 @@
-import json
-
 from otel_gate.evidence.reading import DAMAGED, messages_of, start_of
-from otel_gate.model.conversation import Conversation, Line
+from otel_gate.model.conversation import Conversation, StoredStep
+from otel_gate.store.older.format_1 import unpack_evidence
 
 OLD_EVIDENCE = {
     "instructions": "Be exact.",
@@ -11,9 +10,9 @@ OLD_EVIDENCE = {
 }
 
 
-def test_a_migrated_job_reads_as_a_conversation():
-    conversation = Conversation("key", "shop", "id", lines=[Line("d", "note", step="s")], migrated=True)
-    messages = messages_of(conversation, {"d": json.dumps(OLD_EVIDENCE)})
+def test_a_job_of_format_1_reads_as_a_conversation():
+    conversation = Conversation("key", "shop", "id", steps=[StoredStep("s", "", "", "UNCERTAIN", "", "")])
+    messages = messages_of(conversation, unpack_evidence(conversation, dict(OLD_EVIDENCE)).texts)
     assert [(each.line.role, each.line.step, each.text) for each in messages] == [
         ("instructions", "", "Be exact."),
         ("user", "", "Refund it."),
@@ -26,4 +25,4 @@ def test_a_migrated_job_reads_as_a_conversation():
         ("note", "s", '{"error":"timeout"}'),
     ]
     assert start_of(messages, "s", 24) == 'On it. refund({"id":7})…'
-    assert [each.text for each in messages_of(conversation, {})] == [DAMAGED]
+    assert {each.text for each in messages_of(conversation, {})} == {DAMAGED}

@@ -148,7 +148,7 @@ def test_flat_records_keep_their_values_as_typed(write):
     assert [asdict(record) for record in records] == [asdict(FlatRecord(**row)) for row in rows]
 
 
-@pytest.mark.parametrize("data", ["", "\n\n", "[]", " [\n]\n", '{"resourceSpans": []}', gzip.compress(b"")])
+@pytest.mark.parametrize("data", ["", "\n\n", "[]", " [\n]\n", '{"resourceSpans": []}', gzip.compress(b"", mtime=0)])
 def test_a_file_without_spans_gives_nothing(data):
     assert read(data) == []
 
@@ -195,8 +195,8 @@ def test_a_bad_line_is_named_with_its_cause(line, cause, before):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (gzip.compress(RECORD.encode() * 1000)[:-30], "truncated gzip"),
-        (gzip.compress(RECORD.encode())[:-8] + bytes(8), "corrupt gzip"),
+        (gzip.compress(RECORD.encode() * 1000, mtime=0)[:-30], "truncated gzip"),
+        (gzip.compress(RECORD.encode(), mtime=0)[:-8] + bytes(8), "corrupt gzip"),
         (RECORD.encode("utf-32"), "in:1: UTF-32"),
         (RECORD.encode("utf-16-be"), "UTF-16 with no byte-order mark"),
         (b"\x28\xb5\x2f\xfd\x00\x00", "zstd"),

@@ -4,10 +4,11 @@ import pytest
 
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
-from otel_gate.store.ledger import Balance
+from otel_gate.store.budget import Balance
 from tests.integration.programs import free_port
 from tests.integration.redis_server import RedisServer
 from tests.store.contract import QueueContract
+from tests.store.deliveries import OutboxContract
 from tests.store.helpers import (
     batch,
     charge,
@@ -21,7 +22,6 @@ from tests.store.helpers import (
     step_id,
 )
 from tests.store.migration import FORMAT_1, MigrationContract
-from tests.store.outbox import OutboxContract
 from tests.store.searching import SearchContract
 
 PASSWORD = "hunter2/@#"
@@ -61,7 +61,7 @@ def test_a_killed_server_comes_back_with_its_jobs_leases_and_ledger(server):
         server.start()
         queue.put(batch([job(2), job(3)], [charge(1, 8)]))
         assert queue.settle([ending(1, "t", 1, result())]) == [True]
-        assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0, 8))
+        assert (states(queue), queue.balance(3600)) == ({"done": 1, "queued": 2}, Balance(8, 1, 0))
 
 
 def test_a_server_that_does_not_answer_is_unreachable(server):

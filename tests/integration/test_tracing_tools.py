@@ -109,7 +109,7 @@ def gates_and_exports(tool, code, folder):
     """Three steps reach the tool's own exporter tagged, under the tool's own service name, and are queued once."""
     steps = exported_steps(tool, code, folder)
     assert [(verdict(span), span.parent_span_id) for span in steps] == [("UNCERTAIN", b"")] * 3
-    with open_queue(Settings(queue=str(folder / "queue.db")), create=False) as queue:
+    with open_queue(Settings(queue=str(folder / "queue.db")), "read") as queue:
         queued = sorted((step.span_id, each.service) for each in queue.conversations() for step in each.steps)
     assert queued == sorted((span.span_id.hex(), "shop") for span in steps)
 

@@ -9,7 +9,7 @@ import pytest
 
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.store.leases import MAX_FAILURES
+from otel_gate.store.jobs import MAX_FAILURES
 from tests.integration.redis_server import RedisServer
 from tests.judge.fakes import FakeApi, Hang, Pick, Text
 from tests.store.helpers import (
@@ -70,7 +70,7 @@ def after(seconds, reply=lambda request: Pick()):
 
 
 def count(queue, state):
-    return queue.snapshot().jobs(state)
+    return queue.snapshot().states[state]
 
 
 def finish(workers):
@@ -131,7 +131,7 @@ def test_workers_killed_mid_call_leave_one_result_a_job_and_their_reservations_s
     start(lease_seconds=5)
     wait_for(lambda: count(queue, "done") == 60)
 
-    assert (states(queue), queue.snapshot().under("outcome/")) == ({"done": 60}, {"pass": 60})
+    assert (states(queue), queue.snapshot().events["outcome"]) == ({"done": 60}, {"pass": 60})
     lapsed = sum(entry.failures for entry in entries(queue))
     assert lapsed >= abandoned
     assert 60 + abandoned <= len(api.requests) <= queue.balance(3600).spent == 60 + 3 * lapsed <= 250
@@ -175,6 +175,6 @@ def test_a_worker_rides_out_a_redis_restart_and_judges_no_job_twice(api, queue, 
     server.start()
     wait_for(lambda: count(queue, "done") == 200)
     assert Counter(map(number_in, api.requests)) == Counter(range(200))
-    assert queue.snapshot().under("outcome/") == {"pass": 200}
+    assert queue.snapshot().events["outcome"] == {"pass": 200}
     assert log.read_text().count("unreachable") == 1
     assert "hunter2" not in log.read_text()

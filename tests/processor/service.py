@@ -13,12 +13,12 @@ from tests.store.helpers import entries
 
 
 def jobs_in(queue):
-    with open_queue(Settings(queue=str(queue)), create=False) as opened:
+    with open_queue(Settings(queue=str(queue)), "read") as opened:
         return entries(opened)
 
 
 def transcripts_in(queue):
-    with open_queue(Settings(queue=str(queue)), create=False) as opened:
+    with open_queue(Settings(queue=str(queue)), "read") as opened:
         conversations = list(opened.conversations())
         texts = opened.texts(conversations)
     return [[texts[line.digest] for line in each.lines if line.digest] for each in conversations]

@@ -213,5 +213,5 @@ def test_a_step_is_stored_with_no_flush_and_no_exit_handler(run, tmp_path):
 
 def test_the_processor_imports_none_of_the_heavy_libraries(run):
     done = run("otel_gate.GateSpanProcessor\nprint(*sys.modules)")
-    heavy = {"aiohttp", "genai_prices", "google.protobuf", "grpc", "jinja2", "openai", "redis", "rich", "typer"}
+    heavy = {"aiohttp", "genai_prices", "google.protobuf", "grpc", "jinja2", "openai", "psycopg", "rich", "typer"}
     assert heavy.isdisjoint(done.stdout.split())

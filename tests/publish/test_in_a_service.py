@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
-from otel_gate.store.outbox import Outbox
+from otel_gate.store.deliveries import Outbox
 from tests.publish.langfuse_server import langfuse_server
-from tests.store.outbox import judge
+from tests.store.deliveries import judge
 
 SERVICE = """
 import json, sys, httpx

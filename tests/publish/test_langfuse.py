@@ -9,12 +9,12 @@ from opentelemetry.sdk.metrics import MeterProvider
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import load_settings
-from otel_gate.store.outbox import Outbox
+from otel_gate.store.deliveries import Outbox
 from otel_gate.worker import BackgroundWorker
 from otel_gate.worker.publisher import Publisher
 from tests.publish.langfuse_server import SECRET_KEY, langfuse_server
+from tests.store.deliveries import judge, label
 from tests.store.helpers import TRACE, batch, job, run, wait_for
-from tests.store.outbox import judge, label
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_judging_goes_on_while_the_tool_hangs(server, queue, api, monkeypatch):
     try:
         assert asked.wait(60)
         queue.put(batch([job(number) for number in range(1, 10)]))
-        wait_for(lambda: queue.snapshot().jobs("done") == 10)
+        wait_for(lambda: queue.snapshot().states["done"] == 10)
         assert not server.scores
     finally:
         released.set()

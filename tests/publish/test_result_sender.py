@@ -8,10 +8,11 @@ from otel_gate.publish import result_sender as sender_module
 from otel_gate.publish.result_sender import ResultSender
 from otel_gate.publish.target import Target, TargetUnavailable
 from otel_gate.settings import Settings
-from otel_gate.store import outbox
-from otel_gate.store.outbox import DeliveryStatus, Outbox
+from otel_gate.store import deliveries
+from otel_gate.store.deliveries import DeliveryStatus, Outbox
+from otel_gate.store.scope import Scope
+from tests.store.deliveries import judge
 from tests.store.helpers import wait_for
-from tests.store.outbox import judge
 
 
 class Scripted(Target):
@@ -31,12 +32,12 @@ class Scripted(Target):
 @pytest.fixture
 def start(queue, monkeypatch):
     monkeypatch.setattr(sender_module, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(outbox, "FIRST_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(deliveries, "FIRST_WAIT_SECONDS", 0.05)
     started = []
 
     def start(target):
         counted = Counter()
-        sender = ResultSender(target, Settings(queue=queue.name), None, lambda *labels: counted.update([labels]))
+        sender = ResultSender(target, Settings(queue=queue.name), Scope(), lambda *labels: counted.update([labels]))
         sender.counted = counted
         sender.start()
         started.append(sender)
@@ -91,7 +92,7 @@ def test_the_last_round_waits_a_little_for_a_span(queue, start):
 
 
 def test_giving_up_is_counted_and_said(queue, start, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(deliveries, "PATIENCE_SECONDS", 0.1)
     judge(queue, [1, 2])
     sender = start(Scripted(lambda _: DeliveryStatus.EARLY))
     wait_for(lambda: sender.given_up == 2)

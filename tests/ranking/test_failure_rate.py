@@ -11,7 +11,7 @@ from otel_gate.model.conversation import Conversation, Label, State, StoredStep
 from otel_gate.ranking import sample
 from otel_gate.ranking.failure_rate import HistoryRow, change_between, failure_rate, read_history
 from otel_gate.settings import Settings
-from otel_gate.store import history, open_queue
+from otel_gate.store import open_queue, totals
 from otel_gate.store.labels import set_labels
 from tests.judge.fakes import Pick
 from tests.store.contract import Clock
@@ -34,9 +34,11 @@ def simulated(seed, conversations, coverage, *, troubled=0.15, clump=0.5, ok_fai
             faults, sums[verdict] = faults + fails, sums[verdict] + 1
             if verdict == "UNCERTAIN" or chance.random() < audit_rate:
                 answer = RESULTS[fails] if is_judged else None
-                conversation.steps.append(StoredStep("", "", "", verdict, "", "", state=State.QUEUED, result=answer))
-        for (_, _, name), amount in history.sums_of(conversation).items():
-            sums[name] += amount
+                conversation.steps.append(
+                    StoredStep("", "", "", verdict, "", "", day=0, state=State.QUEUED, result=answer)
+                )
+        for (_, _, verdict, name), amount in totals.sums_of(conversation).items():
+            sums[f"{verdict}.{name}"] += amount
     return failure_rate([HistoryRow("shop", 0, "", sums)]), faults / (sums["OK"] + sums["UNCERTAIN"])
 
 

@@ -151,7 +151,7 @@ def test_each_release_is_set_beside_the_one_before():
     def row(day, version, faults, service="shop"):
         return HistoryRow(service, day, version, StepTotals(float, {"OK": 1000 - faults, "BAD": faults}))
 
-    rows = [row(1, "1.10", 14), row(1, "1.9", 10), row(2, "1.9", 10), row(90, "0.1", 80, "shop (backlog)")]
+    rows = [row(1, "1.10", 14), row(1, "1.9", 10), row(2, "1.9", 10), row(90, "0.1", 80)._replace(backlog=True)]
     compared = [(r.version, r.before, r.change and r.change.is_more_than_noise) for r in overview.releases_of(rows)]
     assert compared == [("0.1", "1.10", True), ("1.10", "1.9", False), ("1.9", None, None)]
     chart = overview.chart_of(rows)

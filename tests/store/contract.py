@@ -1,4 +1,4 @@
-"""What the queue must do on every back end. A subclass supplies the `location` of an empty one."""
+"""What the queue must do on both engines. A subclass supplies the `location` of an empty one."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, TraceUpdate
-from otel_gate.model.conversation import Label, Segment
+from otel_gate.model.conversation import GAP, Label, Segment
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, backend, intake, leases, ledger, models, open_queue
+from otel_gate.store import QueueError, budget, database, intake, jobs, limits, models, open_queue
 from otel_gate.store import queue as queue_module
+from otel_gate.store.budget import Balance
 from otel_gate.store.labels import set_labels
-from otel_gate.store.ledger import Balance
-from otel_gate.store.queue import WorkerStatus
+from otel_gate.store.reports import WorkerStatus
+from otel_gate.store.scope import Scope
 from otel_gate.triage.risk.model import ServiceWeights
 from tests.store.helpers import (
     batch,
@@ -42,19 +43,19 @@ def transcript_of(queue, conversation):
 
 
 def lost(queue):
-    return queue.snapshot().under("lost/")
+    return queue.snapshot().events["lost"]
 
 
 def size(queue):
-    return sum(queue.snapshot().under("bytes/").values())
+    return queue.snapshot().bytes
 
 
 class Clock:
     """Moves the store's clock."""
 
     def __init__(self, monkeypatch):
-        self.days, start = 0.0, backend.Transaction.__init__
-        monkeypatch.setattr(backend.Transaction, "__init__", lambda tx, now: start(tx, now + self.days * DAY))
+        self.days, start = 0.0, database.Transaction.__init__
+        monkeypatch.setattr(database.Transaction, "__init__", lambda tx, now: start(tx, now + self.days * DAY))
         monkeypatch.setattr(queue_module, "EXPIRY_SECONDS", 0)
 
     def run_to(self, days, queue):
@@ -70,7 +71,7 @@ class QueueContract:
     def connect(self, location):
         with ExitStack() as stack:
             yield lambda services=None, **settings: stack.enter_context(
-                open_queue(Settings(queue=location, **settings), services=services)
+                open_queue(Settings(queue=location, **settings), scope=Scope(services))
             )
 
     @pytest.fixture
@@ -89,7 +90,7 @@ class QueueContract:
         connect().put(batch([sent]))
         [stored] = (queue := connect()).conversations()
         assert transcript_of(queue, stored) == ["Be exact.", "Refund the order.", text]
-        assert replace(stored.steps[0], created=0.0) == sent.step
+        assert replace(stored.steps[0], created=0.0, day=None, saw=0) == sent.step
         assert (stored.version, stored.agents, stored.models, stored.started) == ("1.2", ["helper"], ["m"], 5)
 
     def test_half_a_surrogate_pair_does_not_lose_the_batch(self, queue):
@@ -104,12 +105,13 @@ class QueueContract:
         [stored] = (queue := connect()).conversations()
         assert transcript_of(queue, stored) == ["Be exact.", "Refund the order.", "step-1-end", "Thanks.", "step-2-end"]
 
-    def test_bad_steps_are_kept_and_ok_steps_only_counted_beside_another_kind(self, queue):
+    def test_ok_steps_are_kept_only_beside_another_kind_and_each_has_its_own_release(self, queue):
         ok = {"verdict": "OK", "state": None}
         queue.put(batch([job(1, **ok), job(2, **ok), job(3, within=2, verdict="BAD", state=None)]))
-        queue.put(batch([job(4, within=2, **ok)] * 2))
+        queue.put(batch([job(4, within=2, version="2.0", **ok)] * 2))
         [stored] = queue.conversations()
-        assert ([step.verdict for step in stored.steps], stored.ok_steps, states(queue)) == (["BAD"], 2, {})
+        assert [(step.verdict, step.version) for step in stored.steps] == [("OK", ""), ("BAD", ""), ("OK", "2.0")]
+        assert states(queue) == {}
 
     def test_a_trace_joins_its_conversation_when_that_is_named_late(self, queue):
         first = job(1)
@@ -135,7 +137,7 @@ class QueueContract:
         queue.put(batch([later], closed=False))
         queue.put(Batch([earlier], updates=[TraceUpdate("shop", later.name.id, "session-9")]))
         [stored] = queue.conversations()
-        assert (transcript_of(queue, stored)[2:], stored.ok_steps) == (["step-1-end", "Thanks.", "step-2-end"], 1)
+        assert (transcript_of(queue, stored)[2:], len(stored.steps)) == (["step-1-end", "Thanks.", "step-2-end"], 2)
 
     def test_parts_with_the_same_words_keep_their_own_texts(self, queue, monkeypatch):
         monkeypatch.setattr(transcript, "MAX_STEPS", 2)
@@ -160,7 +162,7 @@ class QueueContract:
         [left] = queue.conversations()
         assert transcript_of(queue, left)[0] == "rule " * 10_000
         queue.purge({home(2): [step_id(2)]})
-        assert (size(queue), queue.texts([left])) == (0, {})
+        assert (size(queue), list(queue.texts([left]))) == (0, [GAP.digest])
 
     def test_a_resent_job_is_stored_once_whatever_its_state(self, queue):
         queue.put(batch([job(1), job(1), job(2), job(3)]))
@@ -178,7 +180,7 @@ class QueueContract:
         second.put(batch([], [charge(1, 1), charge(3, 4)]))
         assert second.balance().production == 7
 
-    def test_charges_are_remembered_for_the_resend_window_and_then_forgotten(self, queue, monkeypatch):
+    def test_charges_are_remembered_for_the_resend_window_and_then_forgotten(self, queue, clock, monkeypatch):
         monkeypatch.setattr(intake, "RESEND_WINDOW", 10)
         for end in range(3, 61, 3):
             queue.put(batch([], [charge(number, 1) for number in range(end - 3, end)]))
@@ -189,7 +191,7 @@ class QueueContract:
 
     def test_an_absurd_charge_does_not_wreck_the_ledger(self, queue):
         queue.put(batch([], [charge(1, float("nan")), charge(2, -5), charge(3, float("inf")), charge(4, 1)]))
-        assert queue.balance().production == ledger.MAX_CHARGE + 1
+        assert queue.balance().production == budget.MAX_CHARGE + 1
 
     def test_writers_that_share_a_conversation_lose_nothing_of_each_others(self, connect):
         def write(first):
@@ -210,7 +212,7 @@ class QueueContract:
     def test_reading_does_not_create_a_queue(self, location):
         for _ in range(2):
             with pytest.raises(QueueError, match="does not exist"):
-                open_queue(Settings(queue=location), create=False)
+                open_queue(Settings(queue=location), "read")
 
     # Limits
 
@@ -224,7 +226,7 @@ class QueueContract:
     def test_shedding_a_conversations_jobs_leaves_its_bad_steps(self, connect):
         queue = connect(queue_limit=1)
         assert queue.put(batch([job(1, 0.1), job(2, within=1, verdict="BAD", state=None), job(3, 0.5)])) == {"shed": 1}
-        assert [[step.verdict for step in each.steps] for each in queue.conversations()] == [["BAD"], ["UNCERTAIN"]]
+        assert [[s.verdict for s in each.listed_steps] for each in queue.conversations()] == [["BAD"], ["UNCERTAIN"]]
 
     def test_jobs_that_a_call_left_out_make_way_for_riskier_ones(self, connect):
         queue = connect(queue_limit=3)
@@ -233,22 +235,18 @@ class QueueContract:
         queue.settle([ending(1, result=result())])
         assert (queue.put(batch([job(4, 0.9), job(5, 0.9)])), numbers(queue)) == ({"shed": 2}, [1, 4, 5])
 
-    def test_a_conversation_that_was_leased_since_its_index_was_read_is_not_shed(self, connect, queue, monkeypatch):
+    def test_a_conversation_that_was_leased_since_it_was_chosen_is_not_shed(self, connect, queue, monkeypatch):
         queue.put(batch([job(1, 0.1)], [charge(1, 100)]))
         queue.lease("t", lease_requests([1], 2))
-        read = backend.Transaction.range
-
-        def stale(tx, names, *bounds, **ends):
-            return [(0.0, home(1))] * (names == ["spare/shop"]) + read(tx, names, *bounds, **ends)
-
-        monkeypatch.setattr(backend.Transaction, "range", stale)
+        choose = limits._first_to_go
+        monkeypatch.setattr(limits, "_first_to_go", lambda *given: [(home(1), 0, 0, 0), *choose(*given)])
         connect(queue_limit=1).put(batch([job(3), job(4)]))
-        assert (queue.settle([ending(1, usd=1, result=result())]), queue.balance()) == ([True], Balance(100, 1, 0, 100))
+        assert (queue.settle([ending(1, usd=1, result=result())]), queue.balance()) == ([True], Balance(100, 1, 0))
 
     def test_the_size_limit_sheds_the_lowest_risk_first(self, connect):
         queue = connect(queue_megabytes=0.5)
         for number in range(40):
-            queue.put(batch([job(number, number * 7 % 40 / 40, text=f"{number} " + "x" * 20_000)]))
+            queue.put(batch([job(number, number * 7 % 40 / 40, text=f"{number} " + "x " * 10_000)]))
         kept = list(queue.conversations())
         risks = {
             each.steps[0].risk for each in kept if each.sample_hash >= 0.1
@@ -259,10 +257,10 @@ class QueueContract:
     def test_results_cannot_crowd_out_new_jobs_and_their_going_is_no_loss(self, connect):
         queue = connect(queue_megabytes=0.2)
         for number in range(20):
-            assert queue.put(batch([job(number, text=f"{number} " + "x" * 20_000)])) == {}
+            assert queue.put(batch([job(number, text=f"{number} " + "x " * 10_000)])) == {}
             queue.lease("t", lease_requests([number]))
             queue.settle([ending(number, result=result())])
-        assert numbers(queue) == list(range(14, 20))
+        assert numbers(queue) == list(range(13, 20))
 
     def test_the_oldest_results_make_way_past_the_limit_on_their_number(self, connect):
         queue = connect(queue_limit=2)
@@ -293,13 +291,20 @@ class QueueContract:
         assert (clock.run_to(7.1, queue), numbers(queue)) == ({"expired": 1}, [1, 3])
         assert (clock.run_to(14, queue), numbers(queue), lost(queue)) == ({}, [3], {"expired": 1})
 
-    def test_a_job_that_is_retried_lasts_as_long_as_its_result_would_have(self, queue, clock):
+    def test_a_job_that_is_judged_again_keeps_each_result_with_its_judge_and_rubric(self, queue):
+        queue.put(batch([job(1)]))
+        for answer in (answers := [result("fail", judge="a", rubric="1"), result("pass", judge="b", rubric="2")]):
+            queue.retry({home(1): [step_id(1)]})
+            queue.lease("t", lease_requests([1]))
+            queue.settle([ending(1, result=answer)])
+        assert (entries(queue)[0].results, entries(queue)[0].outcome) == (answers, "pass")
+
+    def test_a_retried_job_whose_text_expires_gets_its_result_back(self, queue, clock):
         queue.put(batch([job(1)]))
         queue.lease("t", lease_requests([1]))
-        queue.settle([ending(1, result=result(judged_at=time.time() + 6 * DAY))])
-        clock.run_to(8, queue)
+        queue.settle([ending(1, result=result("fail", judged_at=time.time() + 6 * DAY))])
         assert queue.retry({home(1): [step_id(1)]}) == 1
-        assert (clock.run_to(9, queue), len(queue.quiet(0, 10))) == ({}, 1)
+        assert (clock.run_to(9, queue), queue.quiet(0, 10), entries(queue)[0].outcome) == ({"expired": 1}, [], "fail")
 
     def test_expired_steps_are_neither_shown_nor_judged_before_they_are_deleted(self, queue, clock):
         queue.put(batch([job(1)]))
@@ -320,7 +325,7 @@ class QueueContract:
         queue.settle([ending(1, usd=1, result=result())])
         assert queue.retry({home(2): [step_id(2)]}) == 0
         assert queue.purge({home(number): [step_id(number)] for number in range(5)}) == 2
-        assert (states(queue), lost(queue), queue.balance()) == ({"leased": 1}, {"purged": 1}, Balance(100, 1, 2, 100))
+        assert (states(queue), lost(queue), queue.balance()) == ({"leased": 1}, {"purged": 1}, Balance(100, 1, 2))
 
     # Services
 
@@ -337,7 +342,7 @@ class QueueContract:
         assert (numbers(shop), [each.key for each in shop.quiet(0, 10)], shop.waiting()[0]) == ([1], [home(1)], 1)
         assert shop.lease("t", lease_requests([1], 2)).refused == home(1)
         assert shop.lease("t", lease_requests([1], 1)).leased == [home(1)]
-        assert connect(services=["bank"]).balance() == Balance(400, 0, 0, 400)
+        assert connect(services=["bank"]).balance() == Balance(400, 0, 0)
 
     def test_workers_of_one_service_and_of_all_stay_under_the_cap_together(self, connect, queue):
         queue.put(batch([job(1), job(2, service="bank")], [charge(1, 40), charge(2, 40, "bank")]))
@@ -387,12 +392,12 @@ class QueueContract:
     def test_a_conversations_jobs_are_leased_together_while_others_arrive(self, queue):
         queue.put(batch([job(1), job(2, within=1)]))
         steps = [step_id(1), step_id(2)]
-        queue.lease("t", [leases.LeaseRequest(home(1), steps, 0, "both")])
+        queue.lease("t", [jobs.LeaseRequest(home(1), steps, 0, "both")])
         queue.put(batch([job(3, within=1)]))
         assert (queue.quiet(0, 10), states(queue)) == ([], {"leased": 2, "queued": 1})
-        queue.settle([leases.Settlement(home(1), "t", 0, {steps[0]: result(), steps[1]: result("fail")})])
+        queue.settle([jobs.Settlement(home(1), "t", 0, {steps[0]: result(), steps[1]: result("fail")})])
         assert [entry.outcome for entry in entries(queue)] == ["pass", "fail", None]
-        assert len(queue.quiet(0, 10)) == queue.snapshot().counts["calls"] == 1
+        assert len(queue.quiet(0, 10)) == queue.snapshot().events["calls"][""] == 1
 
     def test_waiting_counts_waiting_jobs_only(self, queue):
         assert queue.waiting() == (0, 0)
@@ -411,7 +416,7 @@ class QueueContract:
         queue.put(batch([job(1), job(2)], [charge(1, 6)]))
         assert queue.lease("t", lease_requests([1, 2], 1)).leased == [home(1)]
         queue.settle([ending(1, usd=0.5, result=result())])
-        assert queue.balance() == Balance(6, 0.5, 0, 6)
+        assert queue.balance() == Balance(6, 0.5, 0)
         assert queue.lease("u", lease_requests([2], 1)).leased == [home(2)]
 
     def test_cost_leaves_the_ledger_as_the_window_rolls(self, queue, clock):
@@ -420,7 +425,7 @@ class QueueContract:
         queue.settle([ending(1, usd=1, result=result())])
         clock.days = 1.1
         queue.put(batch([], [charge(2, 4)]))
-        assert (queue.balance(2 * DAY), queue.balance()) == (Balance(8, 1, 0, 8), Balance(4, 0, 0, 8))
+        assert (queue.balance(2 * DAY), queue.balance()) == (Balance(8, 1, 0), Balance(4, 0, 0))
         assert queue.lease("t", lease_requests([2], 1)).leased == [home(2)]
 
     def test_a_lapsed_lease_is_requeued_and_its_reservation_stays_spent(self, queue, clock):
@@ -428,10 +433,10 @@ class QueueContract:
         queue.lease("dead", lease_requests([1], 2))
         clock.days = 121 / DAY
         queue.end_lapsed_leases()
-        assert queue.lease("alive", lease_requests([1], 2)).balance == Balance(100, 2, 2, 100)
+        assert queue.lease("alive", lease_requests([1], 2)).balance == Balance(100, 2, 2)
         assert queue.settle([ending(1, "dead", 1, result("fail"))]) == [False]
         assert queue.settle([ending(1, "alive", 1, result())]) == [True]
-        assert (entries(queue)[0].outcome, queue.balance()) == ("pass", Balance(100, 3, 0, 100))
+        assert (entries(queue)[0].outcome, queue.balance()) == ("pass", Balance(100, 3, 0))
 
     def test_only_its_holder_can_renew_a_lease(self, queue, clock):
         queue.put(batch([job(1), job(2)]))
@@ -447,15 +452,15 @@ class QueueContract:
         queue.lease("t", lease_requests([1], 2))
         settlement = ending(1, usd=1, result=result())
         assert queue.settle([settlement]) == queue.settle([settlement]) == [True]
-        assert (queue.balance().spent, queue.snapshot().under("outcome/")) == (1, {"pass": 1})
+        assert (queue.balance().spent, queue.snapshot().events["outcome"]) == (1, {"pass": 1})
 
     def test_a_job_that_keeps_failing_is_set_aside_until_retried(self, queue):
         queue.put(batch([job(1)]))
-        for error in [None] * 3 + ["it broke"] * leases.MAX_FAILURES:
+        for error in [None] * 3 + ["it broke"] * jobs.MAX_FAILURES:
             assert queue.lease("t", lease_requests([1])).leased
             queue.settle([ending(1, error=error)])
         [entry] = entries(queue)
-        assert (entry.state, entry.failures, entry.last_error) == ("set-aside", leases.MAX_FAILURES, "it broke")
+        assert (entry.state, entry.failures, entry.last_error) == ("set-aside", jobs.MAX_FAILURES, "it broke")
         assert queue.retry({home(1): [step_id(1)], home(2): [step_id(2)]}) == 1
         assert [(entry.state, entry.failures) for entry in entries(queue)] == [("queued", 0)]
 
@@ -465,7 +470,7 @@ class QueueContract:
         queue.settle([ending(0, usd=1, result=result("fail", cost=1))])
         [(_, copy)] = queue.lease("t", lease_requests([1], 1, "same")).copied
         assert (copy.outcome, copy.result.same_as, copy.result.cost) == ("fail", key(0), 0)
-        assert (states(queue), queue.balance()) == ({"done": 2}, Balance(4, 1, 0, 4))
+        assert (states(queue), queue.balance()) == ({"done": 2}, Balance(4, 1, 0))
 
     @pytest.mark.parametrize("case", ["error", "released", "purged", "retried"])
     def test_a_call_with_no_usable_result_is_copied_by_none(self, queue, case):

@@ -2,12 +2,14 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from otel_gate.model.batch import Batch, ConversationName, Message, StepCount, StepRecord, TraceUpdate
 from otel_gate.model.conversation import Line, Result, State, StoredStep, digest_of, id_of_step
-from otel_gate.store.leases import LeaseRequest, Settlement
+from otel_gate.store.jobs import LeaseRequest, Settlement
 
 TRACE = "ab" * 16
+FORMAT_1, WRITTEN_AT = Path(__file__).parent / "format_1", 1_798_891_067
 COMMAND = [sys.executable, "-m", "otel_gate"]
 
 
@@ -74,7 +76,7 @@ def numbers(queue):
 def states(queue):
     """The states that hold jobs, once the kept counts are seen to match the jobs themselves."""
     listed = [entry.state for entry in entries(queue)]
-    counted = queue.snapshot().under("state/")
+    counted = {state.value: count for state, count in queue.snapshot().states.items() if count}
     assert counted == {state.value: listed.count(state) for state in set(listed)}
     return counted
 

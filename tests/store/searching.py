@@ -1,15 +1,17 @@
-"""What finding conversations must do on every back end."""
+"""What finding conversations must do on both engines."""
 
 import random
 import time
 
+import pytest
 from msgspec.structs import replace
 
 from otel_gate.model.conversation import Label
-from otel_gate.store import catalog, search
+from otel_gate.store import search
 from otel_gate.store.labels import set_labels
-from otel_gate.store.search import Filter, tally, worst_first
-from tests.store.helpers import batch, ending, home, job, lease_requests, result, step_id
+from otel_gate.store.scope import Scope
+from otel_gate.store.search import Filter, worst_first
+from tests.store.helpers import TRACE, batch, ending, home, job, lease_requests, result, step_id
 
 NOON = 20_000 * 86400 + 43200
 SERIOUS = {"fault": {"choice": "unsupported"}, "severity": {"level": 2, "legend": {"2": "serious"}}}
@@ -30,7 +32,12 @@ def found(queue, limit=1000, **wanted):
         page = worst_first(queue, Filter(**wanted), limit, after)
         numbers += [int(each.id.removeprefix("chat-")) for _, each in page.conversations]
         if (after := page.goes_on_after) is None:
+            assert page.total == len(numbers)
             return numbers
+
+
+def tally(queue, wanted):
+    return search.outcomes(queue, wanted) + search.facets(queue, wanted)
 
 
 def fill(queue):
@@ -60,32 +67,64 @@ class SearchContract:
         assert found(queue, outcome="fail") == [7, 6, 5]
         assert found(queue, version="0.9") == found(queue, until=NOON - 1000) == found(queue, text="perdu") == [3]
         assert found(queue, since=NOON - 700, until=NOON) == [6]
-        assert found(queue, facets=(("rule", "error_result"), ("tool", "lookup"))) == [6, 5]
-        assert found(queue, facets=(("kind", "unsupported"),)) == [7]
-        assert found(queue, text="be exact") == found(queue.within(["other"])) == []
+        assert found(queue, rule="error_result", tool="lookup") == [6, 5]
+        assert found(queue, kind="unsupported") == [7]
+        assert found(queue, text="be exact") == found(queue.within(Scope(["other"]))) == []
 
     def test_a_label_moves_a_conversation_and_its_counts(self, queue):
         fill(queue)
         before = tally(queue, Filter())
-        assert (before["outcome", "fail"], before["fault", "error_result"], before["version", "0.9"]) == (3, 3, 1)
+        assert (before["outcome", "fail"], before["fault", "error_result"], before["tool", "lookup"]) == (3, 3, 3)
         set_labels(queue, {home(7): {step_id(7): Label("pass", time.time())}})
-        after = tally(queue, Filter(version="1.0", since=NOON))
-        assert (after["judged", "fail", "pass"], after["kind", "unsupported"], after["version", "0.9"]) == (1, 0, 0)
-        assert (found(queue, outcome="fail"), found(queue, facets=(("label", "overrules"),))) == ([6, 5], [7])
+        after = tally(queue, Filter(version="1.0", since=NOON - 3600))
+        assert (after["judged", "fail", "pass"], after["kind", "unsupported"], after["outcome", "waiting"]) == (1, 0, 1)
+        assert (found(queue, outcome="fail"), found(queue, label="overrules")) == ([6, 5], [7])
 
-    def test_a_purge_leaves_nothing_of_the_catalog(self, queue):
-        fill(queue)
-        queue.purge({each.key: [step.id for step in each.steps] for each in queue.conversations()})
-        left = queue.read(lambda tx, _: (tx.counters(["facets/shop"]), tx.range([catalog.list_of("shop", ())], 9)))
-        assert left == ([{}], [])
-
-    def test_a_search_that_runs_out_of_time_goes_on_and_misses_nothing(self, queue, monkeypatch):
-        monkeypatch.setattr(search, "SCAN_SECONDS", 0)
+    def test_a_search_has_a_true_total_and_the_same_pages_each_time(self, queue):
         pick = random.Random(1).choice
         jobs = [
-            at(job(n, pick([0.1, 0.9]), text=f"needle {n % 7}", service=pick("ab")), NOON + pick([0, 0, 0, 60, 120]))
+            at(job(n, pick([0.1, 0.9]), text=f"needle x{n % 7}y", service=pick("ab")), NOON + pick([0, 0, 0.1, 60]))
             for n in range(300)
         ]
         queue.put(batch(jobs))
-        assert worst_first(queue, Filter(text="absent"), 10).goes_on_after
-        assert sorted(found(queue, 4, text="needle 3")) == list(range(3, 300, 7))
+        assert sorted(pages := found(queue, 4, text="x3y NEEDLE")) == list(range(3, 300, 7))
+        assert pages == found(queue, 11, text="needle x3y")
+
+    @pytest.mark.parametrize(
+        ("text", "numbers"),
+        [
+            ("parcel", [1, 2]),
+            ("lost parcel", [1]),
+            ("refund lost", [1]),  # in different messages
+            ("lost delivered", []),
+            ("b-2077", [2]),
+            ("STRASSE", [2]),
+            ("退款", [3]),
+            ("单 退款", [3]),
+            ("退单", []),
+            ("注文\u3000キャンセル", [4]),
+            ("%", [2]),
+            ("1_0", []),
+            ("'; DROP TABLE words; --", []),
+            (f"{TRACE}:{3:016x}", [3]),
+        ],
+    )
+    def test_a_search_needs_all_of_its_words_in_any_script(self, queue, text, numbers):
+        said = ["The parcel is lost.", '{"id":"B-2077","parcels":"100% delivered","to":"Straße"}']
+        said += ["您的订单已经退款了。", "ご注文はキャンセルされました。"]
+        queue.put(batch([at(job(number, text=each)) for number, each in enumerate(said, 1)]))
+        assert sorted(found(queue, text=text)) == numbers
+
+    def test_a_search_follows_later_turns_notes_explanations_and_purges(self, queue):
+        queue.put(batch([job(1, text="first")]))
+        queue.put(batch([job(2, within=1, text="second")]))
+        queue.lease("t", lease_requests([1]))
+        queue.settle([ending(1, result=result("fail", explanation="It invented a price."))])
+        set_labels(queue, {home(1): {step_id(2): Label("fail", 1.0, "rude")}})
+        assert found(queue, text="first second invented rude") == [1]
+        set_labels(queue, {home(1): {step_id(2): Label("fail", 1.0, "curt")}})
+        queue.purge({home(1): [step_id(1)]})
+        assert [word for word in ("first", "second", "invented", "rude", "curt") if found(queue, text=word)] == [
+            "second",
+            "curt",
+        ]

@@ -1,19 +1,22 @@
 import os
+import random
+import re
 import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from otel_gate.evidence.render import evidence_for_step
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, open_queue, sqlite_file
+from otel_gate.store import QueueError, open_queue, sqlite_file, sqlite_log
 from tests.store.contract import QueueContract
-from tests.store.helpers import batch, home, job, numbers, states
-from tests.store.migration import FORMAT_1, MigrationContract
-from tests.store.outbox import OutboxContract
+from tests.store.deliveries import OutboxContract
+from tests.store.helpers import batch, job, numbers, states, step_id
+from tests.store.people import PeopleContract
 from tests.store.searching import SearchContract
 
 PRELUDE = """
@@ -25,7 +28,7 @@ settings = Settings(queue=sys.argv[1])
 """
 
 
-class TestContract(QueueContract, SearchContract, OutboxContract):
+class TestContract(QueueContract, SearchContract, OutboxContract, PeopleContract):
     @pytest.fixture
     def location(self, tmp_path):
         return str(tmp_path / "odd ?#% name.db")
@@ -83,7 +86,7 @@ def foreign(path):
 
 def newer(path):
     connect(path).close()
-    execute(path, "PRAGMA user_version = 3")
+    execute(path, "PRAGMA user_version = 4")
 
 
 def filled(path):
@@ -106,7 +109,7 @@ def scribbled(path):
     [
         (text, "not an otel-gate queue"),
         (foreign, "another program's database"),
-        (newer, "format version 3"),
+        (newer, "format version 4"),
         (truncated, "corrupt"),
         (scribbled, "corrupt"),
     ],
@@ -127,8 +130,8 @@ def test_a_folder_is_not_a_queue(tmp_path):
 
 def test_a_file_upgraded_by_a_newer_release_is_no_longer_written(path):
     with connect(path) as queue:
-        execute(path, "PRAGMA user_version = 3")
-        with pytest.raises(QueueError, match="format version 3"):
+        execute(path, "PRAGMA user_version = 4")
+        with pytest.raises(QueueError, match="format version 4"):
             queue.put(batch([job(1)]))
 
 
@@ -198,7 +201,7 @@ def test_a_file_deleted_under_running_processes_is_made_again_and_the_loss_count
         output_of(other)
     with connect(path) as queue:
         assert numbers(queue) == [3, 4]
-        assert queue.snapshot().under("lost/") == {"deleted": 2}
+        assert queue.snapshot().events["lost"] == {"deleted": 2}
     assert "deleted or replaced while it held 2 unjudged jobs" in caplog.text
 
 
@@ -218,9 +221,10 @@ os._exit(0)
 def test_a_damaged_conversation_does_not_hide_or_block_the_others(path, caplog):
     with connect(path) as queue:
         queue.put(batch([job(1), job(2)]))
-        execute(path, f"UPDATE records SET value = x'7b' WHERE key = 'c/{home(1)}'")
-        assert numbers(queue) == [2]
-        assert [each.key for _ in range(2) for each in queue.quiet(0, 1)][-1] == home(2)
+        execute(path, "UPDATE threads SET lines = '{' WHERE conversation = 1")
+        damaged, sound = queue.quiet(0, 9)
+        assert evidence_for_step(damaged, queue.texts([damaged]), step_id(1)) is None
+        assert evidence_for_step(sound, queue.texts([sound]), step_id(2))
     assert "is damaged" in caplog.text
 
 
@@ -235,8 +239,53 @@ def test_the_file_stays_within_its_limit_and_a_purge_empties_it(path):
     assert 2_000_000 < len(on_disk(path)) <= 3_000_000
     with connect(path) as queue:
         queue.purge({each.key: [step.id for step in each.steps] for each in queue.conversations()})
+        queue.erase_deleted(thoroughly=False)
         assert len(on_disk(path)) < 500_000
         assert b"private" not in on_disk(path)
+
+
+def test_erasing_leaves_no_stale_copy_in_the_file_or_its_log_while_another_process_has_it_open(path):
+    """Rows that grow and are interleaved get moved between pages, which leaves copies that deleting misses."""
+    dice = random.Random(1)
+    with connect(path) as queue:
+        other = start("queue = open_queue(settings); print(flush=True); input()", path)
+        other.stdout.readline()
+        for first in range(0, 2000, 20):
+            owners = {number: number // 20 + dice.randrange(20) for number in range(first, first + 20)}
+            texts = {n: f"private{owner}x{n} " * dice.randrange(1, 40) for n, owner in owners.items()}
+            queue.put(batch([job(number, within=owners[number], text=text) for number, text in texts.items()]))
+        for each in queue.conversations():
+            if int(each.id.removeprefix("chat-")) % 3:
+                queue.purge({each.key: [step.id for step in each.steps]}, erase=True)
+        queue.erase_deleted(thoroughly=True)
+        files = subprocess.check_output(["cat", *path.parent.iterdir()])  # opening them here would drop our locks
+        output_of(other)
+    assert {int(owner) % 3 for owner in re.findall(rb"private(\d+)x", files)} == {0}
+
+
+def test_the_log_is_checkpointed_only_while_no_other_connection_can_write(path, monkeypatch):
+    could_write, real = [], sqlite_log.connect
+
+    def watched(file):
+        db = real(file)
+        db.set_trace_callback(lambda statement: "wal_checkpoint" in statement and could_write.append(can_write()))
+        assert db.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+        return db
+
+    def can_write():
+        with closing(sqlite3.connect(path, timeout=0)) as other, suppress(sqlite3.OperationalError):
+            return bool(other.execute("BEGIN IMMEDIATE"))
+        return False
+
+    monkeypatch.setattr(sqlite_log, "connect", watched)
+    monkeypatch.setattr(sqlite_log, "MOST_BYTES", 300_000)
+    with connect(path) as queue:
+        for number in range(50):
+            queue.put(batch([job(number)]))
+            assert Path(f"{path}-wal").stat().st_size < 500_000
+        queue.erase_deleted(thoroughly=True)
+        assert can_write()
+    assert len(could_write) > 3 and not any(could_write)
 
 
 def test_processes_that_create_and_fill_one_file_together_store_everything_once(path):
@@ -280,13 +329,6 @@ assert os.waitpid(pid, 0)[1] == 0
     output_of(start(script, path, first=first))
     with connect(path) as queue:
         assert states(queue) == {"queued": 3}
-
-
-class TestMigration(MigrationContract):
-    @pytest.fixture
-    def location(self, path):
-        execute(path, (FORMAT_1 / "queue.sql").read_text() + "PRAGMA journal_mode = WAL")
-        return str(path)
 
 
 def test_a_file_whose_set_up_has_only_begun_is_not_taken_for_another_programs(tmp_path):

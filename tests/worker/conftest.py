@@ -4,6 +4,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.settings import load_settings
 from otel_gate.store import open_queue
+from otel_gate.store.scope import Scope
 from otel_gate.worker import outage
 from otel_gate.worker.loop import Worker
 from otel_gate.worker.telemetry import Telemetry
@@ -42,7 +43,7 @@ def work(settings, ledger):
     """Runs a worker once."""
 
     def work(services=None, **options):
-        worker = Worker(settings(**options), Telemetry(ledger, MeterProvider().get_meter("test")), services)
+        worker = Worker(settings(**options), Telemetry(ledger, MeterProvider().get_meter("test")), Scope(services))
         worker.run(once=True)
         return worker
 

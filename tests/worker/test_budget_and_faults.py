@@ -42,7 +42,7 @@ def background(settings, ledger):
 
 
 def done(queue):
-    return queue.snapshot().jobs("done")
+    return queue.snapshot().states["done"]
 
 
 def why(queue, settings):
@@ -188,7 +188,7 @@ def test_a_crash_while_judging_is_paid_for_and_quotes_no_evidence(queue, work, m
 def test_a_damaged_job_is_set_aside(queue, work):
     queue.put(batch([job(1), job(2)]))
     with closing(sqlite3.connect(queue.name)) as db, db:
-        db.execute("UPDATE records SET value = x'ff' WHERE instr(value, CAST('step-1-end' AS BLOB))")
+        db.execute("DELETE FROM messages WHERE text = 'step-1-end'")
     work()
     assert states(queue) == {"set-aside": 1, "done": 1}
 

@@ -10,8 +10,7 @@ import pytest
 from otel_gate.store import open_queue
 from tests.judge.fakes import Body, Pick, Text
 from tests.store.contract import DAY, Clock
-from tests.store.helpers import batch, charge, entries, job, states
-from tests.store.migration import FORMAT_1, WRITTEN_AT
+from tests.store.helpers import FORMAT_1, WRITTEN_AT, batch, charge, entries, job, number_in, states
 from tests.worker.test_budget_and_faults import why
 
 BY_THE_TOKEN = {"judge_price": None, "prices": {"house": {"input": 100, "output": 0}}}
@@ -147,6 +146,6 @@ def test_the_jobs_of_format_1_are_judged_on_their_own_evidence(api, work, settin
         db.executescript((FORMAT_1 / "queue.sql").read_text())
     api.decide = lambda request: Pick()
     work(queue=tmp_path / "old.db")
-    assert sorted(request.body["state"]["step"] for request in api.requests) == [f"step-{n}-end" for n in (3, 5, 6)]
+    assert sorted(map(number_in, api.requests)) == [3, 5, 6]
     with open_queue(settings(queue=tmp_path / "old.db")) as queue:
         assert states(queue) == {"done": 4, "leased": 1, "set-aside": 1}

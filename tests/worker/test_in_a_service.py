@@ -19,7 +19,7 @@ def serve(until_done):
         provider.get_tracer("shop").start_span("step", attributes={"gate.output": f'{{"a": {time.time_ns()}}}'}).end()
     provider.force_flush()
     with open_queue(Settings(queue=sys.argv[1])) as queue:
-        while queue.snapshot().jobs("done") < until_done:
+        while queue.snapshot().states["done"] < until_done:
             time.sleep(0.01)
 
 serve(10)

@@ -2,7 +2,6 @@ import pytest
 
 from otel_gate.metrics.ledger import MAX_LABEL_VALUES
 from otel_gate.ranking.failure_rate import HistoryRow, StepTotals
-from otel_gate.store.backlogs import backlog_of
 from otel_gate.worker.quality import MOST_VERSIONS, readings
 
 TODAY = 20_000
@@ -49,9 +48,9 @@ def test_a_running_version_is_compared_with_the_last_that_began_on_an_earlier_da
 def test_labels_are_bounded_and_backlogs_left_out():
     versions = [row(number, f"v{number}", ok=1, bad=1) for number in range(20)]
     services = [row(1, "1", ok=1, bad=1, service=f"s{number}") for number in range(300)]
-    shown = gauges(*versions, *services, row(0, "1", ok=1, bad=1, service=backlog_of("shop")))
+    shown = gauges(*versions, *services, row(0, "1", ok=1, bad=1, service="old")._replace(backlog=True))
     named = {key[1] for key in shown}
-    assert len(named) == MAX_LABEL_VALUES and backlog_of("shop") not in named
+    assert len(named) == MAX_LABEL_VALUES and "old" not in named
     assert {key[2] for key in shown if key[:2] == ("gate.version.steps", "shop")} == {
         f"v{number}" for number in range(MOST_VERSIONS)
     }

@@ -2,7 +2,7 @@
 
 import typer
 
-from otel_gate.cli.queue import jobs, maintenance, stats
+from otel_gate.cli.queue import importing, jobs, maintenance, stats
 
 app = typer.Typer(help="Read and maintain the judge's queue.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(stats.stats)
@@ -10,3 +10,4 @@ app.command("list")(jobs.list_jobs)
 app.command()(jobs.show)
 app.command()(maintenance.retry)
 app.command()(maintenance.purge)
+app.command("import")(importing.import_queue)

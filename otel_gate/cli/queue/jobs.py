@@ -23,16 +23,17 @@ from otel_gate.cli.selection import (
     ID_HELP,
     SinceOption,
     UntilOption,
+    UserOption,
     VersionOption,
     existing_queue,
     filter_of,
+    preferring_listed,
     selected,
 )
 from otel_gate.evidence.reading import messages_of, start_of
 from otel_gate.model.conversation import Conversation, Outcome, State, StoredStep
 from otel_gate.model.errors import GateError
 from otel_gate.model.times import iso_time
-from otel_gate.store.backlogs import is_backlog, live_name
 
 if TYPE_CHECKING:
     from otel_gate.ranking.risks import Risks
@@ -49,6 +50,7 @@ def list_jobs(
     version: VersionOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
+    user: UserOption = None,
     state: Annotated[State | None, typer.Option(help="Only jobs in this state.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="Only jobs with this outcome.")] = None,
     bad: Annotated[bool, typer.Option("--bad", help="List the BAD steps in place of the jobs.")] = False,
@@ -62,9 +64,9 @@ def list_jobs(
         is_of_kind = step.verdict == "BAD" if bad else step.state is not None
         return is_of_kind and state in (None, step.state) and outcome in (None, step.outcome)
 
-    wanted = filter_of(version, since, until)
-    with existing_queue(config, queue, service) as opened:
-        entries = islice((e for e in selected(opened, wanted) if is_wanted(e[1])), limit)
+    wanted, having = filter_of(version, since, until, user), state.replace("-", "_") if state else "listed"
+    with existing_queue(config, queue, service, "read") as opened:
+        entries = islice((e for e in selected(opened, wanted, having=having) if is_wanted(e[1])), limit)
         listed = _with_texts(opened, entries, _risks(config))
         if format is Format.json:
             print("[", end="")
@@ -72,11 +74,11 @@ def list_jobs(
                 print("," if number else "", json.dumps(_fields(conversation, step) | {"text": text}), sep="\n", end="")
             print("\n]")
             return
-        longest = max(len(live_name(name)) for name in ["SERVICE", *opened.services()])
+        longest = max(len(name) for name in ["SERVICE", *opened.services()])
         row = partial(ROW.format, width=min(longest, TEXT_LENGTH))
         print(row("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "FAULT", "TEXT"))
         for conversation, step, text in listed:
-            cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", live_name(conversation.service))
+            cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", conversation.service)
             print(_one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.fault_kind or "-", text)))
 
 
@@ -91,12 +93,13 @@ def show(
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Show one job or BAD step with its result, and the evidence that a call about it alone would read."""
+    """Show one step with its result, and the evidence that a call about it alone would read."""
     from otel_gate.evidence.render import evidence_for_step
 
     wanted = filter_of(version, since, until)
-    with existing_queue(config, queue, service) as opened:
-        (conversation, step), *others = found = list(selected(opened, wanted, [f"{id}:{span_id}" if span_id else id]))
+    with existing_queue(config, queue, service, "read") as opened:
+        found = preferring_listed(selected(opened, wanted, [f"{id}:{span_id}" if span_id else id]))
+        (conversation, step), *others = found
         if others:
             keys = ", ".join(each.key for _, each in found[:10])
             raise GateError(f"{len(found)} steps have the id {id}; name one, such as {keys}")
@@ -138,10 +141,11 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
         "trace_id": step.trace_id,
         "span_id": step.span_id,
         "state": step.state,
-        "service": live_name(conversation.service),
-        "backlog": is_backlog(conversation.service),
+        "service": conversation.service,
+        "backlog": conversation.backlog,
         "version": step.version,
         "conversation": conversation.id,
+        "user": step.end_user or conversation.end_user or None,
         **{name: getattr(step, name) for name in ("verdict", "rule", "reason", "risk", "tool", "response_id")},
         "chance": conversation.chance if conversation.drawn else None,
         "created": iso_time(step.created),
@@ -151,6 +155,7 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
         "fault": step.fault_kind or None,
         "label": msgspec.to_builtins(step.label),
         "result": msgspec.to_builtins(step.result),
+        "earlier_results": msgspec.to_builtins(step.earlier_results),
     }
 
 

@@ -19,7 +19,7 @@ from otel_gate.cli.common import (
 from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, filter_of
 from otel_gate.pages.figures import counted
 from otel_gate.store import open_queue
-from otel_gate.store.backlogs import with_backlogs
+from otel_gate.store.scope import Scope
 
 if TYPE_CHECKING:
     from otel_gate.ranking.stats import Stats
@@ -42,7 +42,7 @@ def stats(
     from otel_gate.ranking.stats import read_stats
 
     settings = settings_from(config, queue=queue, budget=budget)
-    with open_queue(settings, create=False, services=with_backlogs(service)) as opened:
+    with open_queue(settings, "read", Scope(service or None)) as opened:
         found = read_stats(opened, settings, budget, filter_of(version, since, until))
     if format is Format.json:
         print(json.dumps(msgspec.to_builtins(found), indent=2))
@@ -58,7 +58,8 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     ledger, backlog = stats.ledger, stats.backlog_ledger
     share = "no production cost" if ledger.cost_share is None else f"{ledger.cost_share:.1%}"
     yield "Queue", stats.queue
-    yield "Stored", f"{counted(stats.conversations, 'conversation')} in {stats.megabytes:,.1f} MB"
+    labelled = f", of which labels keep {stats.labelled_megabytes:,.1f} MB" * bool(stats.labelled_megabytes)
+    yield "Stored", f"{counted(stats.conversations, 'conversation')} in {stats.megabytes:,.1f} MB{labelled}"
     yield "Steps", counts(stats.steps)
     yield "Jobs", counts(stats.states)
     if stats.oldest_waiting_seconds:

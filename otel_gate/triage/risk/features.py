@@ -71,7 +71,7 @@ class Features(NamedTuple):
 
 def features_of(conversation: Conversation, texts: Texts) -> Iterator[Features]:
     """In time that is linear in the conversation's size. A missing text counts as empty."""
-    if conversation.migrated or not any(map(is_estimated, conversation.steps)):
+    if not any(map(is_estimated, conversation.steps)):
         return iter(())
     return _FeatureExtractor(conversation, texts).features()
 
@@ -85,7 +85,7 @@ class _FeatureExtractor:
 
     def __init__(self, conversation: Conversation, texts: Texts) -> None:
         self._texts = texts
-        self._steps = {step.id: step for step in conversation.steps}
+        self._steps = {step.id: step for step in conversation.steps if step.is_flagged}
         self._turns = _turns(conversation.lines)
         self._to_come = Counter([line.digest for line in conversation.lines if line.role == "call"])
         self._sources = SeenText()

@@ -1,4 +1,4 @@
-"""What the outbox must do on every back end. A subclass supplies the `location` of an empty one."""
+"""What the outbox must do on both engines. A subclass supplies the `location` of an empty one."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +8,10 @@ import pytest
 from otel_gate.conversations import transcript
 from otel_gate.model.conversation import Label
 from otel_gate.settings import Settings
-from otel_gate.store import open_queue
-from otel_gate.store import outbox as outbox_module
+from otel_gate.store import deliveries, open_queue
+from otel_gate.store.deliveries import DeliveryStatus, Outbox
 from otel_gate.store.labels import set_labels
-from otel_gate.store.outbox import DeliveryStatus, Outbox
+from otel_gate.store.scope import Scope
 from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, step_id
 
 
@@ -98,7 +98,7 @@ class OutboxContract:
         stored.update([home(1)], age)
         send(outbox)
         label(stored, 1, None)
-        with open_queue(stored._settings) as other:
+        with open_queue(stored.settings) as other:
             other.expire()
         assert send(outbox) == [(1, "label", None)]
 
@@ -125,7 +125,7 @@ class OutboxContract:
         assert outbox.is_due_within(1)
         assert has_waited(100) is DeliveryStatus.EARLY
         assert (send(outbox), outbox.is_due_within(150), outbox.is_due_within(250)) == ([], False, True)
-        assert has_waited(outbox_module.PATIENCE_SECONDS) is DeliveryStatus.NO_SPAN
+        assert has_waited(deliveries.PATIENCE_SECONDS) is DeliveryStatus.NO_SPAN
         assert outbox.conversations_waiting() == 0
 
     def test_what_is_held_is_not_hurried(self, stored, outbox):
@@ -146,7 +146,7 @@ class OutboxContract:
     def test_a_worker_sends_only_its_own_services(self, stored):
         judge(stored, [1])
         judge(stored, [2], service="bank")
-        assert send(Outbox(stored.within(["bank"]), "phoenix")) == [(2, "result", "fail")]
+        assert send(Outbox(stored.within(Scope(["bank"])), "phoenix")) == [(2, "result", "fail")]
 
     def test_workers_at_the_same_time_take_nothing_twice(self, stored, location):
         def work(_):

@@ -1,24 +1,27 @@
-"""The outbox: taking what a target is owed, and recording what became of it.
+"""The outbox: taking the results and labels that a target lacks, and recording what became of them.
 
-An answer is held for one worker while it is sent. If that worker dies, the hold lapses and another sends it again.
+No writer knows which targets a worker will name, so every answer waits for all of them until it has been sent. An
+answer is held for one worker while it is sent. If that worker dies, the hold lapses and another sends it again.
 """
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
-from math import inf
 
 from msgspec import Struct
 
 from otel_gate.model.conversation import AnswerKind, Conversation, Delivery, StoredStep
-from otel_gate.store.owed import NOTHING, UNKNOWN, index_of, owed, version_of
-from otel_gate.store.queue import PAGE, Queue
-from otel_gate.store.shelf import Shelf
+from otel_gate.store.editor import Editor
+from otel_gate.store.queue import Queue
+from otel_gate.store.scope import IN_SCOPE
 
 FIRST_WAIT_SECONDS = 1.0  # for a span that has not arrived; each wait is twice all those before it
 LONGEST_WAIT_SECONDS = 3600.0
 PATIENCE_SECONDS = 6 * 3600.0
 CONVERSATIONS = 32  # in one transaction, for which the writers and the judge may have to wait
 MOST_LISTED = 1_000_000
+UNKNOWN = -1.0  # the version that a target holds once a delivery has begun, and until it is confirmed
+
+_EVER = 1e12  # seconds
 
 
 class DeliveryStatus(StrEnum):
@@ -42,7 +45,7 @@ class OutgoingAnswer(Struct, eq=False):
 
     @property
     def is_removal(self) -> bool:
-        return self.version == NOTHING
+        return not self.version
 
 
 class Outbox:
@@ -54,50 +57,48 @@ class Outbox:
     def take(self, limit: int, hold_seconds: float) -> list[OutgoingAnswer]:
         """Hold up to `limit` answers that are due."""
 
-        def take(shelved: Shelf) -> list[OutgoingAnswer]:
-            now, answers = shelved.tx.now, list[OutgoingAnswer]()
-            for conversation in shelved.load_listed(names, keys):
-                in_order = sorted(self._owed(conversation), key=lambda each: each[2].due)
+        def take(editor: Editor) -> list[OutgoingAnswer]:
+            now, answers = editor.tx.now, list[OutgoingAnswer]()
+            for conversation in editor.load(keys).values():
+                in_order = sorted(self._undelivered(conversation), key=lambda each: each[2].due)
                 if due := [(step, kind) for step, kind, sent in in_order if sent.due <= now][: limit - len(answers)]:
                     answers += [self._hold(conversation, step, kind, now + hold_seconds) for step, kind in due]
-                    shelved.save(conversation)
+                    editor.save(conversation)
             return answers
 
-        names, keys = self._indexes(), self._keys(min(limit, CONVERSATIONS), within=0)
-        return self._queue.write(take) if keys else []
+        keys = self._keys(min(limit, CONVERSATIONS), within=0)
+        return self._queue.edit(take) if keys else []
 
     def record(
         self, statuses: Mapping[OutgoingAnswer, DeliveryStatus | None]
     ) -> list[tuple[OutgoingAnswer, DeliveryStatus]]:
         """End the holds. None is for an answer not tried. Returns the statuses, with NO_SPAN for the hopeless."""
 
-        def record(shelved: Shelf) -> list[tuple[OutgoingAnswer, DeliveryStatus]]:
-            # A conversation's key can change meanwhile, but its place in the index stays.
-            moved = [key for _, key in shelved.tx.range(names, PAGE, held_until, held_until)]
-            found = shelved.load([*(answer.conversation for answer in statuses), *moved]).values()
+        def record(editor: Editor) -> list[tuple[OutgoingAnswer, DeliveryStatus]]:
+            # A step can move to a conversation with another key meanwhile.
+            select = "SELECT key FROM deliveries JOIN conversations ON id = conversation WHERE held AND due = :until"
+            moved = editor.tx.column(select, until=next(iter(statuses)).held_until)
+            found = editor.load([*(answer.conversation for answer in statuses), *moved]).values()
             steps = {step.id: step for conversation in found for step in conversation.steps}
             ended = []
             for answer, status in statuses.items():
                 if (step := steps.get(answer.step.id)) and (sent := step.sent(answer.kind).get(self._target)):
-                    status = _end(sent, answer, status, shelved.tx.now)
+                    status = _end(sent, answer, status, editor.tx.now)
                 ended += [(answer, status)] if status else []
             for conversation in found:
-                shelved.save(conversation)
+                editor.save(conversation)
             return ended
 
-        names, held_until = self._indexes(), next(iter(statuses)).held_until
-        return self._queue.write(record)
+        return self._queue.edit(record)
 
     def hurry(self) -> None:
         """Make due now whatever is waiting to be tried again."""
 
         def hurry(conversation: Conversation) -> None:
-            for _, _, sent in self._owed(conversation):
+            for _, _, sent in self._undelivered(conversation):
                 sent.due = sent.due if sent.held else 0.0
 
-        keys = self._keys(MOST_LISTED, after=0)
-        for start in range(0, len(keys), PAGE):
-            self._queue.update(keys[start : start + PAGE], hurry)
+        self._queue.update(self._keys(MOST_LISTED, after=0), hurry)
 
     def is_due_within(self, seconds: float) -> bool:
         return bool(self._keys(1, within=seconds))
@@ -105,9 +106,9 @@ class Outbox:
     def conversations_waiting(self) -> int:
         return len(self._keys(MOST_LISTED))
 
-    def _owed(self, conversation: Conversation) -> Iterator[tuple[StoredStep, AnswerKind, Delivery]]:
+    def _undelivered(self, conversation: Conversation) -> Iterator[tuple[StoredStep, AnswerKind, Delivery]]:
         for step in conversation.steps:
-            for kind, target, _ in owed(step):
+            for kind, target, _ in step.undelivered():
                 if target == self._target:
                     yield step, kind, step.sent(kind).setdefault(target, Delivery())
 
@@ -115,17 +116,16 @@ class Outbox:
         sent = step.sent(kind)[self._target]
         sent.version, sent.due, sent.held = UNKNOWN, until, True
         return OutgoingAnswer(
-            conversation.key, conversation.service, step, kind, version_of(step, kind), sent.removals, until
+            conversation.key, conversation.service, step, kind, step.version_of(kind), sent.removals, until
         )
 
-    def _indexes(self) -> list[str]:
-        return self._queue.read(lambda _, services: [index_of(self._target, service) for service in services])
-
-    def _keys(self, limit: int, after: float = -inf, within: float = inf) -> list[str]:
+    def _keys(self, limit: int, after: float = -_EVER, within: float = _EVER) -> list[str]:
         """The conversations that fall due between these numbers of seconds from now."""
-        names = self._indexes()
-        found = self._queue.read(lambda tx, _: tx.range(names, limit, tx.now + after, tx.now + within))
-        return [key for _, key in found]
+        select = f"""SELECT key FROM outbox CROSS JOIN conversations
+            WHERE id = conversation AND target = :target AND due BETWEEN :now + :after AND :now + :within AND {IN_SCOPE}
+            ORDER BY due, conversation LIMIT :limit"""
+        values = {"target": self._target, "after": after, "within": within, "limit": limit}
+        return self._queue.read(lambda tx: tx.column(select, **values))
 
 
 def _end(sent: Delivery, answer: OutgoingAnswer, status: DeliveryStatus | None, now: float) -> DeliveryStatus | None:

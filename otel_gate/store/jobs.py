@@ -1,0 +1,210 @@
+"""Finding jobs, and leasing them. A worker holds some of a conversation's, with money reserved, for one call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otel_gate.model.conversation import Conversation, Lease, Result, State, StoredStep
+from otel_gate.store.budget import ROUNDING, Balance
+from otel_gate.store.database import Row, Table, Transaction
+from otel_gate.store.editor import Editor
+from otel_gate.store.scope import IN_SCOPE
+from otel_gate.store.totals import Account
+
+MAX_FAILURES = 5
+LEASE_EXPIRED = "its worker stopped answering"
+LEASES = Table("leases", "key", "service backlog token deadline usd pooled")
+
+# While a leap of the clock is in doubt, what has expired is not deleted. But neither is it judged.
+_UNEXPIRED = """coalesce(oldest, :now) >= :now - (
+    SELECT retention FROM services s WHERE s.service = c.service AND s.backlog = c.backlog)"""
+
+
+class LeaseRequest(Struct):
+    """A worker's price for one call."""
+
+    key: str  # the conversation's
+    steps: list[str]
+    usd: float  # the most that the call can cost
+    digest: str  # equal for calls that would get the same answers
+
+
+class LeaseReply(Struct):
+    balance: Balance
+    leased: list[str] = []  # the conversations' keys
+    copied: list[tuple[Conversation, StoredStep]] = []  # jobs that got the result of an identical call, for nothing
+    taken: bool = False  # another worker had got to some of the jobs first
+    refused: str | None = None  # the conversation at which the budget ran out
+
+
+class Settlement(Struct):
+    """The end of a lease. A job with no result goes back in line, and `error` counts as one failure."""
+
+    key: str
+    token: str
+    usd: float = 0.0
+    results: dict[str, Result] = {}  # by step id
+    error: str | None = None
+
+
+def first_by(tx: Transaction, column: str, highest: float, limit: int) -> list[str]:
+    """The keys of the conversations that come first by `quiet_since` or `priority`."""
+    where = f"{column} <= :highest AND {IN_SCOPE} AND {_UNEXPIRED}"
+    select = f"SELECT key FROM conversations c WHERE {where} ORDER BY {column}, id LIMIT :limit"
+    return tx.column(select, highest=highest, limit=limit)
+
+
+def affordable(tx: Transaction, usd: float, limit: int) -> list[str]:
+    """The keys of conversations whose over-budget jobs would cost no more than this."""
+    where = f"over_budget > 0 AND price <= :usd AND {IN_SCOPE}"
+    return tx.column(f"SELECT key FROM conversations WHERE {where} ORDER BY price LIMIT :limit", usd=usd, limit=limit)
+
+
+def lease(
+    editor: Editor, requests: Sequence[LeaseRequest], terms: Lease, balance: Balance, budget: float
+) -> LeaseReply:
+    """Take the requests in order, and stop at the first that does not fit the budget. The caller holds its lock.
+
+    A request is passed over when its jobs are no longer queued, or while an identical call is under way.
+    """
+    reply = LeaseReply(balance)
+    select = "SELECT asked, key FROM jobs JOIN conversations ON id = conversation WHERE asked IN :calls AND asked <> ''"
+    holders = dict(editor.tx.rows(select, calls=[request.digest for request in requests]))
+    found = editor.load([*(request.key for request in requests), *holders.values()])
+    for request in requests:
+        conversation = found.get(request.key)
+        queued = {job.id: job for job in conversation.jobs(State.QUEUED)} if conversation else {}
+        if conversation is None or conversation.lease or not queued.keys() >= set(request.steps):
+            reply.taken = True
+            continue
+        jobs, holder = [queued[step] for step in request.steps], found.get(holders.get(request.digest, ""))
+        originals = [step for step in holder.steps if step.asked == request.digest] if holder else []
+        if len(originals) == len(jobs):
+            if not any(original.state is State.LEASED for original in originals):
+                reply.copied += _copy(editor, conversation, jobs, originals)
+            continue
+        if request.usd and request.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
+            reply.refused = request.key
+            break
+        for job in jobs:
+            job.state, job.asked = State.LEASED, "" if originals else request.digest
+        conversation.lease, holders[request.digest] = replace(terms, usd=request.usd), request.key
+        balance.reserved += request.usd
+        reply.leased.append(request.key)
+        editor.save(conversation)
+    editor.tx.insert(LEASES, [row for key in reply.leased for row in rows_of_lease(found[key])])
+    return reply
+
+
+def rows_of_lease(conversation: Conversation) -> list[Row]:
+    held = conversation.lease
+    return [(conversation.key, *conversation.account, held.token, held.deadline, held.usd, held.pooled)] if held else []
+
+
+def renew(tx: Transaction, tokens: Mapping[str, str], deadline: float) -> None:
+    held = [f"{key} {token}" for key, token in tokens.items()]
+    tx.lock("budget")
+    tx.run("UPDATE leases SET deadline = :deadline WHERE key || ' ' || token IN :held", deadline=deadline, held=held)
+
+
+def settle(editor: Editor, settlements: Sequence[Settlement]) -> list[bool]:
+    """Whether each one's results are now stored."""
+    tx, keys, stored = editor.tx, [each.key for each in settlements], []
+    tx.lock("budget")
+    held = tx.rows("SELECT key, token, service, backlog, pooled FROM leases WHERE key IN :keys", keys=keys)
+    leases = {(key, token): ((service, bool(backlog)), pooled) for key, token, service, backlog, pooled in held}
+    found, ended = editor.load(keys), list[Row]()
+    for each in settlements:
+        conversation = found.get(each.key)
+        if terms := leases.pop((each.key, each.token), None):
+            ended.append((each.key,))
+            _pay(editor, *terms, each)
+            if conversation:
+                _end(editor, conversation, each)
+        # With no lease, this may be a second try, after a reply that never arrived.
+        answers = (
+            [step.result == each.results.get(step.id, False) for step in conversation.steps] if conversation else []
+        )
+        stored.append(any(answers) if each.results or not terms else True)
+    tx.delete(LEASES, ended)
+    return stored
+
+
+def end_lapsed(editor: Editor, before: float) -> None:
+    """The call may have been made, so the reservation counts as spent."""
+    select = "SELECT key, token, usd FROM leases WHERE deadline <= :before LIMIT 1000"
+    if editor.tx.rows(select, before=before):
+        editor.tx.lock("budget")
+        lapsed = editor.tx.rows(select, before=before)
+        settle(editor, [Settlement(key, token, usd, error=LEASE_EXPIRED) for key, token, usd in lapsed])
+
+
+def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
+    """Put these jobs in line afresh, and return how many they were. Their results are kept, and no longer stand."""
+    count = 0
+    for job in jobs:
+        job.earlier_results = job.results
+        job.state, job.failures, job.last_error, job.asked, job.result = State.QUEUED, 0, None, "", None
+        conversation.segments, conversation.unranked_since = [], 0.0
+        count += 1
+    return count
+
+
+def withdraw(conversation: Conversation, job: StoredStep) -> None:
+    """It will not be judged. If it has been before, that result stands again."""
+    job.result = job.earlier_results.pop() if job.earlier_results else None
+    job.state = State.DONE if job.result else None
+    rank_again(conversation)
+
+
+def rank_again(conversation: Conversation) -> None:
+    """Its queued jobs have changed. If it was quiet already, it need not wait again."""
+    if conversation.segments:
+        conversation.segments, conversation.unranked_since = [], 0.0
+
+
+def agreement(job: StoredStep) -> str | None:
+    """Whether the judge agreed with the rule on an audited step. None if it is no audit, or the judge is unsure."""
+    if job.verdict == "UNCERTAIN" or job.result is None or job.result.outcome == "needs-review":
+        return None
+    return "agree" if (job.verdict == "OK") == (job.result.outcome == "pass") else "disagree"
+
+
+def _pay(editor: Editor, account: Account, pooled: bool, ending: Settlement) -> None:
+    editor.totals.costs[account]["pooled" if pooled else "spent"] += ending.usd
+    editor.totals.count(account, "calls", count=bool(ending.results))
+
+
+def _end(editor: Editor, conversation: Conversation, ending: Settlement) -> None:
+    jobs = conversation.jobs(State.LEASED)
+    can_be_shared = all(job.id in ending.results and ending.results[job.id].error is None for job in jobs)
+    for job in jobs:
+        job.asked = job.asked if can_be_shared else ""
+        if result := ending.results.get(job.id):
+            _finish(editor, conversation, job, result)
+        else:
+            job.failures, job.last_error = job.failures + (ending.error is not None), ending.error or job.last_error
+            job.state = State.SET_ASIDE if job.failures >= MAX_FAILURES else State.QUEUED
+    conversation.lease = None
+    rank_again(conversation)
+    editor.save(conversation)
+
+
+def _copy(
+    editor: Editor, conversation: Conversation, jobs: list[StoredStep], originals: list[StoredStep]
+) -> list[tuple[Conversation, StoredStep]]:
+    for job, original in zip(jobs, originals, strict=True):
+        if original.result:
+            copy = replace(original.result, cost=0.0, same_as=original.key, judged_at=editor.tx.now)
+            _finish(editor, conversation, job, copy)
+    rank_again(conversation)
+    editor.save(conversation)
+    return [(conversation, job) for job in jobs]
+
+
+def _finish(editor: Editor, conversation: Conversation, job: StoredStep, result: Result) -> None:
+    job.state, job.result = State.DONE, result
+    editor.totals.count(conversation.account, "outcome", result.outcome)
+    if agreed := agreement(job):
+        editor.totals.count(conversation.account, agreed, job.rule)

@@ -1,0 +1,86 @@
+"""Counting what the queue holds."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from otel_gate.model.conversation import Segment, State
+from otel_gate.store import limits, totals
+from otel_gate.store.database import Table, Transaction
+from otel_gate.store.scope import IN_SCOPE
+
+WHOLE_QUEUE = "*"  # in place of a worker's service
+
+
+class WorkerStatus(Struct):
+    """What a worker last said of itself."""
+
+    at: float
+    judge: str
+    budget: float
+    window_hours: float
+    running: bool
+    waiting_because: str | None = None
+
+
+WORKERS = Table("workers", "service", " ".join(WorkerStatus.__struct_fields__))
+
+
+class Snapshot(Struct):
+    conversations: int
+    bytes: int  # with the labelled ones
+    labelled_bytes: int
+    states: dict[State, int]
+    events: defaultdict[str, dict[str, int]]  # since the queue was made: steps, lost, outcome, calls, agree, disagree
+    oldest_waiting_seconds: float
+    worker: WorkerStatus | None
+
+
+class Unranked(NamedTuple):
+    conversations: int
+    tokens: int
+    jobs: int
+
+
+def snapshot(tx: Transaction) -> Snapshot:
+    sums = ", ".join(f"sum({state.replace('-', '_')})" for state in State)
+    row = tx.row(f"SELECT count(*), sum(bytes), {sums} FROM conversations WHERE {IN_SCOPE}")
+    count, size, *jobs = (int(each or 0) for each in row)
+    sizes = size + limits.instruction_bytes(tx), limits.labelled_bytes(tx)
+    states = dict(zip(State, jobs, strict=True))
+    return Snapshot(count, *sizes, states, totals.read_events(tx), waiting(tx)[1], _latest_worker(tx))
+
+
+def waiting(tx: Transaction) -> tuple[int, float]:
+    """How many jobs wait, and the age of the oldest in seconds."""
+    sums = "sum(queued + over_budget), min(waiting_since)"
+    jobs, since = tx.row(f"SELECT {sums} FROM conversations WHERE waiting_since IS NOT NULL AND {IN_SCOPE}")
+    return int(jobs or 0), max(0.0, tx.now - since) if jobs else 0.0
+
+
+def unranked(tx: Transaction) -> Unranked:
+    select = (
+        f"SELECT count(*), sum(tokens), sum(queued) FROM conversations WHERE quiet_since IS NOT NULL AND {IN_SCOPE}"
+    )
+    return Unranked(*(int(each or 0) for each in tx.row(select)))
+
+
+def ranked_segments(tx: Transaction) -> list[tuple[bool, list[Segment]]]:
+    """Of each conversation that is in line, with whether it was drawn at random."""
+    rows = tx.rows(f"SELECT drawn, segments FROM conversations WHERE priority IS NOT NULL AND {IN_SCOPE}")
+    segments = msgspec.json.decode(f"[{','.join(row[1] for row in rows)}]", type=list[list[Segment]])
+    return [(bool(row[0]), own) for row, own in zip(rows, segments, strict=True)]
+
+
+def _latest_worker(tx: Transaction) -> WorkerStatus | None:
+    fields, ours = (
+        ", ".join(WORKERS.columns[1:]),
+        f":every_service OR service IN :services OR service = '{WHOLE_QUEUE}'",
+    )
+    for at, judge, budget, hours, running, why in tx.rows(
+        f"SELECT {fields} FROM workers WHERE {ours} ORDER BY at DESC"
+    ):
+        return WorkerStatus(at, judge, budget, hours, bool(running), why)
+    return None
