@@ -260,6 +260,7 @@ class Conversation(Struct, omit_defaults=True):
     chance: float = 0.0  # of being drawn at random; 0 until the draw
     drawn: bool = False
     price: float = 0.0  # of the call that was over the budget
+    is_indexed: bool = False  # for search, as it now stands
     backlog: bool = False  # one of the old traces that `check` has stored
     agents: list[str] = []
     models: list[str] = []

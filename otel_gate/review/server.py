@@ -1,6 +1,7 @@
 """The review page's HTTP server."""
 
 import asyncio
+import logging
 import socket
 import webbrowser
 from collections.abc import AsyncIterator, Callable
@@ -15,10 +16,13 @@ from otel_gate.review import access
 from otel_gate.review.site import Fields, Html, NotFound, Redirect, Site
 from otel_gate.serving.listening import Address, cannot_listen, tls_context
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError
+from otel_gate.store import QueueError, words
 from otel_gate.store.queue import Queue
 
-EXPIRY_SECONDS = 60
+UPKEEP_SECONDS = 15
+SLOW_TO_INDEX = 2_000  # conversations
+
+log = logging.getLogger(__name__)
 
 
 def serve(queue: Queue, settings: Settings, address: Address, *, browser: bool, notice: str = "") -> None:
@@ -33,6 +37,11 @@ def serve(queue: Queue, settings: Settings, address: Address, *, browser: bool, 
     except OSError as error:
         raise cannot_listen("port", address, error) from None
     url = f"http{'s' * bool(tls)}://{Address(address.host, listener.getsockname()[1])}/"
+
+    if len(keys := words.unindexed(queue)) >= SLOW_TO_INDEX:
+        log.info("indexing %d new conversations for search", len(keys))
+        with suppress(QueueError):  # the pages that need no index still work
+            words.index(queue, keys)
 
     def announce(_: str) -> None:
         print(f"Reviewing {queue.name} at {url} (Ctrl-C to stop)", flush=True)
@@ -75,14 +84,14 @@ def app_of(queue: Queue, settings: Settings, notice: str = "") -> web.Applicatio
     async def keys(_: web.Request) -> web.Response:
         return web.Response(body=script, content_type="text/javascript")
 
-    async def expiring(_: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(_keep_expiring(queue))
+    async def upkeep(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(_keep_up(queue))
         yield
         task.cancel()
 
     app = web.Application(middlewares=[guard])
     app.on_response_prepare.append(add_headers)
-    app.cleanup_ctx.append(expiring)
+    app.cleanup_ctx.append(upkeep)
     app.add_routes(
         [
             web.get("/", _handler(site.overview)),
@@ -116,9 +125,10 @@ def _html(page: Html, status: int = 200) -> web.Response:
     return web.Response(body=page, status=status, content_type="text/html", charset="utf-8")
 
 
-async def _keep_expiring(queue: Queue) -> None:
-    """Expired steps are never shown, but they stay in the counts until a process deletes them."""
+async def _keep_up(queue: Queue) -> None:
+    """Expired steps count until a process deletes them, and a search waits for any conversation not yet indexed."""
     while True:
         with suppress(QueueError):
             await asyncio.to_thread(queue.expire)
-        await asyncio.sleep(EXPIRY_SECONDS)
+            await asyncio.to_thread(lambda: words.index(queue, words.unindexed(queue)))
+        await asyncio.sleep(UPKEEP_SECONDS)

@@ -28,7 +28,7 @@ from otel_gate.store.database import Row, Table, Transaction, as_json
 from otel_gate.store.summary import Summary
 
 # These are in the order of their records' fields.
-_OWN = "end_user version started ended continued created updated unranked_since chance drawn price"
+_OWN = "end_user version started ended continued created updated unranked_since chance drawn price is_indexed"
 _STEP = "trace_id span_id verdict rule reason risk tool response_id version at created end_user day renewed"
 _RESULT = "outcome judge rubric judged_at cost calibrated score escalated_from explanation error error_type same_as"
 
@@ -37,6 +37,7 @@ CONVERSATIONS = Table(
 )
 THREADS = Table("threads", "conversation number", "lines")
 MESSAGES = Table("messages", "conversation number", "digest role tool instructions text")
+WORDS = Table("words", "conversation", "words")
 INSTRUCTIONS = Table("instructions", "key", "service backlog bytes text", existing="keep")
 STEPS = Table("steps", "conversation step", f"{_STEP} saw fault")
 JOBS = Table("jobs", "conversation step", "state failures last_error asked")
@@ -52,12 +53,13 @@ _own_values, _step_values, _result_values = (attrgetter(*names.split()) for name
 _decode_lines = msgspec.json.Decoder(list[Line]).decode
 _decode_segments = msgspec.json.Decoder(list[Segment]).decode
 _SUMMED = ", ".join(Summary.__struct_fields__)
+_TAIL = 4 + len(Summary.__struct_fields__)  # the columns of the lease and the summary
 _SELECT_STEPS = f"""SELECT conversation, step, {", ".join(f"steps.{name}" for name in _STEP.split())}, saw,
         state, failures, last_error, asked, outcome, labels.at AS labelled_at, note
     FROM steps LEFT JOIN jobs USING (conversation, step) LEFT JOIN labels USING (conversation, step)
     WHERE conversation IN :ids"""
 _SELECT = f"""SELECT id, key, c.service, c.backlog, name, {_OWN.replace(" ", ", ")}, agents, models, segments, lines,
-        token, deadline, usd, pooled, bytes, {_SUMMED}
+        bytes, token, deadline, usd, pooled, {_SUMMED}
     FROM conversations c JOIN threads ON conversation = id LEFT JOIN leases USING (key) WHERE key IN :keys"""
 
 log = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ def load_without_steps(tx: Transaction, keys: Iterable[str]) -> list[tuple[Conve
     """Each with the summary of its steps, and its size."""
     wanted = list(dict.fromkeys(keys))
     found = {row[1]: row for row in tx.rows(_SELECT, keys=wanted)} if wanted else {}
-    return [(_conversation(row), Summary(*row[25:]), row[24]) for key in wanted if (row := found.get(key))]
+    return [_conversation(found[key]) for key in wanted if key in found]
 
 
 def load_steps(tx: Transaction, conversations: Collection[Conversation]) -> None:
@@ -159,14 +161,16 @@ def key_of_instructions(conversation: Conversation, digest: str) -> str:
     return digest_of(conversation.service, str(conversation.backlog), digest)
 
 
-def _conversation(row: Row) -> Conversation:
-    conversation = Conversation(row[1], row[2], row[4], *row[5:16], backlog=bool(row[3]), row_id=row[0])  # type: ignore[misc]
-    agents, models, segments, lines, token, deadline, usd, pooled = row[16:24]
+def _conversation(row: Row) -> tuple[Conversation, Summary, int]:
+    row_id, key, service, backlog, name, *own, agents, models, segments, lines, size = row[:-_TAIL]
+    (token, deadline, usd, pooled), summed = row[-_TAIL:][:4], Summary(*row[-_TAIL:][4:])
+    conversation = Conversation(key, service, name, *own)
+    conversation.row_id, conversation.listed, conversation.backlog = row_id, summed.listed, bool(backlog)
     conversation.continued, conversation.drawn = bool(conversation.continued), bool(conversation.drawn)
-    conversation.lease, conversation.listed = token and Lease(token, deadline, usd, bool(pooled)), row[25]
+    conversation.lease = token and Lease(token, deadline, usd, bool(pooled))
     try:
         conversation.agents, conversation.models = msgspec.json.decode(agents), msgspec.json.decode(models)
         conversation.segments, conversation.lines = _decode_segments(segments), _decode_lines(lines)
     except (ValueError, RecursionError):
         log.warning("the queue's conversation %s is damaged", conversation.key)
-    return conversation
+    return conversation, summed, size

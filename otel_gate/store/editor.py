@@ -9,19 +9,19 @@ from msgspec.structs import replace
 from otel_gate.model.conversation import GAP, Conversation, Line, StoredStep
 from otel_gate.model.pacing import pause
 from otel_gate.store import conversations as tables
-from otel_gate.store import words
 from otel_gate.store.conversations import Rows, key_of_instructions, row_of, rows_of_steps
 from otel_gate.store.database import Row, Transaction, as_json
 from otel_gate.store.summary import Summary
 from otel_gate.store.totals import DailySums, Totals, sums_of
 
-# On disk, beside what their values take as JSON: index entries, and the unused ends of pages.
-CONVERSATION_BYTES, ROW_BYTES, SIZE_FACTOR = 600, 10, 1.2
+# On disk, beside their text: keys, index entries, and the unused ends of pages.
+CONVERSATION_BYTES, LINE_BYTES, MESSAGE_BYTES, ROW_BYTES, SIZE_FACTOR = 600, 90, 60, 10, 1.2
 
 _PARENTS_FIRST = (
-    *(tables.INSTRUCTIONS, tables.CONVERSATIONS, tables.THREADS, tables.MESSAGES, words.WORDS, tables.STEPS),
+    *(tables.INSTRUCTIONS, tables.CONVERSATIONS, tables.THREADS, tables.MESSAGES, tables.STEPS),
     *(tables.JOBS, tables.RESULTS, tables.LABELS, tables.FINDINGS, tables.DELIVERIES, tables.OUTBOX),
 )
+_SEARCHED = (tables.RESULTS, tables.LABELS, tables.FINDINGS)  # beside the messages
 
 
 class _Before(NamedTuple):
@@ -30,7 +30,6 @@ class _Before(NamedTuple):
     lines: list[Line]
     rows: Rows
     sums: DailySums
-    remarks: set[str]
     unloaded: Summary  # of the steps that were left in the store
     size: int
 
@@ -57,7 +56,7 @@ class Editor:
         tables.load_steps(self.tx, [each for each, _, _ in loaded if steps])
         for each, summed, size in loaded:
             rows, unloaded = rows_of_steps(each), Summary() if steps else summed
-            before = _Before(list(each.lines), rows, sums_of(each), words.remarks_of(each), unloaded, size)
+            before = _Before(list(each.lines), rows, sums_of(each), unloaded, size)
             self._before[each.row_id] = before
         return {each.key: each for each, _, _ in loaded}
 
@@ -86,25 +85,19 @@ class Editor:
         new = [each for key, each in changed.items() if not each.row_id and summaries[key].listed]
         for conversation, row_id in zip(new, self.tx.new_ids("conversations", len(new)) if new else (), strict=True):
             conversation.row_id = row_id
-        index = words.WordIndex(self.tx, self.texts)
-        kept: list[tuple[Conversation, Summary, float]] = []
         for key, conversation in changed.items():
             pause()
             before = self._before.pop(conversation.row_id, None)
             if key not in self._uncounted:
                 self.totals.add_change(conversation, before.sums if before else Counter(), sums_of(conversation))
             if summaries[key].listed:
-                size = self._write_thread(conversation, before, index) + self._write_steps(conversation, before)
-                kept.append((conversation, summaries[key], before.size + size if before else CONVERSATION_BYTES + size))
-                self.bytes_added += int(size)
+                growth = self._write_thread(conversation, before) + self._write_steps(conversation, before)
+                self.bytes_added += (growth := int(growth * SIZE_FACTOR) + CONVERSATION_BYTES * (not before))
+                size = max(0, growth + (before.size if before else 0))
+                self._written[tables.CONVERSATIONS].append(row_of(conversation, summaries[key], size))
             elif before:
                 self._deleted[tables.CONVERSATIONS].append((conversation.row_id,))
                 self._unshared |= _instructions_in(conversation, before.lines)
-        self._written[words.WORDS], growth = index.rows()
-        for conversation, summed, size in kept:
-            size += growth.get(conversation.row_id, 0) * SIZE_FACTOR
-            self._written[tables.CONVERSATIONS].append(row_of(conversation, summed, max(0, int(size))))
-        self.bytes_added += sum(growth.values()) + CONVERSATION_BYTES * len(new)
         self._execute()
 
     def _execute(self) -> None:
@@ -119,30 +112,23 @@ class Editor:
         self._written, self._deleted, self._shared, self._unshared = Rows(list), Rows(list), {}, set()
         self._uncounted.clear()
 
-    def _write_thread(self, conversation: Conversation, before: _Before | None, index: words.WordIndex) -> float:
+    def _write_thread(self, conversation: Conversation, before: _Before | None) -> int:
         """Number and store its new messages, and delete those that have left it. Returns how much it has grown."""
         owner, lines, old_lines = conversation.row_id, conversation.lines, before.lines if before else []
-        remarks, old_remarks = words.remarks_of(conversation), before.remarks if before else set()
-        numbers = {line.digest: line.message for line in old_lines if line.message}
-        added, removed, size = list[Row](), list[Row](), 0
+        numbers, growth = {line.digest: line.message for line in old_lines if line.message}, 0
         if lines != old_lines:
-            added = self._number(conversation, numbers)
-            if len(numbers) > len(used := {line.digest for line in lines if line.message}):
-                removed = [(owner, number) for digest, number in numbers.items() if digest not in used]
-                self._unshared |= _instructions_in(conversation, old_lines)
-                self.texts |= tables.load_texts(self.tx, [conversation])
-                size -= sum(_bytes(self.texts.get(digest, "")) for digest in numbers.keys() - used)
+            added, conversation.is_indexed = self._number(conversation, numbers), False
             self._written[tables.MESSAGES] += added
-            self._deleted[tables.MESSAGES] += removed
-            self._written[tables.THREADS].append((owner, 0, thread := as_json(lines)))
-            size += len(thread) - len(as_json(old_lines)) + _size(added)
+            self._written[tables.THREADS].append((owner, 0, as_json(lines)))
+            growth = LINE_BYTES * (len(lines) - len(old_lines)) + sum([MESSAGE_BYTES + _bytes(row[6]) for row in added])
+            if old_lines and (gone := numbers.keys() - {line.digest for line in lines}):
+                self._deleted[tables.MESSAGES] += [(owner, numbers[digest]) for digest in gone]
+                self._deleted[tables.WORDS].append((owner,))
+                self._unshared |= _instructions_in(conversation, old_lines)
+                select = "SELECT text FROM messages WHERE conversation = :id AND digest IN :gone"
+                growth -= sum(MESSAGE_BYTES + _bytes(text) for text in self.tx.column(select, id=owner, gone=[*gone]))
         self._note_what_steps_saw(conversation, numbers)
-        if removed or not old_remarks <= remarks:
-            index.rebuild(conversation)
-        else:
-            texts = [text for row in added for text in (row[4], row[6])]
-            index.add(conversation, [*texts, *remarks - old_remarks], is_new=before is None)
-        return size * SIZE_FACTOR
+        return growth
 
     def _number(self, conversation: Conversation, numbers: dict[str, int]) -> list[Row]:
         rows: list[Row] = []
@@ -168,17 +154,20 @@ class Editor:
             for step in steps:
                 step.saw = sum([1 << number for number in set(map(numbers.get, self.seen[step.id])) if number])
 
-    def _write_steps(self, conversation: Conversation, before: _Before | None) -> float:
-        rows, size = rows_of_steps(conversation), 0
+    def _write_steps(self, conversation: Conversation, before: _Before | None) -> int:
+        rows, growth = rows_of_steps(conversation), 0
         for table in rows.keys() | (before.rows.keys() if before else ()):
             new, old = rows[table], before.rows[table] if before else []
             if old:
                 new, old = _without(new, old), _without(old, new)
                 width = len(table.key)
                 self._deleted[table] += _without([row[:width] for row in old], [row[:width] for row in new])
+            if table in _SEARCHED and (new or old):
+                conversation.is_indexed = False
+                self._deleted[tables.WORDS] += [(conversation.row_id,)] * bool(old)  # they must not outlast their text
             self._written[table] += new
-            size += _size(new) - _size(old)
-        return size * SIZE_FACTOR
+            growth += _size(new) - _size(old)
+        return growth
 
 
 def digests_seen_by(step: StoredStep, conversation: Conversation) -> list[str]:

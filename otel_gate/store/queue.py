@@ -225,6 +225,10 @@ class Queue:
 
         return self.write(edit)
 
+    def let_others_write(self) -> None:
+        """Between the transactions of a long task. SQLite keeps no line of writers, who try every few milliseconds."""
+        time.sleep(0.003)
+
     def __enter__(self) -> Self:
         return self
 

@@ -32,6 +32,7 @@ CREATE TABLE conversations (
     chance DOUBLE PRECISION NOT NULL,
     drawn BOOLEAN NOT NULL,
     price DOUBLE PRECISION NOT NULL,
+    is_indexed BOOLEAN NOT NULL,  -- its row in `words` is up to date
     agents TEXT NOT NULL,  -- JSON
     models TEXT NOT NULL,  -- JSON
     segments TEXT NOT NULL,  -- JSON

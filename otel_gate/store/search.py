@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from otel_gate.model.conversation import ALARM_RISK, Conversation, StoredStep, Texts, digest_of
 from otel_gate.model.errors import GateError
+from otel_gate.store import words
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.store.scope import IN_SCOPE
 from otel_gate.store.summary import GRADES, outcome_of
 from otel_gate.store.totals import DAY
-from otel_gate.store.words import words_in
 
 MOST_WORDS = 32
 
@@ -110,6 +110,7 @@ def with_texts(queue: Queue, found: Iterable[FoundStep]) -> Iterator[tuple[Conve
 
 def worst_first(queue: Queue, wanted: Filter, limit: int, after: ListPosition | None = None) -> Found:
     """A page of the conversations whose last step is in the period. Those of one grade go newest first."""
+    words.index(queue, words.unindexed(queue) if wanted.text else [])
     where, values = _selection(wanted)
     values |= dict(zip(("grade", "last_active", "key"), after or (-1, 0.0, ""), strict=True))
     select = f"""WITH found AS (SELECT grade, last_active, key FROM conversations c WHERE {where}),
@@ -162,11 +163,11 @@ def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
         _OF_USER: wanted.user is not None,
     }
     where = [IN_SCOPE, *filter(tests.get, tests), *_of_one_step(wanted), _UNEXPIRED]
-    if len(words := sorted(words_in(wanted.text.split()), key=lambda word: (-len(word), word))) > MOST_WORDS:
+    if len(terms := sorted(words.words_in(wanted.text.split()), key=lambda word: (-len(word), word))) > MOST_WORDS:
         raise GateError(f"search for at most {MOST_WORDS} words")
-    if words:
-        values |= {f"word{number}": word.decode() for number, word in enumerate(words)}
-        has_all = " AND ".join(f"strpos(words, :word{number}) > 0" for number in range(len(words)))
+    if terms:
+        values |= {f"word{number}": word.decode() for number, word in enumerate(terms)}
+        has_all = " AND ".join(f"strpos(words, :word{number}) > 0" for number in range(len(terms)))
         where.append(f"id IN (SELECT conversation FROM words WHERE {has_all})")
     return " AND ".join(where), values
 

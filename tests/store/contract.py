@@ -260,7 +260,7 @@ class QueueContract:
             assert queue.put(batch([job(number, text=f"{number} " + "x " * 10_000)])) == {}
             queue.lease("t", lease_requests([number]))
             queue.settle([ending(number, result=result())])
-        assert numbers(queue) == list(range(13, 20))
+        assert numbers(queue) == list(range(14, 20))
 
     def test_the_oldest_results_make_way_past_the_limit_on_their_number(self, connect):
         queue = connect(queue_limit=2)

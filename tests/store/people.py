@@ -68,6 +68,7 @@ class PeopleContract:
         queue.put(batch([turn(1), turn(2, 1)]))
         clock.run_to(6, queue)
         queue.put(batch([turn(3, 2)]))
+        assert search.worst_first(queue, Filter(text="ask-1"), 9).total == 1
         clock.days = 7.1
         kept = ["Be exact.", GAP_TEXT, "ask-2", "say-2", "ask-3", "say-3"]
         assert only_transcript(queue) == kept  # even before it is deleted
@@ -122,6 +123,7 @@ class PeopleContract:
         queue.put(batch([job(1, text="alice lives here", **private), job(2, end_user="bob"), job(3, **private)]))
         set_labels(queue, {home(n): {step_id(n): Label("fail", 1.0, note)} for n, note in ((1, "alice"), (2, "bob"))})
         find(queue, 3, "It tells alice a lie.")
+        assert search.worst_first(queue, Filter(text="alice"), 9).total == 2
         assert (erase(queue, "alice"), numbers(queue), entries(queue)[0].label.note) == (2, [2], "bob")
         assert "alice" not in everything_in(queue)
 
