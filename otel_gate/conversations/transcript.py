@@ -42,7 +42,12 @@ def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> boo
     seen = [message.line for message in record.seen]
     own = [message.line for message in record.said] or [_NO_CONTENT]
     said = [replace(line, at=at, step=step.id, agent=record.agent) for line in own]
-    (_add_result if said[0].role == "result" else _add_reply)(lines, seen, said)
+    if said[0].role == "result":
+        _add_result(lines, seen, said)
+    elif (fresh := _fresh_if_in_order(lines, seen, at)) is None:
+        _add_reply(lines, seen, said)
+    else:
+        lines += [replace(line, at=at * (line.role != "instructions")) for line in fresh] + said
     for digest in record.quotes:
         if (index := _find(lines, Line(digest, "result"), len(lines))) >= 0:
             lines[index] = replace(lines[index], quoted=True)
@@ -80,6 +85,18 @@ def _describe(
         for name in names:
             if name and name not in known and len(known) < MAX_NAMES:
                 known.append(name)
+
+
+def _fresh_if_in_order(lines: list[Line], seen: list[Line], at: float) -> list[Line] | None:
+    """The usual cases, in which a step follows all the others: it shows them all, or only the user's next message."""
+    if not lines or lines[-1].at > at:
+        return None if lines else seen
+    if len(seen) >= len(lines) and seen[len(lines) - 1].digest in (lines[-1].digest, lines[-1].alias):
+        is_shown = [line.alias or line.digest for line in lines] == [line.digest for line in seen[: len(lines)]]
+        return seen[len(lines) :] if is_shown else None
+    if 0 < len(seen) <= 2 and (lines[-1].role, seen[-1].role) == ("assistant", "user"):
+        return seen[-1:] if not seen[1:] or _in_force(lines, len(lines)) == [seen[0].digest] else None
+    return None
 
 
 def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:

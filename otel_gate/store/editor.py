@@ -1,6 +1,5 @@
 """Changing conversations: load them, change them as records, and have the rows that differ written at the end."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -89,7 +88,7 @@ class Editor:
             pause()
             before = self._before.pop(conversation.row_id, None)
             if key not in self._uncounted:
-                self.totals.add_change(conversation, before.sums if before else Counter(), sums_of(conversation))
+                self.totals.add_change(conversation, before.sums if before else {}, sums_of(conversation))
             if summaries[key].listed:
                 growth = self._write_thread(conversation, before) + self._write_steps(conversation, before)
                 self.bytes_added += (growth := int(growth * SIZE_FACTOR) + CONVERSATION_BYTES * (not before))

@@ -149,7 +149,11 @@ class Intake:
         return conversation
 
     def _is_unranked(self, conversation: Conversation) -> bool:
-        return not conversation.segments and self._editor.stored_summary(conversation).queued > 0
+        return (
+            bool(conversation.listed)
+            and not conversation.segments
+            and self._editor.stored_summary(conversation).queued > 0
+        )
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
         conversation.updated, conversation.segments = self._tx.now, []

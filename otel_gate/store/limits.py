@@ -44,8 +44,8 @@ def labelled_bytes(tx: Transaction) -> int:
 
 def instruction_bytes(tx: Transaction, labelled: bool | None = None) -> int:
     """Of all instructions, of those that a label keeps, or of the others."""
-    kept = """key IN (SELECT instructions FROM messages WHERE instructions IS NOT NULL
-        AND conversation IN (SELECT conversation FROM labels))"""
+    kept = """key IN (SELECT instructions FROM (SELECT DISTINCT conversation FROM labels) labelled CROSS JOIN messages m
+        WHERE m.conversation = labelled.conversation AND role = 'instructions')"""
     which = {None: "", True: f"AND {kept}", False: f"AND NOT {kept}"}[labelled]
     return int(tx.row(f"SELECT sum(bytes) FROM instructions WHERE {IN_SCOPE} {which}")[0] or 0)
 

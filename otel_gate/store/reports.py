@@ -10,6 +10,7 @@ from otel_gate.model.conversation import Segment, State
 from otel_gate.store import limits, totals
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.scope import IN_SCOPE
+from otel_gate.store.summary import COLUMN_OF
 
 WHOLE_QUEUE = "*"  # in place of a worker's service
 
@@ -45,7 +46,7 @@ class Unranked(NamedTuple):
 
 
 def snapshot(tx: Transaction) -> Snapshot:
-    sums = ", ".join(f"sum({state.replace('-', '_')})" for state in State)
+    sums = ", ".join(f"sum({COLUMN_OF[state]})" for state in State)
     row = tx.row(f"SELECT count(*), sum(bytes), {sums} FROM conversations WHERE {IN_SCOPE}")
     count, size, *jobs = (int(each or 0) for each in row)
     sizes = size + limits.instruction_bytes(tx), limits.labelled_bytes(tx)

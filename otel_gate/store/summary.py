@@ -1,7 +1,5 @@
 """The columns of a conversation that follow from its steps, and by which it is ranked, listed, expired and shed."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
@@ -10,6 +8,7 @@ from otel_gate.store.database import Row
 
 LONGEST_WAIT_SECONDS = 780  # a conversation that never pauses counts as quiet after this
 GRADES = {"fail": range(4), "needs-review": range(4, 5), "waiting": range(5, 15), "pass": range(15, 16)}
+COLUMN_OF = {state: state.replace("-", "_") for state in State}  # that counts the jobs in it
 
 _FRONT = -1000  # of the line, past any worth
 _RISKS = (ALARM_RISK, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05, 0.025, 0.01)
@@ -39,16 +38,15 @@ class Summary(Struct, gc=False):
     def unjudged(self) -> int:
         return self.queued + self.over_budget + self.set_aside
 
-    def plus(self, steps: Iterable[StoredStep]) -> "Summary":
-        total, rules = replace(self), set(self.rules.split())
-        for step in steps:
-            since = step.text_since if step.saw else step.kept_since
-            if not step.label and (total.oldest is None or since < total.oldest):
-                total.oldest = since
-            if step.is_listed:
-                total._add_listed(step)
-                rules.add(step.rule)
-        total.rules = " ".join(sorted(rules))
+    def plus(self, steps: list[StoredStep]) -> "Summary":
+        total = replace(self)
+        if times := [step.text_since if step.saw else step.kept_since for step in steps if not step.label]:
+            total.oldest = min(times if self.oldest is None else [self.oldest, *times])
+        if listed := [step for step in steps if step.is_listed]:
+            total.listed += len(listed)
+            total.rules = " ".join(sorted({step.rule for step in listed}.union(self.rules.split())))
+            for step in listed:
+                total._add(step)
         return total
 
     @property
@@ -60,23 +58,21 @@ class Summary(Struct, gc=False):
             return GRADES["needs-review" if self.unsure else "pass"][0]
         return GRADES["waiting"][sum([self.risk < risk for risk in _RISKS])]
 
-    def _add_listed(self, step: StoredStep) -> None:
+    def _add(self, step: StoredStep) -> None:
         state, outcome = step.state, step.outcome
-        self.listed += 1
         self.newest = max(self.newest, step.kept_since)
         if state:
-            column = state.replace("-", "_")
-            setattr(self, column, getattr(self, column) + 1)
-        if state is State.QUEUED or state is State.OVER_BUDGET:
-            self.waiting_since = min(self.waiting_since or step.created, step.created)
-            self.alarms += state is State.QUEUED and step.risk >= ALARM_RISK
-        if state and outcome is None:
-            self.risk = max(self.risk or 0.0, step.risk)
-        self.labels += step.label is not None
-        self.unsure += outcome == "needs-review"
-        if step.is_fault:
-            self.faults += 1
-            self.serious += step.severity == "serious"
+            setattr(self, column := COLUMN_OF[state], getattr(self, column) + 1)
+            if column in ("queued", "over_budget"):
+                self.waiting_since = min(self.waiting_since or step.created, step.created)
+                self.alarms += step.risk >= ALARM_RISK and column == "queued"
+            if outcome is None:
+                self.risk = max(self.risk or 0.0, step.risk)
+        if outcome or step.verdict == "BAD":
+            self.labels += step.label is not None
+            self.unsure += outcome == "needs-review"
+            self.faults += step.is_fault
+            self.serious += step.is_fault and step.severity == "serious"
 
 
 COLUMNS = " ".join([*Summary.__struct_fields__, "tokens quiet_since priority grade last_active shed_as"])

@@ -21,7 +21,7 @@ DAILY = Table("daily_totals", "service backlog day version verdict origin change
 EVENTS = Table("events", "service backlog subject name origin", "count", existing="add")
 
 Account = tuple[str, bool]  # a service, and whether this is its backlog
-DailySums = Counter[tuple[int, str, str, str]]  # by day, version, verdict and name
+DailySums = dict[tuple[int, str, str], dict[str, float]]  # by day, version and verdict, and then by name
 
 _OLDEST_DAYS = 3650
 
@@ -39,9 +39,11 @@ class Totals:
         self._events[*account, subject, name] += count
 
     def add_change(self, conversation: Conversation, before: DailySums, after: DailySums) -> None:
-        for key in before.keys() | after.keys():
-            if change := after[key] - before[key]:
-                self.daily[*conversation.account, *key[:3]][key[3]] += change
+        for sign, sums in ((-1, before), (1, after)) if before != after else ():
+            for group, amounts in sums.items():
+                total = self.daily[conversation.service, conversation.backlog, *group]
+                for name, amount in amounts.items():
+                    total[name] += sign * amount
 
     def flush(self, grain: float) -> None:
         """Costs that are less than `grain` seconds apart may share a row."""
@@ -59,23 +61,23 @@ def day_of(span_time: float, arrival: float) -> int:
 
 def sums_of(conversation: Conversation) -> DailySums:
     """What its jobs and labels add. The counts of all steps are added as they arrive."""
-    sums, groups = DailySums(), defaultdict[tuple[int, str, str], list[StoredStep]](list)
+    groups: dict[tuple[int, str, str], list[StoredStep]] = {}
     for step in conversation.steps:
-        if step.day is None:
-            continue
-        if step.verdict == "BAD":
-            sums[step.day, step.version, "BAD", "cleared"] += bool(step.label and step.label.outcome == "pass")
-        elif step.state:
-            groups[step.day, step.version, step.verdict].append(step)
-    for group, jobs in groups.items():
-        own: dict[str, float] = {"jobs": len(jobs)}
-        if answered := len([job for job in jobs if job.label or (job.result and not job.result.error)]):
-            failed = sum(job.outcome == "fail" for job in jobs)
-            own |= {"answered": answered, "failed": failed, "failed2": failed**2}
-            if conversation.drawn:
-                n, y = answered / conversation.chance, failed / conversation.chance
-                own |= {"drawn": 1, "drawn_jobs": answered, "n": n, "y": y, "nn": n * n, "ny": n * y, "yy": y * y}
-        sums.update({(*group, name): amount for name, amount in own.items()})
+        if step.day is not None and (step.label if step.verdict == "BAD" else step.state):
+            groups.setdefault((step.day, step.version, step.verdict), []).append(step)
+    return {group: _sums(conversation, steps) for group, steps in groups.items()}
+
+
+def _sums(conversation: Conversation, steps: list[StoredStep]) -> dict[str, float]:
+    if steps[0].verdict == "BAD":
+        return {"cleared": sum(step.outcome == "pass" for step in steps)}
+    sums: dict[str, float] = {"jobs": len(steps)}
+    if answered := len([job for job in steps if job.label or (job.result and not job.result.error)]):
+        failed = sum(job.outcome == "fail" for job in steps)
+        sums |= {"answered": answered, "failed": failed, "failed2": failed**2}
+        if conversation.drawn:
+            n, y = answered / conversation.chance, failed / conversation.chance
+            sums |= {"drawn": 1, "drawn_jobs": answered, "n": n, "y": y, "nn": n * n, "ny": n * y, "yy": y * y}
     return sums
 
 

@@ -37,8 +37,9 @@ def simulated(seed, conversations, coverage, *, troubled=0.15, clump=0.5, ok_fai
                 conversation.steps.append(
                     StoredStep("", "", "", verdict, "", "", day=0, state=State.QUEUED, result=answer)
                 )
-        for (_, _, verdict, name), amount in totals.sums_of(conversation).items():
-            sums[f"{verdict}.{name}"] += amount
+        for (_, _, verdict), amounts in totals.sums_of(conversation).items():
+            for name, amount in amounts.items():
+                sums[f"{verdict}.{name}"] += amount
     return failure_rate([HistoryRow("shop", 0, "", sums)]), faults / (sums["OK"] + sums["UNCERTAIN"])
 
 
