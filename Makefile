@@ -24,7 +24,7 @@ integration: tools
 	$(BIN)/pytest -q tests/integration
 
 bench: tools
-	@for name in processor large_spans check sidecar worker learn review imports; do echo; $(BIN)/python -m tests.bench.$$name || exit; done
+	@for name in processor large_spans check sidecar worker learn store review imports; do echo; $(BIN)/python -m tests.bench.$$name || exit; done
 
 soak: .venv/dev
 	$(BIN)/python -m tests.bench.soak

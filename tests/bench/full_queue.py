@@ -1,10 +1,8 @@
 """Queues that are full under the default limits, or a part of that, made of seeded random text."""
 
-import json
 import random
-import sqlite3
 import time
-from contextlib import closing
+from itertools import accumulate
 
 from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord
 from otel_gate.model.conversation import Label, State, StoredStep, id_of_step
@@ -14,11 +12,15 @@ from tests.store.helpers import FORMAT_1, message, result
 
 JOBS = Settings().queue_limit
 JOBS_A_CONVERSATION, LONGEST = 5, 499
-_WORDS = [f"{a}{b}" for a in ("or", "ship", "re", "pay", "de") for b in ("der", "ment", "fund", "lay", "turn")]
+_DICE = random.Random(0)
+# 20,000 words each, as common as in real text: the Nth is used 1/N as often as the first.
+ENGLISH = ["".join(_DICE.choices("eeettaaooiinnsshrdlcumwfgypb", k=_DICE.randint(2, 10))) + " " for _ in range(20_000)]
+CHINESE = ["".join(chr(0x4E00 + _DICE.randrange(3000)) for _ in range(2)) + "。" * (n % 7 == 3) for n in range(20_000)]
+_WEIGHTS = list(accumulate(1 / rank for rank in range(1, 20_001)))
 _KINDS = ("unsupported", "wrong_action", "broke_rule", "incomplete", "failed")
 
 
-def fill(location, share):
+def fill(location, share, words=ENGLISH):
     """Three services over a week, with a release a day. Half is judged. Returns the longest conversation's key."""
     dice, count, now = random.Random(1), int(JOBS * share) // JOBS_A_CONVERSATION, time.time()
     with open_queue(Settings(queue=location)) as queue:
@@ -26,7 +28,7 @@ def fill(location, share):
             records = [
                 record
                 for number in range(first, min(first + 500, count))
-                for record in _conversation(dice, number, now - 7 * 86400 * (1 - number / count))
+                for record in _conversation(dice, words, number, now - 7 * 86400 * (1 - number / count))
             ]
             counts = [StepCount(s.step.id, s.name.service, 0.01, s.step.verdict, s.version) for s in records]
             queue.put(Batch(records, counts))
@@ -34,20 +36,7 @@ def fill(location, share):
     return ConversationName("service-0", "chat-0", is_trace=False).key
 
 
-def fill_format_1(path, share):
-    dice, now = random.Random(1), time.time()
-
-    def row(number):
-        evidence = {"instructions": _text(dice, 100), "task": _text(dice, 20), "step": {"says": _text(dice, 40)}}
-        return f"{number:032x}:{number:016x}", now, json.dumps({"service": "shop", "evidence": evidence}).encode()
-
-    with closing(sqlite3.connect(path)) as db, db:
-        db.executescript((FORMAT_1 / "queue.sql").read_text())
-        insert = "INSERT INTO jobs (key, priority, created, job) VALUES (?, 500, ?, ?)"
-        db.executemany(insert, map(row, range(int(JOBS * share))))
-
-
-def _conversation(dice, number, at):
+def _conversation(dice, words, number, at):
     name, version = (
         ConversationName(f"service-{number % 3}", f"chat-{number}", is_trace=False),
         f"1.{int(at // 86400) % 100}",
@@ -57,8 +46,8 @@ def _conversation(dice, number, at):
         verdict, rule = ("BAD", "error_result") if is_bad else ("UNCERTAIN", "final_answer")
         step = StoredStep(id_of_step(*ids), *ids, verdict, rule, "a reason", dice.random() ** 8, version=version, at=at)
         step.tool, step.state = (f"tool_{dice.randrange(30)}", None) if is_bad else ("", State.QUEUED)
-        seen = [message("instructions", "Be exact. " * 400), message("user", _text(dice, 25))]
-        yield StepRecord(name, step, seen, [message("assistant", _text(dice, 90))], at + turn, version)
+        seen = [message("instructions", "Be exact. " * 400), message("user", text(dice, words, 25))]
+        yield StepRecord(name, step, seen, [message("assistant", text(dice, words, 90))], at + turn, version)
 
 
 def _judge(dice, conversation):
@@ -69,5 +58,5 @@ def _judge(dice, conversation):
         job.label = Label("pass", time.time()) if dice.random() < 0.01 else None
 
 
-def _text(dice, words):
-    return " ".join(dice.choices(_WORDS, k=words))
+def text(dice, words, count):
+    return "".join(dice.choices(words, cum_weights=_WEIGHTS, k=count))
