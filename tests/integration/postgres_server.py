@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -58,8 +58,8 @@ class PostgresServer:
             reply = db.execute(statement)
             return reply.fetchall() if reply.description else None
 
-    def start(self):
-        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+    def start(self, **more):
+        settings = [f"--{name}={value}" for name, value in (self._settings | more).items()]
         with (log := self.folder / "server.log").open("ab") as output:
             command = [self._programs / "postgres", "-D", self._data, *settings]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output, **_USER)
@@ -95,6 +95,26 @@ class PostgresServer:
             while any(_is_running(child) for child in children):
                 time.sleep(0.01)
 
+    @contextmanager
+    def frozen(self):
+        """It accepts connections, and answers nothing."""
+        self.process.send_signal(signal.SIGSTOP)
+        self.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.send(signal.SIGCONT)
+
+    def probe(self, command):
+        """The exit code of a container's health check, when it is aimed at this server."""
+        program, *arguments = (str(self.port) if word == "5432" else word for word in command)
+        return subprocess.run([self._programs / program, *arguments], capture_output=True).returncode
+
+    def files_with(self, text):
+        """Among those of tables, indexes and catalogs. The write-ahead log is not one of them."""
+        self.execute("CHECKPOINT")
+        return [path.name for path in self._data.glob("base/*/*") if text.encode() in path.read_bytes()]
+
     def _run(self, program, *arguments):
         done = subprocess.run([self._programs / program, *arguments], cwd=self.folder, capture_output=True, **_USER)
         assert done.returncode == 0, done.stderr.decode()
@@ -107,6 +127,11 @@ class PostgresServer:
             self.process.send_signal(signal.SIGQUIT)  # unlike a kill, this frees its shared memory
             self.process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def on_both(first, second):
+    """A URL that names two servers."""
+    return first.url().replace(f":{first.port}/", f":{first.port},127.0.0.1:{second.port}/")
 
 
 def _is_running(process):
