@@ -2,7 +2,8 @@
 #
 #   GATES_HOSTNAME=gates.example.com BACKEND_ENDPOINT=https://traces.example.com:4318 \
 #     LISTEN_GATED=0.0.0.0:4319 otelcol-gate --config sidecar.yaml --config load-balanced.yaml
-#   otel-gate serve --grpc 0.0.0.0:4317 --forward http://collector:4319 --queue redis://redis:6379    # each gate
+#   otel-gate serve --grpc 0.0.0.0:4317 --forward http://collector:4319 \
+#     --queue postgresql://gate@postgres/gate    # each gate, with the password in PGPASSWORD
 #
 # It needs the load-balancing exporter: use the contrib distribution, or uncomment the line in builder.yaml.
 # The tests have not run that exporter; see docs/deployment.md.

@@ -1,4 +1,5 @@
-# An example agent, the Collector, the gate, Prometheus and Grafana:
+# An example agent, the Collector, the gate, its queue in PostgreSQL, Prometheus and Grafana:
+#   echo "POSTGRES_PASSWORD=$(openssl rand -hex 16)" > deploy/compose/.env    # once
 #   docker compose -f deploy/compose/compose.yaml up --build      # then open http://127.0.0.1:3000
 # No model is called unless you set OTEL_GATE_JUDGE.
 name: otel-gate
@@ -6,6 +7,8 @@ name: otel-gate
 x-build: &build
   context: ../..
   dockerfile: deploy/Dockerfile
+
+x-password: &password ${POSTGRES_PASSWORD:?choose one, and put it in deploy/compose/.env}
 
 services:
   agent:
@@ -41,6 +44,8 @@ services:
     command: [serve, --grpc, "0.0.0.0:4317", --http, "0.0.0.0:4318", --forward, "http://collector:4319"]
     environment:
       OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4319
+      OTEL_GATE_QUEUE: postgresql://gate@postgres:5432/gate
+      PGPASSWORD: *password
       # Passed on from your shell when set there.
       OTEL_GATE_BUDGET:
       OTEL_GATE_JUDGE:
@@ -50,13 +55,29 @@ services:
       TYPESAFE_API_KEY:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
-    volumes:
-      - queue:/var/lib/otel-gate
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4318/healthz', timeout=3)"]
       interval: 10s
     stop_grace_period: 45s
-    depends_on: [collector]
+    depends_on:
+      collector:
+        condition: service_started
+      postgres:
+        condition: service_healthy
+
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: gate
+      POSTGRES_DB: gate
+      POSTGRES_PASSWORD: *password # read only when the volume is new
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    # Over TCP, since the server that sets up a new volume answers on the Unix socket and is then stopped.
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, gate]
+      interval: 5s
+      start_period: 60s
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -94,5 +115,5 @@ services:
     depends_on: [prometheus]
 
 volumes:
-  queue:
+  postgres:
   prometheus:

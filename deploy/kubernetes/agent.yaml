@@ -1,11 +1,9 @@
-# Your agent with the gate as a sidecar. A StatefulSet gives each pod a queue that outlives it.
-# With OTEL_GATE_QUEUE set to a Redis URL, the same pod works in a Deployment and needs no claim.
+# Your agent with the gate as a sidecar. The pods share one queue, and so one budget, and keep nothing themselves.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   name: agent
 spec:
-  serviceName: agent
   replicas: 2
   selector:
     matchLabels:
@@ -18,7 +16,6 @@ spec:
       # Shared by the agent's last export and the gate's drain.
       terminationGracePeriodSeconds: 60
       securityContext:
-        fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -38,6 +35,12 @@ spec:
           restartPolicy: Always
           # Loopback only: nothing outside the pod can send spans, and so nothing can spend the judge's budget.
           args: [serve, --grpc, "127.0.0.1:4317", --http, "127.0.0.1:4318"]
+          env:
+            - name: PGPASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: otel-gate-queue
+                  key: password
           envFrom:
             - configMapRef:
                 name: otel-gate
@@ -75,27 +78,8 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: queue
-              mountPath: /var/lib/otel-gate
             - name: gate-tmp
               mountPath: /tmp
       volumes:
         - name: gate-tmp
           emptyDir: {}
-  volumeClaimTemplates:
-    - metadata:
-        name: queue
-      spec:
-        accessModes: [ReadWriteOnce]
-        resources:
-          requests:
-            storage: 10Gi
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: agent
-spec:
-  clusterIP: None
-  selector:
-    app.kubernetes.io/name: agent

@@ -1,9 +1,12 @@
-# Set the two images and the Collector's address, then: kubectl apply -k deploy/kubernetes
+# Set the two images and the Collector's address, then:
+#   kubectl create secret generic otel-gate-queue --from-literal=password="$(openssl rand -hex 16)"
+#   kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 resources:
   - agent.yaml
+  - postgres.yaml
 
 images:
   - name: agent
@@ -16,6 +19,8 @@ images:
 configMapGenerator:
   - name: otel-gate
     literals:
+      # The password comes from the Secret otel-gate-queue.
+      - OTEL_GATE_QUEUE=postgresql://gate@gate-postgres:5432/gate
       # Where tagged spans go. The Collector must not send them back: see collector-config/processor.yaml.
       - OTEL_GATE_FORWARD=http://otel-collector:4318
       # Where the gate pushes its own metrics and the judge's results.

@@ -10,21 +10,40 @@ import pytest
 import yaml
 
 from tests.integration.dashboard import Dashboard
+from tests.integration.postgres_server import PASSWORD
 from tests.integration.programs import ROOT, collector, environment, eventually, free_port, prometheus, running
+from tests.processor.service import jobs_in
+
+CONFIG = ["docker-compose", "-f", ROOT / "deploy/compose/compose.yaml", "config", "--format", "json"]
 
 
 @pytest.fixture(scope="module")
 def services():
-    command = ["docker-compose", "-f", ROOT / "deploy/compose/compose.yaml", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, env=environment()))["services"]
+    return json.loads(subprocess.check_output(CONFIG, env=environment(POSTGRES_PASSWORD=PASSWORD)))["services"]
 
 
 def mounts(service):
-    return {volume["target"]: volume["source"] for volume in service["volumes"] if volume["type"] == "bind"}
+    return {volume["target"]: volume["source"] for volume in service.get("volumes", []) if volume["type"] == "bind"}
 
 
 def test_ports_are_published_on_loopback_only(services):
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_there_is_no_default_password():
+    done = subprocess.run(CONFIG, env=environment(POSTGRES_PASSWORD=""), capture_output=True, text=True)
+    assert done.returncode != 0 and "POSTGRES_PASSWORD" in done.stderr
+
+
+def test_the_gate_waits_for_a_healthy_postgres_that_has_a_volume(services, postgres):
+    check = services["postgres"]["healthcheck"]["test"][1:]
+    assert services["gate"]["depends_on"]["postgres"]["condition"] == "service_healthy"
+    assert [(each["type"], each["target"]) for each in services["postgres"]["volumes"]] == [
+        ("volume", "/var/lib/postgresql/data")
+    ]
+    assert postgres.probe(check) == 0
+    postgres.kill()
+    assert postgres.probe(check) != 0
 
 
 def test_grafana_is_provisioned_with_the_stacks_prometheus_and_the_dashboard(services):
@@ -39,9 +58,12 @@ def test_grafana_is_provisioned_with_the_stacks_prometheus_and_the_dashboard(ser
     assert in_folder[provider["options"]["path"]]["uid"] == files[home]["uid"] == "otel-gate"
 
 
-def test_the_stack_shows_live_data_with_no_key_and_no_judge(services, tmp_path):
+def test_the_stack_shows_live_data_with_no_key_and_no_judge(services, postgres, tmp_path):
+    given = services["postgres"]["environment"]
+    assert (given["POSTGRES_USER"], given["POSTGRES_PASSWORD"]) == ("gate", PASSWORD)
+    postgres.execute(f"CREATE DATABASE {given['POSTGRES_DB']}")
     ports = {f"collector:{port}": free_port() for port in (4317, 4318, 4319, 8889)}
-    ports |= {f"gate:{port}": free_port() for port in (4317, 4318)}
+    ports |= {f"gate:{port}": free_port() for port in (4317, 4318)} | {"postgres:5432": postgres.port}
 
     def local(name, text):
         """`text`, from the service `name`, with this machine's ports and paths."""
@@ -78,3 +100,4 @@ def test_the_stack_shows_live_data_with_no_key_and_no_judge(services, tmp_path):
         assert dashboard.series("Unpriced calls") == dashboard.series("Actual spend") == {}
         assert server.api("rules")["groups"][0]["name"] == "otel-gate"
         subprocess.run(words("gate", services["gate"]["healthcheck"]["test"][1:]), check=True)
+        assert jobs_in(postgres.url(given["POSTGRES_DB"]))

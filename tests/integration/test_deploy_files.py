@@ -10,7 +10,10 @@ import pytest
 import yaml
 
 from tests.integration.backend import backend
+from tests.integration.postgres_server import PASSWORD
 from tests.integration.programs import ROOT, environment, free_port, running
+from tests.processor.service import jobs_in
+from tests.sidecar.harness import Sidecar, answer, batch
 
 DEPLOY = ROOT / "deploy"
 
@@ -28,7 +31,18 @@ def manifests():
 
 @pytest.fixture(scope="module")
 def sidecar(manifests):
-    return manifests["StatefulSet"]["spec"]["template"]["spec"]["initContainers"][0]
+    return manifests["Deployment"]["spec"]["template"]["spec"]["initContainers"][0]
+
+
+@pytest.fixture(scope="module")
+def database(manifests):
+    return manifests["StatefulSet"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def variables(container):
+    """With the Secret that the manual tells the user to create."""
+    secret = {"secretKeyRef": {"name": "otel-gate-queue", "key": "password"}}
+    return {each["name"]: PASSWORD if each.get("valueFrom") == secret else each["value"] for each in container["env"]}
 
 
 def test_the_recording_rules_and_alerts_pass_their_promtool_tests():
@@ -36,13 +50,29 @@ def test_the_recording_rules_and_alerts_pass_their_promtool_tests():
 
 
 def test_the_manifests_fit_the_kubernetes_schema(manifests):
-    assert set(manifests) == {"ConfigMap", "Service", "StatefulSet"}
+    assert set(manifests) == {"ConfigMap", "Deployment", "Service", "StatefulSet"}
     for manifest in manifests.values():
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
 
 
-def test_the_pods_sidecar_starts_with_its_settings_and_its_probes_tell_when_it_is_gone(manifests, sidecar, tmp_path):
+def test_postgres_keeps_its_data_on_its_claim_and_its_probe_tells_when_it_is_gone(manifests, database, postgres):
+    spec, [mount] = manifests["StatefulSet"]["spec"], database["volumeMounts"]
+    assert mount["name"] == spec["volumeClaimTemplates"][0]["metadata"]["name"]
+    assert variables(database)["PGDATA"].startswith(f"{mount['mountPath']}/")
+    assert manifests["Service"]["spec"]["selector"] == spec["template"]["metadata"]["labels"]
+    assert postgres.probe(database["readinessProbe"]["exec"]["command"]) == 0
+    postgres.kill()
+    assert postgres.probe(database["readinessProbe"]["exec"]["command"]) != 0
+
+
+def test_the_pods_sidecar_queues_in_postgres_and_its_probes_tell_when_it_is_gone(
+    manifests, sidecar, database, postgres, tmp_path
+):
+    given, service = variables(database), manifests["Service"]
+    assert (given["POSTGRES_USER"], given["POSTGRES_PASSWORD"]) == ("gate", PASSWORD)
+    postgres.execute(f"CREATE DATABASE {given['POSTGRES_DB']}")
     ports = {"127.0.0.1:4317": free_port(), "127.0.0.1:4318": free_port()}
+    ports[f"{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"] = postgres.port
 
     def local(text):
         for address, port in ports.items():
@@ -55,9 +85,11 @@ def test_the_pods_sidecar_starts_with_its_settings_and_its_probes_tell_when_it_i
 
     with backend() as next_hop:
         ports["otel-collector:4318"] = next_hop.server_port
-        env = {name: local(value) for name, value in manifests["ConfigMap"]["data"].items()}
-        with running(tmp_path, ["otel-gate", *map(local, sidecar["args"])], ports=[ports["127.0.0.1:4318"]], env=env):
+        env = {name: local(value) for name, value in manifests["ConfigMap"]["data"].items()} | variables(sidecar)
+        with running(tmp_path, ["otel-gate", *map(local, sidecar["args"])], env=env) as process:
+            assert Sidecar(process, None, None).post(batch(answer())).status == 200
             assert probes() == [0, 0]
+    assert len(jobs_in(postgres.url(given["POSTGRES_DB"]))) == 1
     assert probes() == [1, 1]
 
 
@@ -72,13 +104,10 @@ def stages():
     return found
 
 
-def test_the_image_runs_as_the_pods_user_and_keeps_its_queue_on_the_pods_claim(manifests, sidecar):
-    image, spec = dict(stages()[-1]), manifests["StatefulSet"]["spec"]
-    assert int(image["USER"]) == spec["template"]["spec"]["securityContext"]["fsGroup"] != 0
+def test_the_image_runs_as_a_user_that_the_pod_accepts_and_keeps_its_own_queue_on_a_volume(sidecar):
+    image = dict(stages()[-1])
+    assert sidecar["securityContext"]["runAsNonRoot"] and int(image["USER"]) != 0
     assert f"OTEL_GATE_QUEUE={image['VOLUME']}/" in image["ENV"]
-    assert {"name": spec["volumeClaimTemplates"][0]["metadata"]["name"], "mountPath": image["VOLUME"]} in sidecar[
-        "volumeMounts"
-    ]
 
 
 def test_the_dockerfiles_install_steps_give_a_gate_that_serves(tmp_path):
@@ -106,4 +135,4 @@ def test_the_dockerfiles_install_steps_give_a_gate_that_serves(tmp_path):
     ):
         assert urlopen(f"http://127.0.0.1:{http}/healthz").status == 200
     assert (tmp_path / "queue.db").exists()
-    output(f"{env['PATH']}/python", "-c", "import anthropic, openai, redis, typesafe_sdk", cwd=tmp_path)
+    output(f"{env['PATH']}/python", "-c", "import anthropic, openai, psycopg, redis, typesafe_sdk", cwd=tmp_path)
