@@ -17,6 +17,11 @@ def jobs_in(queue):
         return entries(opened)
 
 
+def lost_in(queue):
+    with open_queue(Settings(queue=str(queue)), "read") as opened:
+        return opened.snapshot().events["lost"]
+
+
 def transcripts_in(queue):
     with open_queue(Settings(queue=str(queue)), "read") as opened:
         conversations = list(opened.conversations())

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from otel_gate.processor import send_buffer, writer
 from otel_gate.store.queue import Queue
-from tests.processor.service import Service, jobs_in
+from tests.processor.service import Service, jobs_in, lost_in
 from tests.spans import call, chat, user
 
 WORDS = "word " * 2_000
@@ -88,6 +88,22 @@ def test_a_queue_that_returns_gets_the_riskiest_jobs_and_all_of_the_cost(queue, 
     assert service.metric("gate.jobs.lost", reason="queue_unavailable") == 60 - len(stored) > 40
     assert sorted(job.risk for job in stored)[-2:] == sorted(risks(service).values())[-2:]
     assert sum(count.usd for count in charged) == 60
+    assert lost_in(queue) == {"queue_unavailable": 60 - len(stored)}
+
+
+@pytest.mark.parametrize("steps", [30, 300])  # past about 40, their counts have to be added up
+def test_jobs_shed_behind_a_slow_queue_are_counted_in_it_as_in_the_metric(steps, queue, monkeypatch):
+    monkeypatch.setattr(send_buffer, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(send_buffer, "HUNG_SECONDS", 600)
+    release, put = threading.Event(), Queue.put
+    monkeypatch.setattr(Queue, "put", lambda self, batch: release.wait() and put(self, batch))
+    with Service(queue=queue) as service:
+        for number in range(steps):
+            service.play(write(number) if number % 7 == 3 else answer(number))
+            service.metric("gate.steps")  # makes it a batch of its own
+        release.set()
+    lost = steps - len(jobs_in(queue))
+    assert (lost_in(queue), service.metric("gate.jobs.lost", reason="buffer_full")) == ({"buffer_full": lost}, lost)
 
 
 def test_memory_stays_bounded_while_the_queue_cannot_be_written(queue, monkeypatch):
@@ -116,6 +132,7 @@ def test_steps_past_the_buffer_are_still_tagged_metered_and_counted(queue, monke
             service.play(answer(number))
     assert len(service.tags) == service.metric("gate.steps") == service.metric("gate.production.cost") == 10
     assert service.metric("gate.jobs.lost", reason="buffer_full") == 10 - len(jobs_in(queue)) >= 5
+    assert lost_in(queue) == {"buffer_full": 10 - len(jobs_in(queue))}
     assert caplog.text.count("only metered") == 1
 
 

@@ -120,6 +120,18 @@ def test_an_unusable_queue_is_logged_once_left_alone_and_used_when_it_recovers(d
     assert caplog.text.count("cannot be written") == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"judge": "jev"}])
+def test_with_a_redis_queue_spans_are_tagged_jobs_are_lost_and_the_log_gives_the_import(options, caplog):
+    with Service(queue="redis://:hunter2@127.0.0.1:1/2", **options) as service:
+        for _ in range(2):
+            service.play(*RUN)
+            assert service.gate.force_flush()
+    assert service.tags == TAGS * 2
+    assert service.metric("gate.jobs.lost", reason="queue_unavailable") == service.metric("gate.jobs.lost") == 2
+    assert caplog.text.count("otel-gate queue import redis://:PASSWORD@127.0.0.1:1/2 --queue postgresql://") == 1
+    assert "hunter2" not in caplog.text
+
+
 def test_jobs_that_the_queue_never_took_are_counted_at_shutdown(queue, caplog):
     queue.write_text("not a queue " * 100)
     with Service(queue=queue) as service:
