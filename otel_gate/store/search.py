@@ -1,5 +1,6 @@
 """Finding conversations and steps, and counting those that a filter selects."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, islice
@@ -23,7 +24,7 @@ ListPosition = tuple[int, float, str]  # a conversation's grade, the time of its
 Facet = tuple[str, ...]  # what is counted, and then its values
 
 _TEXTS_AT_A_TIME = 40
-_UNEXPIRED = """(labels > 0 OR leased > 0 OR newest >= :now - (
+_UNEXPIRED = """(newest >= :now - (SELECT min(retention) FROM services) OR labels > 0 OR leased > 0 OR newest >= :now - (
     SELECT retention FROM services s WHERE s.service = c.service AND s.backlog = c.backlog))"""
 # A masked id ends with the digest of the real one.
 _IS_USER = "(end_user = :user OR end_user LIKE :masked_user)"
@@ -82,7 +83,9 @@ def steps(queue: Queue, wanted: Filter, ids: Collection[str] = (), having: str =
     """
     where, values = [IN_SCOPE, f"{having} > 0", *[_OF_USER] * (wanted.user is not None)], _values(wanted)
     if ids:
-        values["ids"] = sorted({name for id in ids for name in (id, id.lower(), id.lower().rpartition(":")[2])})
+        values["ids"] = sorted(
+            {name for id in ids for name in (id, id.lower(), id.lower().rsplit(":", 1)[0], id.lower().split(":")[0])}
+        )
         of_step = "SELECT conversation FROM steps WHERE lower(span_id) IN :ids OR lower(trace_id) IN :ids"
         where.append(f"(name IN :ids OR id IN ({of_step}))")
     select = f"SELECT key FROM conversations WHERE {' AND '.join(where)} ORDER BY id"
@@ -163,11 +166,11 @@ def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
         _OF_USER: wanted.user is not None,
     }
     where = [IN_SCOPE, *filter(tests.get, tests), *_of_one_step(wanted), _UNEXPIRED]
-    if len(terms := sorted(words.words_in(wanted.text.split()), key=lambda word: (-len(word), word))) > MOST_WORDS:
+    if len(terms := sorted(words.words_in(wanted.text.split()).split(), key=len, reverse=True)) > MOST_WORDS:
         raise GateError(f"search for at most {MOST_WORDS} words")
     if terms:
-        values |= {f"word{number}": word.decode() for number, word in enumerate(terms)}
-        has_all = " AND ".join(f"strpos(words, :word{number}) > 0" for number in range(len(terms)))
+        values |= {f"word{number}": _anywhere(word) for number, word in enumerate(terms)}
+        has_all = " AND ".join(f"words LIKE :word{number} ESCAPE '!'" for number in range(len(terms)))
         where.append(f"id IN (SELECT conversation FROM words WHERE {has_all})")
     return " AND ".join(where), values
 
@@ -176,7 +179,7 @@ def _of_one_step(wanted: Filter) -> list[str]:
     """As Filter.describes has it. Among failed conversations, only the faults count."""
     is_fault = wanted.kind or wanted.tool or (wanted.outcome == "fail" and (wanted.rule or wanted.label))
     if not (is_fault or wanted.label):
-        return ["strpos(' ' || rules || ' ', ' ' || :rule || ' ') > 0"] if wanted.rule else []
+        return ["' ' || rules || ' ' LIKE :listed_rule ESCAPE '!'"] if wanted.rule else []
     tests = {
         "fault IS NOT NULL": is_fault,
         "rule = :rule": wanted.rule,
@@ -190,4 +193,8 @@ def _of_one_step(wanted: Filter) -> list[str]:
 
 def _values(wanted: Filter) -> dict[str, Any]:
     named = {name: getattr(wanted, name) for name in ("version", "since", "until", "user", "rule", "kind", "tool")}
-    return named | {"masked_user": f"% {digest_of(wanted.user or '')}"}
+    return named | {"masked_user": f"% {digest_of(wanted.user or '')}", "listed_rule": _anywhere(f" {wanted.rule} ")}
+
+
+def _anywhere(text: str) -> str:
+    return "%" + re.sub("([%_!])", r"!\1", text) + "%"

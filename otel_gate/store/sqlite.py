@@ -125,7 +125,7 @@ def set_up(db: sqlite3.Connection, version: int) -> None:
 
 @lru_cache(maxsize=512)
 def _translated(query: str) -> tuple[str, set[str]]:
-    query = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query.replace("strpos(", "instr("))
+    query = re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", query)
     return query, set(re.findall(r":(\w+)", query))
 
 

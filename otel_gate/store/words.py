@@ -29,11 +29,10 @@ _SEARCHED = " UNION ALL ".join(
 )
 
 
-def words_in(texts: Iterable[str]) -> set[bytes]:
-    """Bytes are split and folded several times faster than text, so only the other scripts' words are decoded."""
-    words = set(b" ".join([text.encode(errors="replace") for text in texts]).translate(_FOLDED).split())
-    others = [word for word in words if not word.isascii()]
-    return words.difference(others).union(b" ".join(others).decode().casefold().encode().split()) if others else words
+def words_in(texts: Iterable[str]) -> str:
+    """In order of first use, so that a search meets a common word early. Bytes split several times faster than text."""
+    words = b" ".join([text.encode(errors="replace") for text in texts]).translate(_FOLDED).split()
+    return b" ".join(dict.fromkeys(words)).decode().casefold()
 
 
 def unindexed(queue: Queue) -> list[str]:
@@ -53,5 +52,5 @@ def _index(tx: Transaction, keys: list[str]) -> None:
     names = tx.rows("SELECT id, name FROM conversations WHERE key IN :keys AND NOT is_indexed", keys=keys)
     for owner, text in [*names, *tx.rows(_SEARCHED, ids=[owner for owner, _ in names])]:
         texts[owner].append(text)
-    tx.insert(WORDS, [(owner, b" ".join(words_in(own)).decode()) for owner, own in texts.items()])
+    tx.insert(WORDS, [(owner, words_in(own)) for owner, own in texts.items()])
     tx.run("UPDATE conversations SET is_indexed = TRUE WHERE id IN :ids", ids=list(texts))

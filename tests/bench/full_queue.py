@@ -8,7 +8,7 @@ from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord
 from otel_gate.model.conversation import Label, State, StoredStep, id_of_step
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from tests.store.helpers import FORMAT_1, message, result
+from tests.store.helpers import message, result
 
 JOBS = Settings().queue_limit
 JOBS_A_CONVERSATION, LONGEST = 5, 499
