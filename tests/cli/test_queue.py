@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 from typer.testing import CliRunner
@@ -199,3 +200,26 @@ def test_a_redis_queue_is_refused_with_the_command_that_copies_it(url, shown):
     with pytest.raises(GateError) as caught:
         open_queue(Settings(queue=url))
     assert f"`otel-gate queue import {shown} --queue postgresql://" in str(caught.value)
+
+
+def test_a_user_can_be_listed_and_erased_but_only_in_a_service_that_is_named(queue):
+    mine = [job(11, end_user="u1", text="my address"), job(12, within=11, verdict="OK", state=None)]
+    queue.put(batch([*mine, job(13, end_user="u1", service="bank")]))
+    assert [(job["service"], job["user"]) for job in data(queue, "list", "--user", "u1")] == [
+        ("shop", "u1"),
+        ("bank", "u1"),
+    ]
+    with pytest.raises(GateError, match="--service: bank, shop"):
+        data(queue, "purge", "--user", "u1")
+    assert data(queue, "purge", "--user", "u1", "--service", "shop")["purged"] == 1
+    assert [job["service"] for job in data(queue, "list", "--user", "u1")] == ["bank"]
+    assert b"my address" not in subprocess.check_output(["cat", queue.name, f"{queue.name}-wal"])
+
+
+def test_an_ok_step_can_be_shown_and_labelled_and_a_trace_still_names_its_one_job(queue):
+    job_, ok = job(11), job(12, within=11, verdict="OK", state=None)
+    job_.step.trace_id = ok.step.trace_id = "cd" * 16
+    queue.put(batch([job_, ok]))
+    assert data(queue, "show", "cd" * 16)["span_id"] == job_.step.span_id
+    assert run("label", ok.step.span_id, "fail", "--queue", queue.name).returncode == 0
+    assert data(queue, "show", ok.step.span_id)["label"]["outcome"] == "fail"
