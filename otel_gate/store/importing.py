@@ -1,127 +1,163 @@
-"""Copying another queue into this one, in short transactions. Copying it again brings only what has changed."""
+"""Copying another queue into this one, in short transactions. Copying it again brings only what is new.
+
+Conversations are merged step by step. Sums cannot be merged, so their rows name the queue that they came from, and
+each import replaces that queue's rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection
-from functools import partial
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Iterable
+from math import inf
+from typing import Any, Protocol
 
-from otel_gate.model.conversation import UNJUDGED_STATES, Conversation, State, StoredStep, digest_of
-from otel_gate.store import conversations, jobs
-from otel_gate.store.database import Row, T, Table, Transaction, as_json
-from otel_gate.store.editor import Editor, digests_seen_by
-from otel_gate.store.intake import SERVICES, remember
+from msgspec import Struct
+
+from otel_gate.settings import Settings
+from otel_gate.store import conversations
+from otel_gate.store.database import Row, T, Table, Transaction
+from otel_gate.store.editor import digests_seen_by
+from otel_gate.store.intake import SERVICES, forget_counted, remember
 from otel_gate.store.models import MODELS
+from otel_gate.store.older import merging
+from otel_gate.store.older.merging import Copied
 from otel_gate.store.reports import WORKERS
 from otel_gate.store.totals import COSTS, DAILY, EVENTS
 
-CONVERSATIONS_A_PART, STEPS_A_PART = 50, 5_000
+# The most in one transaction, for which a fork and other writers may have to wait.
+CONVERSATIONS_A_PART, BYTES_A_PART, ROWS_A_PART, DAYS_A_PART = 50, 300_000, 2_000, 10
+OLDER = "older "  # begins the origin of a queue of format 1 or 2, which has no id
 
 PROBLEMS = Table("problems", "id", "service title state created", existing="keep")
-_IMPORTED = Table("imported", "origin key", "digest")
-_SUMS = (COSTS, DAILY, EVENTS)
+_NEW_SERVICES = Table(SERVICES.name, "service backlog", "retention", existing="keep")
 
-ImportWrite = Callable[
-    [Transaction], Counter[str]
-]  # returns the conversations that it copied, and those it passed over
-ImportPart = Callable[[], ImportWrite]  # reads from the source
+Place = Any  # in a source, as JSON. None is the start when it is given, and the end when it is returned.
+Write = Callable[[Transaction], Counter[str] | None]
+_Part = tuple[Write, Place]
 
 
 class ReadTransaction(Protocol):
     def __call__(self, work: Callable[[Transaction], T], /) -> T: ...
 
 
-class Copied(NamedTuple):
-    conversation: Conversation
-    texts: dict[str, str]
-    seen: dict[str, Collection[str]]  # as the Editor takes it
-    size: int  # as the source counted it. A queue that was within its limit must not be shed for being copied.
-
-
 class Source(ABC):
+    """Its own sums have an empty origin. `services` are those of its conversations."""
+
     name: str  # fit to print
-    id = ""  # formats 1 and 2 have none
+    id: str
 
     @abstractmethod
-    def tables(self) -> dict[Table, list[Row]]:
-        """The rows that belong to no conversation. Its own sums have an empty origin."""
-
-    @abstractmethod
-    def steps_counted(self) -> int: ...
-
-    @abstractmethod
-    def counted_steps(self, start: int, count: int) -> list[str]:
+    def counted_steps(self, after: Place) -> tuple[list[str], Place]:
         """Oldest first."""
 
     @abstractmethod
-    def keys(self) -> list[str]:
-        """Of its conversations, in order of arrival."""
+    def conversations(self, after: Place) -> tuple[list[Copied | None], Place]:
+        """In order of arrival, with None for one that is damaged."""
 
     @abstractmethod
-    def conversations(self, keys: list[str]) -> list[Copied]:
-        """Without any that is damaged."""
+    def costs(self, since: float, services: Collection[str]) -> tuple[list[Row], float]:
+        """All the rows from this time up to the one that is returned, which is infinite at the end."""
+
+    @abstractmethod
+    def daily_totals(self, since: float) -> tuple[list[Row], float]:
+        """The same, by day."""
+
+    @abstractmethod
+    def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]: ...
+
+    def problems(self) -> list[Row]:
+        return []
+
+
+class Progress(Struct):
+    """All that another process needs to go on from here."""
+
+    stage: int = 0
+    place: Place = None
+    services: set[str] = set()
 
 
 class Import:
-    def __init__(self, source: Source) -> None:
-        self._source, self._origin = source, source.id
-        keys = source.keys()
-        self.parts: list[ImportPart] = [self._tables]
-        self.parts += [partial(self._counted, start) for start in range(0, source.steps_counted(), STEPS_A_PART)]
-        pages = (keys[start : start + CONVERSATIONS_A_PART] for start in range(0, len(keys), CONVERSATIONS_A_PART))
-        self.parts += [partial(self._conversations, page) for page in pages]
+    AFTER_COUNTED_STEPS = 2  # the stage at which a copy that will never be written to can begin
 
-    def _tables(self) -> ImportWrite:
-        tables = self._source.tables()
+    def __init__(self, source: Source, progress: Progress, *, is_repeatable: bool) -> None:
+        self._source, self.progress, self._is_repeatable = source, progress, is_repeatable
+        self._origins: dict[str, str] = {}  # what this queue calls the source's, where that differs
+        self._stages = (self._problems, self._counted, self._conversations, self._costs, self._daily, self._other_rows)
 
-        def change(tx: Transaction) -> Counter[str]:
-            tx.lock("import")
-            self._origin = self._origin or self._origin_of(tx, tables[COSTS])
-            [own] = tx.column("SELECT id FROM queue")
-            for table in _SUMS:
-                place = table.columns.index("origin")
-                rows = [(*row[:place], row[place] or self._origin, *row[place + 1 :]) for row in tables.get(table, ())]
-                rows = [row for row in rows if row[place] != own]
-                origins = sorted({self._origin, *(row[place] for row in rows)})
-                tx.run(f"DELETE FROM {table.name} WHERE origin IN :origins", origins=origins)
-                tx.insert(table, rows)
-            editions = dict(tx.rows("SELECT service, edition FROM models"))
-            tx.insert(MODELS, [row for row in tables.get(MODELS, ()) if row[2] > editions.get(row[0], -1)])
-            for table in (SERVICES, WORKERS, PROBLEMS):
-                key, values = (" ".join(each) for each in (table.key, table.columns[len(table.key) :]))
-                tx.insert(Table(table.name, key, values, existing="keep"), tables.get(table, []))
-            return Counter()
+    @property
+    def is_done(self) -> bool:
+        return self.progress.stage == len(self._stages)
 
-        return change
+    def recognise(self, read_target: ReadTransaction) -> None:
+        """An older queue that has been imported before is known by the times in its ledger, however it is named."""
+        select = "SELECT origin, min(at), max(at) FROM costs WHERE origin LIKE :older AND at > 0 GROUP BY origin"
+        for known, *times in read_target(lambda tx: tx.rows(select, older=f"{OLDER}%")):
+            for origin in {row[3] for at in times for row in self._source.costs(at, ())[0] if row[0] == at}:
+                if (origin or self._source.id).startswith(OLDER):
+                    self._origins[origin] = known
 
-    def _origin_of(self, tx: Transaction, costs: list[Row]) -> str:
-        """An older queue is known by the times in its ledger, however it is named."""
-        times = {row[0] for row in costs} - {0.0}
-        for origin, latest in tx.rows("SELECT origin, max(at) FROM costs WHERE origin <> '' GROUP BY origin"):
-            if latest in times:
-                return str(origin)
-        return digest_of(repr(min(times)) if times else self._source.name)
+    def read_part(self) -> Write:
+        """Returns what stores it, and counts its conversations as copied, unchanged or damaged."""
+        write, self.progress.place = self._stages[self.progress.stage](self.progress.place)
+        self.progress.stage += self.progress.place is None
+        return write
 
-    def _counted(self, start: int) -> ImportWrite:
-        steps = list(dict.fromkeys(self._source.counted_steps(start, STEPS_A_PART)))
-        return lambda tx: (remember(tx, steps), Counter[str]())[1]
+    def _problems(self, _: Place) -> _Part:
+        rows = self._source.problems()
+        return lambda tx: tx.insert(PROBLEMS, rows), None
 
-    def _conversations(self, keys: list[str]) -> ImportWrite:
-        page = self._source.conversations(keys)
-        digests = {each.conversation.key: digest_of(as_json(each.conversation)) for each in page}
-        unused = [page]  # storing changes them, so a second try reads them again
+    def _counted(self, after: Place) -> _Part:
+        steps, place = self._source.counted_steps(after)
 
-        def change(tx: Transaction) -> Counter[str]:
-            tx.lock("budget")
-            select = "SELECT key, digest FROM imported WHERE origin = :origin AND key IN :keys"
-            before = dict(tx.rows(select, origin=self._origin, keys=keys))
-            changed = {key: digest for key, digest in digests.items() if before.get(key) != digest}
-            given = unused.pop() if unused else self._source.conversations(keys)
-            _store(tx, [each for each in given if each.conversation.key in changed], self._origin)
-            tx.insert(_IMPORTED, [(self._origin, *row) for row in changed.items()])
-            return Counter(copied=len(changed), unchanged=len(page) - len(changed), unreadable=len(keys) - len(page))
+        def write(tx: Transaction) -> None:
+            remember(tx, list(dict.fromkeys(steps)))
+            forget_counted(tx, Settings())  # or the next writer would have very many to delete at once
 
-        return change
+        return write, place
+
+    def _conversations(self, after: Place) -> _Part:
+        page, place = self._source.conversations(after)
+        self.progress.services |= {each.conversation.service for each in page if each}
+
+        def write(tx: Transaction) -> Counter[str]:
+            whole = [each for each in page if each]
+            copied = merging.store(tx, whole, is_repeatable=self._is_repeatable)
+            return Counter(copied=copied, unchanged=len(whole) - copied, damaged=len(page) - len(whole))
+
+        return write, place
+
+    def _costs(self, since: Place) -> _Part:
+        rows, until = self._source.costs(since or 0, self.progress.services)
+        return lambda tx: self._replace(tx, COSTS, rows, "at", since, until), None if until == inf else until
+
+    def _daily(self, since: Place) -> _Part:
+        rows, until = self._source.daily_totals(since or 0)
+        return lambda tx: self._replace(tx, DAILY, rows, "day", since, until), None if until == inf else until
+
+    def _other_rows(self, _: Place) -> _Part:
+        rows = self._source.other_rows(self.progress.services)
+
+        def write(tx: Transaction) -> None:
+            self._replace(tx, EVENTS, rows[EVENTS])
+            for table, column in ((MODELS, "edition"), (WORKERS, "at")):
+                own, index = dict(tx.rows(f"SELECT service, {column} FROM {table.name}")), table.columns.index(column)
+                tx.insert(table, [row for row in rows.get(table, ()) if row[index] > own.get(row[0], -1)])
+            tx.insert(_NEW_SERVICES, rows[SERVICES])
+
+        return write, None
+
+    def _replace(
+        self, tx: Transaction, table: Table, rows: list[Row], by: str = "0", since: Place = None, until: float = inf
+    ) -> None:
+        tx.lock("import")
+        [own], index = tx.column("SELECT id FROM queue"), table.columns.index("origin")
+        names = {"": self._source.id} | self._origins
+        rows = [(*row[:index], names.get(row[index], row[index]), *row[index + 1 :]) for row in rows]
+        rows = [row for row in rows if row[index] != own]  # these went from here to the source
+        delete = f"DELETE FROM {table.name} WHERE origin IN :origins AND {by} >= :since AND {by} < :until"
+        origins = sorted({names[""], *(row[index] for row in rows)})
+        tx.run(delete, origins=origins, since=since or 0, until=min(until, 1e300))
+        tx.insert(table, rows)
 
 
 class CurrentFormat(Source):
@@ -129,80 +165,52 @@ class CurrentFormat(Source):
         self.name, self._read = name, read
         [self.id] = read(lambda tx: tx.column("SELECT id FROM queue"))
 
-    def tables(self) -> dict[Table, list[Row]]:
-        tables = (*_SUMS, SERVICES, MODELS, WORKERS, PROBLEMS)
+    def counted_steps(self, after: Place) -> tuple[list[str], Place]:
+        select = "SELECT id, step FROM counted_steps WHERE id > :after ORDER BY id LIMIT :most"
+        rows = self._read(lambda tx: tx.rows(select, after=after or 0, most=ROWS_A_PART))
+        return [step for _, step in rows], rows[-1][0] if rows else None
+
+    def conversations(self, after: Place) -> tuple[list[Copied | None], Place]:
+        def read(tx: Transaction) -> tuple[list[Copied | None], Place]:
+            select = "SELECT key, bytes FROM conversations WHERE id > :after ORDER BY id LIMIT :most"
+            sizes = dict(tx.rows(select, after=after or 0, most=CONVERSATIONS_A_PART))
+            found = conversations.load(tx, one_part_of(sizes, sizes.__getitem__))
+            texts = conversations.load_texts(tx, found)
+            shared = "SELECT key, bytes FROM instructions WHERE key IN :keys"
+            sizes |= tx.rows(shared, keys=[key for each in found for key in merging.instructions_of(each)])
+            page = [Copied(c, texts, {s.id: digests_seen_by(s, c) for s in c.steps}, sizes) for c in found]
+            return [*page], found[-1].row_id if found else None
+
+        return self._read(read)
+
+    def costs(self, since: float, services: Collection[str]) -> tuple[list[Row], float]:
+        return self._range(COSTS, "at", since)
+
+    def daily_totals(self, since: float) -> tuple[list[Row], float]:
+        return self._range(DAILY, "day", since)
+
+    def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]:
+        tables = (EVENTS, SERVICES, MODELS, WORKERS)
         return self._read(lambda tx: {t: tx.rows(f"SELECT {', '.join(t.columns)} FROM {t.name}") for t in tables})
 
-    def steps_counted(self) -> int:
-        return int(self._read(lambda tx: tx.row("SELECT count(*) FROM counted_steps")[0]))
+    def problems(self) -> list[Row]:
+        return self._read(lambda tx: tx.rows(f"SELECT {', '.join(PROBLEMS.columns)} FROM problems"))
 
-    def counted_steps(self, start: int, count: int) -> list[str]:
-        select = "SELECT step FROM counted_steps ORDER BY id LIMIT :count OFFSET :start"
-        return self._read(lambda tx: tx.column(select, count=count, start=start))
-
-    def keys(self) -> list[str]:
-        return self._read(lambda tx: tx.column("SELECT key FROM conversations ORDER BY id"))
-
-    def conversations(self, keys: list[str]) -> list[Copied]:
-        def read(tx: Transaction) -> list[Copied]:
-            loaded = conversations.load_without_steps(tx, keys)
-            conversations.load_steps(tx, found := [each for each, _, _ in loaded])
-            texts = conversations.load_texts(tx, found)
-            return [Copied(c, texts, {s.id: digests_seen_by(s, c) for s in c.steps}, size) for c, _, size in loaded]
+    def _range(self, table: Table, by: str, since: float) -> tuple[list[Row], float]:
+        def read(tx: Transaction) -> tuple[list[Row], float]:
+            last = f"SELECT {by} FROM {table.name} WHERE {by} > :since ORDER BY {by} LIMIT 1 OFFSET :most"
+            until = min(tx.column(last, since=since, most=ROWS_A_PART), default=inf)
+            select = f"SELECT {', '.join(table.columns)} FROM {table.name} WHERE {by} >= :since AND {by} < :until"
+            return tx.rows(select, since=since, until=min(until, 1e300)), until
 
         return self._read(read)
 
 
-def _store(tx: Transaction, page: list[Copied], origin: str) -> None:
-    """The source's totals have counted all this already."""
-    editor, new = Editor(tx), list[Copied]()
-    keys = {each.conversation.key: digest_of(each.conversation.key, origin) for each in page}
-    stored = editor.load([*keys, *keys.values()])
-    for each in page:
-        given = each.conversation
-        editor.texts |= each.texts
-        # If the conversation has gone on in both queues, the steps that this one lacks make a part of their own.
-        for key in (given.key, keys[given.key]):
-            if (present := stored.get(key)) is None:
-                given.key, given.row_id = key, 0
-                editor.seen |= {step.id: each.seen[step.id] for step in given.steps}
-                editor.save(given, counted=False)
-                new.append(each)
-                break
-            editor.save(present, counted=False)
-            if _merge(editor, present, each):
-                break
-    editor.flush()
-    tx.insert(jobs.LEASES, [row for each in new for row in jobs.rows_of_lease(each.conversation)])
-    for each in new:
-        limit = "UPDATE conversations SET bytes = :size WHERE id = :id AND bytes > :size"
-        tx.run(limit, id=each.conversation.row_id, size=each.size)
-
-
-def _merge(editor: Editor, present: Conversation, copied: Copied) -> bool:
-    """Take the newer answers and, unless the two have grown apart, the new steps. True if none is left over."""
-    given, known = copied.conversation, {step.id: step for step in present.steps}
-    has_grown_apart = bool(present.lease or known.keys() - {step.id for step in given.steps})
-    for step in given.steps:
-        if step.id in known and _take_newer_answers(known[step.id], step):
-            jobs.rank_again(present)
-    given.steps = [step for step in given.steps if step.id not in known]
-    given.lease, given.segments = None, []
-    jobs.requeue(given, given.jobs(State.LEASED))
-    if given.steps and not has_grown_apart:
-        present.lines, present.segments, present.steps = given.lines, [], present.steps + given.steps
-        for field in ("version", "ended", "updated", "agents", "models"):
-            setattr(present, field, getattr(given, field))
-        editor.seen |= {step.id: copied.seen[step.id] for step in given.steps}
-    return not (has_grown_apart and given.listed_steps)
-
-
-def _take_newer_answers(step: StoredStep, given: StoredStep) -> bool:
-    latest = max((result.judged_at for result in step.results), default=0.0)
-    if (result := given.result) and result.judged_at > latest and step.state is not State.LEASED:
-        step.earlier_results, step.result, step.state = step.results, result, State.DONE
-        step.result_sent, step.findings = given.result_sent, given.findings or step.findings
-    if given.label and given.label.at > (step.label.at if step.label else step.renewed):
-        step.label, step.label_sent = given.label, given.label_sent
-        step.state = State.DONE if step.state in UNJUDGED_STATES else step.state
-    return step.state is State.DONE
+def one_part_of(items: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
+    """The first few, and at least one."""
+    part, size = list[T](), 0
+    for item in items:
+        part.append(item)
+        if (size := size + size_of(item)) >= BYTES_A_PART:
+            break
+    return part

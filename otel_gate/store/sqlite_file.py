@@ -18,6 +18,7 @@ from otel_gate.store.migrations import FORMAT, too_new
 APPLICATION_ID = b"OTGQ"
 LOCK_WAIT_SECONDS = 5.0
 CHECKED_BYTES = 16 << 20  # a larger file would take too long to check whole on opening
+REWRITTEN_BYTES = 4 << 20  # or to rewrite
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
@@ -28,6 +29,7 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "cannot be written: the file or its folder is read-only",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: check the permissions of the file and its folder",
 }
+_REWRITE = "PRAGMA auto_vacuum = FULL; VACUUM"  # until this, a file of format 1 never shrinks
 _IN_USE = "has an older format, and is not upgraded while another process has it open; stop or upgrade that process"
 
 SetUp = Callable[[sqlite3.Connection, int], None]  # given the version that the file has
@@ -82,7 +84,7 @@ class QueueFile:
     def erase_deleted(self, thoroughly: bool) -> None:
         """Deleted rows are overwritten, but a page can hold a stale copy of a row that once moved to another."""
         if thoroughly:
-            self._patiently(lambda: self._connected().execute("VACUUM"))
+            self._patiently(lambda: self._connected().executescript(_REWRITE))
         deadline = time.monotonic() + (6 * LOCK_WAIT_SECONDS if thoroughly else 0)
         while not self._patiently(lambda: sqlite_log.empty(self._connected(), self.path)) and thoroughly:
             if time.monotonic() > deadline:
@@ -217,6 +219,8 @@ class QueueFile:
             self._set_up(db, version)
             db.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
             db.execute(f"PRAGMA user_version = {FORMAT}")
+        if version == 1 and self.path.stat().st_size <= REWRITTEN_BYTES:
+            db.executescript(_REWRITE)
         return True
 
     def _find_inodes(self) -> list[int | None]:

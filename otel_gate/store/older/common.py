@@ -1,28 +1,83 @@
 """What formats 1 and 2 have in common."""
 
-from collections.abc import Collection, Iterable, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise
+from math import inf
+from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
-from otel_gate.model.conversation import Conversation
+from otel_gate.model.conversation import Conversation, digest_of
 from otel_gate.store.database import Row
+from otel_gate.store.importing import OLDER, ReadTransaction, Source
 from otel_gate.store.reports import WorkerStatus
 from otel_gate.store.totals import Account
 
 REDIS_PREFIX = "otel-gate"
-DAMAGE = (ValueError, TypeError, KeyError, RecursionError)
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+Note = Sequence[float]  # a time, and the running totals just before it, in the order of the costs table
+
+log = logging.getLogger(__name__)
 
 
-def cost_rows(account: Account, notes: Iterable[Sequence[float]], totals: Sequence[float]) -> list[Row]:
-    """A note was a time, and the running totals just before it. The amounts are in the order of the costs table."""
-    marks = [(0.0, *[0.0] * len(totals)), *sorted(map(tuple, notes)), (0.0, *totals)]
+class OlderFormat(Source):
+    @cached_property
+    def id(self) -> str:  # type: ignore[override]
+        times = {row[0] for row in self.costs(1, ())[0]}
+        return OLDER + digest_of(repr(min(times)) if times else self.name)
+
+    @contextmanager
+    def _unless_damaged(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except DAMAGE:
+            log.warning("%s in %s is damaged, and was left out", what, self.name)
+
+    def _notes_in(self, written: list[Any], length: int) -> list[Note]:
+        notes: list[Note] = []
+        for each in written:
+            with self._unless_damaged("a note of the ledger"):
+                notes.append(msgspec.convert([*map(float, each)], tuple[(float,) * length]))  # type: ignore[misc]
+        return notes
+
+    def _worker_rows(self, reports: dict[str, bytes | None]) -> list[Row]:
+        rows: list[Row] = []
+        for name, said in reports.items():
+            with self._unless_damaged("a worker's status"):
+                rows += [(name, *astuple(msgspec.json.decode(said, type=WorkerStatus)))] if said else []
+        return rows
+
+
+class InSqlite:
+    def __init__(self, name: str, read: ReadTransaction, prefix: str = "") -> None:
+        self.name, self._read, self._prefix = name, read, prefix
+
+    def _rows(self, select: str, **values: Any) -> list[Any]:
+        """A table's name follows {}."""
+        return self._read(lambda tx: tx.rows(select.replace("{}", self._prefix), **values))
+
+
+class InRedis:
+    def __init__(self, name: str, client: Any) -> None:
+        self.name, self._client = name, client
+
+
+def cost_rows(account: Account, notes: list[Note], totals: Sequence[float], since: float, until: float) -> list[Row]:
+    """`notes` are the account's from `since`. They go at least up to `until`, unless they are its last."""
+    nothing = [0.0] * len(totals)
+    marks = [(0.0, *nothing)] * (not since) + notes + [(inf, *totals)]
     rows: list[Row] = [
-        (a[0], *account, "", *(y - x for x, y in zip(a[1:], b[1:], strict=True))) for a, b in pairwise(marks)
+        (a[0], *account, "", *(y - x for x, y in zip(a[1:], b[1:], strict=True)))
+        for a, b in pairwise(marks)
+        if a[0] < until
     ]
     if account[1]:  # a backlog has no window. Its times are kept, as an import knows the queue by them.
-        return [(0.0, *account, "", *totals), *((*row[:4], *[0.0] * len(totals)) for row in rows[1:])]
+        return [(*row[:4], *(nothing if row[0] else totals)) for row in rows]
     return rows
 
 
@@ -33,12 +88,16 @@ def event_rows(account: Account, counts: dict[str, float]) -> list[Row]:
     return [(*account, subject, name, "", round(count)) for subject, name, count in named if subject in subjects]
 
 
-def worker_rows(reports: dict[str, bytes | None]) -> list[Row]:
-    return [(name, *astuple(msgspec.json.decode(said, type=WorkerStatus))) for name, said in reports.items() if said]
-
-
 def all_before_each_step(conversation: Conversation) -> dict[str, Collection[str]]:
     """Neither format says what a step saw, so that nothing is lost it is taken to have seen all before it."""
     digests = [line.digest for line in conversation.lines]
     ends = {line.step: end for end, line in enumerate(conversation.lines, 1)}
     return {step.id: digests[: ends.get(step.id, len(digests))] for step in conversation.steps}
+
+
+def check(conversation: Conversation) -> None:
+    """Raises now what storing a damaged one would raise later, when that would stop all the others too."""
+    steps = {step.id: (step.fault_kind, step.severity) for step in conversation.steps}
+    _ = conversation.sample_hash, [segment.worth for segment in conversation.segments]
+    if not conversation.listed_steps or len(steps) < len(conversation.steps):
+        raise ValueError

@@ -1,163 +1,220 @@
 """Format 2, which kept records, sorted indexes and groups of counters, each under a name."""
 
-import logging
 from abc import abstractmethod
+from bisect import bisect_right
 from collections import defaultdict
-from typing import Any
+from collections.abc import Collection
+from functools import cached_property
+from math import inf
 
 import msgspec
 
 from otel_gate.model.conversation import Conversation, StoredStep
 from otel_gate.model.values import parse
+from otel_gate.store import importing
+from otel_gate.store.conversations import key_of_instructions
 from otel_gate.store.database import Row, Table
-from otel_gate.store.importing import Copied, ReadTransaction, Source
+from otel_gate.store.importing import Place, one_part_of
 from otel_gate.store.intake import SERVICES
 from otel_gate.store.models import MODELS
-from otel_gate.store.older.common import DAMAGE, REDIS_PREFIX, all_before_each_step, cost_rows, event_rows, worker_rows
+from otel_gate.store.older.common import (
+    REDIS_PREFIX,
+    InRedis,
+    InSqlite,
+    OlderFormat,
+    all_before_each_step,
+    check,
+    cost_rows,
+    event_rows,
+)
 from otel_gate.store.older.format_1 import unpack_evidence
+from otel_gate.store.older.merging import Copied
 from otel_gate.store.reports import WHOLE_QUEUE, WORKERS
 from otel_gate.store.scope import stored_name
-from otel_gate.store.totals import COSTS, DAILY, DAY, EVENTS, SUMS, Account, day_of
+from otel_gate.store.totals import DAY, EVENTS, SUMS, Account, day_of
 
-TABLES = ("records", "entries", "counters")
+Entry = tuple[float, str]  # of an index: a score and a member
 
+_START, _ALL = (-1e300, ""), 2**31
 _BACKLOG = " (backlog)"  # ended its service's name
 _NOTED = ("production", "spent", "pooled_spent", "tokens", "calls")
 _GROUPS = {"uncertain": "UNCERTAIN", "audit": "OK"}
+_SIZE_FACTOR, _CONVERSATION_BYTES = 1.15, 1200
 
-log = logging.getLogger(__name__)
+
+class _Record(msgspec.Struct):
+    """A conversation's fields that the current format lacks."""
+
+    service: str
+    size: int  # with its texts
+    pages: list[str] = []  # the records of its texts
+    ok_steps: int = 0
+    migrated: bool = False  # a job of format 1, whose one line is its evidence
 
 
-class Format2(Source):
+class Format2(OlderFormat):
     @abstractmethod
-    def _records(self, keys: list[str]) -> list[bytes | None]: ...
+    def _records(self, keys: list[str]) -> dict[str, bytes]:
+        """Those that exist."""
 
     @abstractmethod
-    def _index(self, name: str, start: int = 0, count: int = 2**31) -> list[tuple[str, float]]:
-        """Its members with their scores, lowest first."""
+    def _index(self, name: str, after: Entry = _START, count: int = _ALL) -> list[Entry]: ...
 
     @abstractmethod
-    def _counters(self, group: str) -> dict[str, float]: ...
+    def _counters(self, groups: list[str]) -> dict[str, dict[str, float]]: ...
 
-    def tables(self) -> dict[Table, list[Row]]:
-        retentions, tables = dict(self._index("services")), defaultdict[Table, list[Row]](list)
-        tables[SERVICES] = [(*_account(service), seconds) for service, seconds in retentions.items()]
-        pool = [(at, 0.0, 0.0, pooled, 0.0, 0.0) for at, _, _, pooled, _, _ in self._notes("ledger")]
-        tables[COSTS] = cost_rows(("", False), pool, (0, 0, self._counters("ledger").get("pooled_spent", 0), 0, 0))
-        for service in sorted({"", *retentions}):
-            account, totals = _account(service), self._counters(f"ledger/{service}")
-            amounts = [totals.get(name, 0.0) for name in _NOTED]
-            tables[COSTS] += cost_rows(account, self._notes(f"ledger/{service}"), amounts)
-            tables[EVENTS] += event_rows(account, self._counters(f"counts/{service}"))
-            for day, changed in self._index(f"days/{service}"):
-                for key, sums in _daily_sums(self._counters(f"history/{day}/{service}")).items():
-                    tables[DAILY].append((*account, int(day), *key, "", int(changed // DAY), *sums.values()))
-        tables[COSTS] = _added_up(tables[COSTS])
-        live = sorted({service.removesuffix(_BACKLOG) for service in retentions})
-        for service in live:
-            progress, model, worker = self._records([f"{name}/{service}" for name in ("learning", "model", "worker")])
-            if learning := progress and msgspec.json.decode(progress):
-                model_text = model and model.decode(errors="replace")
-                tables[MODELS].append((stored_name(service), learning["answers"], learning["edition"], 0.0, model_text))
-            tables[WORKERS] += worker_rows({stored_name(service): worker})
-        tables[WORKERS] += worker_rows({WHOLE_QUEUE: self._records(["worker-of-all"])[0]})
-        return tables
+    @cached_property
+    def _retentions(self) -> dict[str, float]:
+        return {service: seconds for seconds, service in self._index("services")}
 
-    def counted_steps(self, start: int, count: int) -> list[str]:
-        return [step for step, _ in self._index("seen", start, count)]
+    def counted_steps(self, after: Place) -> tuple[list[str], Place]:
+        seen = self._index("seen", after or _START, importing.ROWS_A_PART)
+        return [step for _, step in seen], seen[-1] if seen else None
 
-    def keys(self) -> list[str]:
-        services = [service for service, _ in self._index("services")]
-        return [key for _, key in sorted((at, key) for name in services for key, at in self._index(f"arrivals/{name}"))]
+    def conversations(self, after: Place) -> tuple[list[Copied | None], Place]:
+        count = importing.CONVERSATIONS_A_PART
+        arrivals = [self._index(f"arrivals/{service}", after or _START, count) for service in self._retentions]
+        entries = sorted(entry for own in arrivals for entry in own)[:count]
+        records = self._records([f"c/{key}" for _, key in entries])
+        decoded = (self._decoded(key, records.get(f"c/{key}")) for _, key in entries)
+        part = one_part_of(decoded, lambda each: each[1].size if each else 0)
+        pages = self._records(sorted({key for each in part if each for key in _text_keys(*each)}))
+        return [each and self._with_texts(*each, pages) for each in part], entries[len(part) - 1] if part else None
 
-    def conversations(self, keys: list[str]) -> list[Copied]:
-        found = []
-        for key, record in zip(keys, self._records([f"c/{key}" for key in keys]), strict=True):
-            try:
-                found += [self._converted(record)] if record else []
-            except DAMAGE:
-                log.warning("the conversation %s in %s is damaged, and was left out", key, self.name)
+    def costs(self, since: float, services: Collection[str]) -> tuple[list[Row], float]:
+        """The whole queue's account is the only one to have what the pool spent."""
+        accounts = {"ledger": ("", False)} | {f"ledger/{name}": _account(name) for name in self._retentions}
+        count = max(importing.ROWS_A_PART // len(accounts), 10)
+        entries = {name: self._index(f"notes/{name}", (since, ""), count) for name in accounts}
+        until = min((own[-1][0] for own in entries.values() if len(own) == count and own[-1][0] > since), default=inf)
+        amounts = defaultdict[Row, list[Row]](list)
+        for name, counters in self._counters(list(accounts)).items():
+            notes = self._notes_in([(at, *note.split()[1:]) for at, note in entries[name]], 1 + len(_NOTED))
+            for row in cost_rows(accounts[name], notes, [counters.get(each, 0.0) for each in _NOTED], since, until):
+                amounts[row[:4]].append((0.0, 0.0, row[6], 0.0, 0.0) if name == "ledger" else row[4:])
+        return [(*key, *map(sum, zip(*each, strict=True))) for key, each in amounts.items()], until
+
+    def daily_totals(self, since: float) -> tuple[list[Row], float]:
+        days = [
+            (int(day), name, at)
+            for name in self._retentions
+            for at, day in self._index(f"days/{name}")
+            if day.isdecimal()
+        ]
+        until = [*sorted({day for day, _, _ in days if day >= since})[importing.DAYS_A_PART :], inf][0]
+        groups = {f"history/{day}/{name}": (day, name, at) for day, name, at in days if since <= day < until}
+        rows: list[Row] = []
+        for group, counters in self._counters(list(groups)).items():
+            day, service, changed = groups[group]
+            for key, sums in _daily_sums(counters).items():
+                rows.append((*_account(service), day, *key, "", int(changed // DAY), *(sums.get(s, 0.0) for s in SUMS)))
+        return rows, until
+
+    def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]:
+        names, live = list(self._retentions), sorted({name.removesuffix(_BACKLOG) for name in self._retentions})
+        keys = [f"{kind}/{name}" for kind in ("learning", "model", "worker") for name in live]
+        records, counts = self._records([*keys, "worker-of-all"]), self._counters([f"counts/{n}" for n in ("", *names)])
+        workers = {stored_name(name): records.get(f"worker/{name}") for name in live}
+        models: list[Row] = []
+        for name in live:
+            with self._unless_damaged(f"what was learned for {name}"):
+                if learning := msgspec.json.decode(records.get(f"learning/{name}", b"null")):
+                    model = records.get(f"model/{name}", b"").decode(errors="replace") or None
+                    models.append((stored_name(name), int(learning["answers"]), int(learning["edition"]), 0.0, model))
+        return {
+            SERVICES: [(*_account(name), seconds) for name, seconds in self._retentions.items()],
+            EVENTS: [row for k, own in counts.items() for row in event_rows(_account(k.removeprefix("counts/")), own)],
+            MODELS: models,
+            WORKERS: self._worker_rows(workers | {WHOLE_QUEUE: records.get("worker-of-all")}),
+        }
+
+    def _decoded(self, key: str, record: bytes | None) -> tuple[Conversation, _Record] | None:
+        with self._unless_damaged(f"the conversation {key}"):
+            return _as_conversation(key, record) if record else None
+        return None
+
+    def _with_texts(self, conversation: Conversation, extra: _Record, pages: dict[str, bytes]) -> Copied:
+        texts: dict[str, str] = {}
+        for key in pages.keys() & _text_keys(conversation, extra):
+            with self._unless_damaged(f"the text {key}"):
+                texts |= msgspec.json.decode(pages[key], type=dict[str, str])
+        if extra.migrated:
+            with self._unless_damaged(f"the evidence of {conversation.key}"):
+                return unpack_evidence(conversation, parse(texts[conversation.lines[0].digest]))
+        sizes = {conversation.key: int(extra.size * _SIZE_FACTOR) + _CONVERSATION_BYTES}
+        for digest in (line.digest for line in conversation.lines if line.role == "instructions"):
+            shared = pages.get(f"i/{digest}/{extra.service}", b"")
+            sizes[key_of_instructions(conversation, digest)] = int(len(shared) * _SIZE_FACTOR)
+        return Copied(conversation, texts, all_before_each_step(conversation), sizes)
+
+
+class SqliteFormat2(InSqlite, Format2):
+    def _records(self, keys: list[str]) -> dict[str, bytes]:
+        rows = self._rows("SELECT key, hex(value) FROM {}records WHERE key IN :keys", keys=keys)
+        return {key: bytes.fromhex(value) for key, value in rows}
+
+    def _index(self, name: str, after: Entry = _START, count: int = _ALL) -> list[Entry]:
+        select = """SELECT score, member FROM {}entries INDEXED BY by_score
+            WHERE name = :name AND (score, member) > (:score, :member) ORDER BY score, member LIMIT :count"""
+        return list(map(tuple, self._rows(select, name=name, score=after[0], member=after[1], count=count)))
+
+    def _counters(self, groups: list[str]) -> dict[str, dict[str, float]]:
+        found: dict[str, dict[str, float]] = {group: {} for group in groups}
+        for group, name, value in self._rows("SELECT * FROM {}counters WHERE family IN :groups", groups=groups):
+            found[group][name] = value
         return found
 
-    def _converted(self, record: bytes) -> Copied:
-        fields = msgspec.json.decode(record)
-        for step in fields["steps"]:
-            step["last_error"] = step.get("problem")
-        conversation = msgspec.convert(fields | {"segments": fields.get("stretches", [])}, Conversation)
-        service, (conversation.service, conversation.backlog) = conversation.service, _account(conversation.service)
-        shared = {f"i/{line.digest}/{service}" for line in conversation.lines if line.role == "instructions"}
-        texts = self._texts([*(f"t/{page}" for page in fields.get("pages", ())), *shared])
-        if fields.get("migrated"):  # a job of format 1, whose one line is its evidence
-            evidence = parse(texts.get(conversation.lines[0].digest, ""))
-            return unpack_evidence(conversation, evidence if isinstance(evidence, dict) else {})
-        for step in conversation.steps:
-            step.day = day_of(step.at, step.created)
-        # Of its other steps it kept only their ids and how many were OK.
-        others = {line.step: line.at for line in conversation.lines if line.step}
-        for step in conversation.steps:
-            others.pop(step.id, None)
-        are_ok = len(others) == fields.get("ok_steps", 0) - sum(step.verdict == "OK" for step in conversation.steps)
-        for step_id, at in others.items():
-            step = StoredStep(step_id, "", "", "OK" * are_ok, "", "", version=conversation.version, at=at)
-            step.created = conversation.updated or conversation.created
-            conversation.steps.append(step)
-        size = int((len(record) + fields.get("page_bytes", 0)) * 1.15) + 1200
-        return Copied(conversation, texts, all_before_each_step(conversation), size)
 
-    def _texts(self, keys: list[str]) -> dict[str, str]:
-        texts: dict[str, str] = {}
-        for key, page in zip(keys, self._records(keys), strict=True):
-            try:
-                texts |= msgspec.json.decode(page, type=dict[str, str]) if page else {}
-            except DAMAGE:
-                log.warning("the text %s in %s is damaged, and was left out", key, self.name)
-        return texts
+class RedisFormat2(InRedis, Format2):
+    @cached_property
+    def _indexes(self) -> dict[str, list[Entry]]:
+        return {}
 
-    def _notes(self, account: str) -> list[list[float]]:
-        return [[*map(float, note.split())] for note, _ in self._index(f"notes/{account}")]
+    def _records(self, keys: list[str]) -> dict[str, bytes]:
+        values = self._client.mget([f"{REDIS_PREFIX}:record:{key}" for key in keys]) if keys else []
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+
+    def _index(self, name: str, after: Entry = _START, count: int = _ALL) -> list[Entry]:
+        """Read whole, as Redis cannot go on from a member among many with one score."""
+        if name not in self._indexes:
+            scores = dict(self._client.zscan_iter(f"{REDIS_PREFIX}:index:{name}", count=importing.ROWS_A_PART))
+            self._indexes[name] = sorted((score, member.decode(errors="replace")) for member, score in scores.items())
+        start = bisect_right(self._indexes[name], after)
+        return self._indexes[name][start : start + count]
+
+    def _counters(self, groups: list[str]) -> dict[str, dict[str, float]]:
+        pipeline = self._client.pipeline()
+        for group in groups:
+            pipeline.hgetall(f"{REDIS_PREFIX}:counters:{group}")
+        found = zip(groups, pipeline.execute(), strict=True)
+        return {group: {name.decode(): float(value) for name, value in own.items()} for group, own in found}
 
 
-class SqliteFormat2(Format2):
-    def __init__(self, name: str, read: ReadTransaction, prefix: str = "") -> None:
-        self.name, self._read, self._prefix = name, read, prefix
-
-    def steps_counted(self) -> int:
-        return int(self._rows("SELECT count(*) FROM {}entries WHERE name = 'seen'")[0][0])
-
-    def _records(self, keys: list[str]) -> list[bytes | None]:
-        found = dict(self._rows("SELECT key, hex(value) FROM {}records WHERE key IN :keys", keys=keys))
-        return [bytes.fromhex(found[key]) if key in found else None for key in keys]
-
-    def _index(self, name: str, start: int = 0, count: int = 2**31) -> list[tuple[str, float]]:
-        select = (
-            "SELECT member, score FROM {}entries WHERE name = :name ORDER BY score, member LIMIT :count OFFSET :start"
-        )
-        return self._rows(select, name=name, start=start, count=count)
-
-    def _counters(self, group: str) -> dict[str, float]:
-        return dict(self._rows("SELECT name, value FROM {}counters WHERE family = :family", family=group))
-
-    def _rows(self, select: str, **values: Any) -> list[Any]:
-        return self._read(lambda tx: tx.rows(select.format(self._prefix), **values))
+def _as_conversation(key: str, record: bytes) -> tuple[Conversation, _Record]:
+    fields = msgspec.json.decode(record)
+    for step in fields["steps"]:
+        step["last_error"] = step.get("problem")
+    extra = msgspec.convert(fields | {"size": len(record) + fields.get("page_bytes", 0)}, _Record)
+    conversation = msgspec.convert(fields | {"key": key, "segments": fields.get("stretches", [])}, Conversation)
+    conversation.service, conversation.backlog = _account(extra.service)
+    for step in conversation.steps:
+        step.day = day_of(step.at, step.created)
+    # Of its other steps it kept only their ids and how many were OK.
+    others = {line.step: line.at for line in conversation.lines if line.step}
+    for step in conversation.steps:
+        others.pop(step.id, None)
+    are_ok = len(others) == extra.ok_steps - sum(step.verdict == "OK" for step in conversation.steps)
+    for step_id, at in others.items():
+        step = StoredStep(step_id, "", "", "OK" * are_ok, "", "", version=conversation.version, at=at)
+        step.created = conversation.updated or conversation.created
+        conversation.steps.append(step)
+    check(conversation)
+    return conversation, extra
 
 
-class RedisFormat2(Format2):
-    def __init__(self, name: str, client: Any) -> None:
-        self.name, self._client = name, client
-
-    def steps_counted(self) -> int:
-        return int(self._client.zcard(f"{REDIS_PREFIX}:index:seen"))
-
-    def _records(self, keys: list[str]) -> list[bytes | None]:
-        return list(self._client.mget([f"{REDIS_PREFIX}:record:{key}" for key in keys])) if keys else []
-
-    def _index(self, name: str, start: int = 0, count: int = 2**31) -> list[tuple[str, float]]:
-        found = self._client.zrange(f"{REDIS_PREFIX}:index:{name}", start, start + count - 1, withscores=True)
-        return [(member.decode(), score) for member, score in found]
-
-    def _counters(self, group: str) -> dict[str, float]:
-        found = self._client.hgetall(f"{REDIS_PREFIX}:counters:{group}")
-        return {name.decode(): float(value) for name, value in found.items()}
+def _text_keys(conversation: Conversation, extra: _Record) -> list[str]:
+    shared = [f"i/{line.digest}/{extra.service}" for line in conversation.lines if line.role == "instructions"]
+    return [*(f"t/{page}" for page in extra.pages), *shared]
 
 
 def _account(service: str) -> Account:
@@ -166,17 +223,9 @@ def _account(service: str) -> Account:
 
 def _daily_sums(counters: dict[str, float]) -> dict[tuple[str, str], dict[str, float]]:
     """By version and verdict."""
-    sums = defaultdict[tuple[str, str], dict[str, float]](lambda: dict.fromkeys(SUMS, 0.0))
+    sums = defaultdict[tuple[str, str], dict[str, float]](dict)
     for field, amount in counters.items():
         name, _, version = field.partition("/")
         group, _, name = "BAD.cleared".partition(".") if name == "bad_cleared" else name.partition(".")
         sums[version, _GROUPS.get(group, group)][name or "steps"] = amount
     return sums
-
-
-def _added_up(costs: list[Row]) -> list[Row]:
-    """The pool and a service with no name can have notes of the same time."""
-    amounts = defaultdict[Row, list[Row]](list)
-    for row in costs:
-        amounts[tuple(row[:4])].append(row[4:])
-    return [(*key, *map(sum, zip(*each, strict=True))) for key, each in amounts.items()]

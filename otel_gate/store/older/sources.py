@@ -1,5 +1,7 @@
 """Opening the queue that an import reads. It is left as it is."""
 
+import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -11,7 +13,7 @@ from otel_gate.store.importing import CurrentFormat, Source
 from otel_gate.store.older.common import REDIS_PREFIX
 from otel_gate.store.older.format_1 import RedisFormat1
 from otel_gate.store.older.format_2 import RedisFormat2
-from otel_gate.store.older.upgrade import FORMATS
+from otel_gate.store.older.upgrade import SOURCES
 from otel_gate.store.sqlite import SqliteTransaction, path_of, set_up
 from otel_gate.store.sqlite_file import QueueFile
 
@@ -25,14 +27,16 @@ def open_source(location: str) -> Iterator[Source]:
         with _redis_source(location) as source:
             yield source
         return
-    if "://" not in location:
-        with closing(file := QueueFile((path := path_of(location)).resolve(), "read", set_up)):
+    if not location.startswith(("postgresql://", "postgres://")):
+        if not os.path.lexists(path := path_of(location)) and re.search("://|[@=]", location):  # it may hold a password
+            raise QueueSettingError("the source is neither a file nor a redis://, rediss:// or postgresql:// URL")
+        with closing(file := QueueFile(path.resolve(), "read", set_up)):
 
             def read(work: Callable[[Transaction], T]) -> T:
                 return file.run(lambda db: work(SqliteTransaction(db)), writes=False)
 
             if file.is_older:
-                yield FORMATS[read(lambda tx: tx.row("SELECT * FROM pragma_user_version")[0])][0](str(path), read)
+                yield SOURCES[read(lambda tx: tx.row("SELECT * FROM pragma_user_version")[0])](str(path), read)
                 return
     with closing(engine_for(location)(location, "read")) as database:
         while database.upgrade_some():

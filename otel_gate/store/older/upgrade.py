@@ -7,16 +7,25 @@ many short transactions copies a part and notes how far that has got, so that an
 import logging
 from collections.abc import Callable
 
-from otel_gate.store.database import T, Transaction
-from otel_gate.store.importing import Import
+import msgspec
+
+from otel_gate.store.database import T, Transaction, as_json
+from otel_gate.store.importing import ROWS_A_PART, Import, Progress, one_part_of
 from otel_gate.store.migrations import FORMAT
 from otel_gate.store.older import format_1, format_2
 
-FORMATS = {1: (format_1.SqliteFormat1, format_1.TABLES), 2: (format_2.SqliteFormat2, format_2.TABLES)}
-ROWS_DELETED = 2_000  # at a time
+SOURCES: dict[int, type[format_1.SqliteFormat1 | format_2.SqliteFormat2]] = {
+    1: format_1.SqliteFormat1,
+    2: format_2.SqliteFormat2,
+}
 
 _PREFIX = "older_"
-_KEYS = {"records": "rowid", "entries": "member", "counters": "family", "jobs": "id", "charges": "key", "marks": "at"}
+# Each format's tables. Of those that can be large, a column to delete by, and about how many bytes a row takes.
+_TABLES: dict[int, dict[str, tuple[str, str] | None]] = {
+    1: {"jobs": ("id", "length(job)"), "charges": ("key", "0"), "marks": ("at", "0")}
+    | dict.fromkeys(("states", "totals", "counts")),
+    2: {"records": ("rowid", "length(value)"), "entries": ("member", "0"), "counters": ("family", "0")},
+}
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +33,16 @@ log = logging.getLogger(__name__)
 class Upgrade:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._import: Import | None = None
         self._has_said = False
 
     @staticmethod
     def begin(tx: Transaction, version: int) -> None:
         for trigger in tx.column("SELECT name FROM sqlite_master WHERE type = 'trigger'"):
             tx.run(f"DROP TRIGGER {trigger}")
-        for table in FORMATS[version][1]:
+        for table in _TABLES[version]:
             tx.run(f"ALTER TABLE {table} RENAME TO {_PREFIX}{table}")
-        tx.run(
-            "CREATE TABLE upgrade (format INTEGER NOT NULL, parts_done INTEGER NOT NULL, is_copied BOOLEAN NOT NULL)"
-        )
-        tx.run("INSERT INTO upgrade VALUES (:format, 0, FALSE)", format=version)
+        tx.run("CREATE TABLE upgrade (format INTEGER NOT NULL, progress TEXT)")  # NULL once all has been copied
+        tx.run("INSERT INTO upgrade VALUES (:format, '{}')", format=version)
 
     @staticmethod
     def is_under_way(tx: Transaction) -> bool:
@@ -45,38 +51,40 @@ class Upgrade:
     def advance(self, tx: Transaction) -> None:
         if not self.is_under_way(tx):
             return
-        version, done, is_copied = tx.row("SELECT * FROM upgrade")
+        version, progress = tx.row("SELECT format, progress FROM upgrade")
         if not self._has_said:
             self._has_said = True
             log.warning("upgrading the queue %s to format %d; it is safe to interrupt this", self._name, FORMAT)
-        if is_copied:
+        if progress is None:
             self._delete_some(tx, version)
             return
-        self._tx = tx
-        self._import = self._import or Import(FORMATS[version][0](self._name, self._read, _PREFIX))
-        self._import.parts[done]()(tx)
-        is_copied = done + 1 == len(self._import.parts)
-        tx.run("UPDATE upgrade SET parts_done = parts_done + 1, is_copied = :is_copied", is_copied=is_copied)
+        copying = self._import(tx, version, _PREFIX, msgspec.json.decode(progress, type=Progress))
+        copying.read_part()(tx)
+        tx.run("UPDATE upgrade SET progress = :next", next=None if copying.is_done else as_json(copying.progress))
 
     def copy(self, old: Transaction, new: Transaction) -> None:
         """For a reader, which must leave the file to any older release that still uses it."""
-        [version], self._tx = old.row("SELECT * FROM pragma_user_version"), old
+        [version] = old.row("SELECT * FROM pragma_user_version")
         log.warning("reading a copy of %s, which has format %d until something writes to it", self._name, version)
-        for part in Import(FORMATS[version][0](self._name, self._read)).parts:
-            part()(new)
+        copying = self._import(old, version, "", Progress(Import.AFTER_COUNTED_STEPS))
+        while not copying.is_done:
+            copying.read_part()(new)
 
-    def _read(self, work: Callable[[Transaction], T]) -> T:
-        return work(self._tx)
+    def _import(self, old: Transaction, version: int, prefix: str, progress: Progress) -> Import:
+        def read(work: Callable[[Transaction], T]) -> T:
+            return work(old)
+
+        return Import(SOURCES[version](self._name, read, prefix), progress, is_repeatable=False)
 
     def _delete_some(self, tx: Transaction, version: int) -> None:
         """Dropping a large table at once would hold the lock for seconds."""
-        tables = FORMATS[version][1]
-        for table, key in ((_PREFIX + name, _KEYS[name]) for name in tables if name in _KEYS):
-            if tx.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-                tx.run(f"DELETE FROM {table} WHERE {key} IN (SELECT {key} FROM {table} LIMIT {ROWS_DELETED})")
+        for table, columns in _TABLES[version].items():
+            if columns and (
+                rows := tx.rows(f"SELECT {', '.join(columns)} FROM {_PREFIX}{table} ORDER BY 1 LIMIT {ROWS_A_PART}")
+            ):
+                last = one_part_of(rows, lambda row: row[1] // 4)[-1][0]
+                tx.run(f"DELETE FROM {_PREFIX}{table} WHERE {columns[0]} <= :last", last=last)
                 return
-        for table in (*(_PREFIX + name for name in tables), "upgrade"):
+        for table in (*(_PREFIX + name for name in _TABLES[version]), "upgrade"):
             tx.run(f"DROP TABLE {table}")
-        tx.run("DELETE FROM imported")
-        self._import = None
         log.info("the queue %s has been upgraded", self._name)
