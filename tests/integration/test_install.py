@@ -5,8 +5,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
+
+from otel_gate.settings import Settings
+from otel_gate.store import open_queue
 
 PROJECT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
@@ -30,6 +34,20 @@ def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     run(UV, "build", "--wheel", "--out-dir", folder, cwd=PROJECT)
     return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_the_schema(wheel):
+    assert "otel_gate/store/schema.sql" in ZipFile(wheel).namelist()
+
+
+def test_a_postgres_queue_names_its_extra_and_works_on_the_lowest_version_of_it(wheel, postgres, tmp_path):
+    command = environment(tmp_path, wheel) / "otel-gate"
+    stats = [command, "queue", "stats", "--queue", postgres.url()]
+    open_queue(Settings(queue=postgres.url())).close()
+    assert "otel-gate[postgres]" in subprocess.run(stats, capture_output=True, text=True).stderr
+    lowest = ["--resolution", "lowest-direct", "--requirement", PROJECT / "pyproject.toml", "--extra", "postgres"]
+    run(UV, "pip", "install", "--python", "env/bin/python", *lowest, cwd=tmp_path)
+    assert f"127.0.0.1:{postgres.port}" in run(*stats, cwd=tmp_path)
 
 
 def test_a_wheel_runs_the_demo_and_writes_a_report_outside_the_checkout(wheel, tmp_path):

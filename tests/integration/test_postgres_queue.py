@@ -13,11 +13,12 @@ import trustme
 
 from otel_gate.model.conversation import Label
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, open_queue
+from otel_gate.store import QueueError, open_queue, search
 from otel_gate.store import postgres as engine
 from otel_gate.store.budget import Balance
 from otel_gate.store.labels import set_labels
 from otel_gate.store.migrations import FORMAT
+from otel_gate.store.search import Filter
 from tests.integration.postgres_server import PASSWORD, PostgresServer
 from tests.store.contract import QueueContract
 from tests.store.deliveries import OutboxContract
@@ -251,6 +252,7 @@ def store_a_user(queue, name, number):
         queue.settle([ending(each, result=result("fail", explanation=f"It lies to {name}."))])
         set_labels(queue, {home(each): {step_id(each): Label("fail", 1.0, f"Poor {name}.")}})
         find(queue, each, f"It misleads {name}.")
+    search.worst_first(queue, Filter(text=name), 1)  # stores the words
 
 
 def test_purging_a_user_leaves_none_of_their_text_in_the_files_or_the_planners_samples(postgres):

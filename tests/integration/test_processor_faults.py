@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import closing
 
-from tests.integration.redis_server import RedisServer
+from tests.integration.postgres_server import PostgresServer
 from tests.processor.service import Service, jobs_in, transcripts_in
 from tests.spans import chat
 
@@ -28,11 +28,11 @@ def catches_up_by_itself(queue, jobs):
     return False
 
 
-def test_redis_is_killed_and_restarted(tmp_path, caplog):
-    with RedisServer(tmp_path, password="hunter2") as server, Service(queue=server.url) as service:
+def test_postgres_is_killed_and_restarted(postgres, caplog):
+    with Service(queue=postgres.url()) as service:
         service.play(ANSWER)
         assert service.gate.force_flush()
-        server.kill()
+        postgres.kill()
         service.play(ANSWER)
         service.gate.force_flush()  # the first failure may be a reset, and the later ones a refusal
         caplog.clear()
@@ -40,20 +40,44 @@ def test_redis_is_killed_and_restarted(tmp_path, caplog):
             service.play(ANSWER)
             assert service.gate.force_flush() is False
         assert caplog.text.count("cannot be written") <= 1
-        server.start()
-        assert catches_up_by_itself(server.url, 5)
+        postgres.start()
+        assert catches_up_by_itself(postgres.url(), 5)
     assert (len(service.tags), service.metric("gate.jobs.lost")) == (5, None)
 
 
-def test_redis_is_unreachable_from_the_start(tmp_path, caplog):
-    server = RedisServer(tmp_path, password="hunter2")
-    with Service(queue=server.url) as service:
+def test_postgres_is_unreachable_from_the_start(caplog):
+    server = PostgresServer()
+    with Service(queue=server.url()) as service:
         outage(service, caplog)
         with server:
             assert service.gate.force_flush()
-            assert len(jobs_in(server.url)) == len(service.tags) == 3
+            assert len(jobs_in(server.url())) == len(service.tags) == 3
             service.gate.shutdown()
     assert "hunter2" not in caplog.text
+
+
+def test_a_frozen_postgres_holds_up_no_span_metric_or_fork(postgres):
+    service = """
+import os, sys
+from tests.processor.service import Service
+from tests.spans import chat
+with Service(queue=sys.argv[1]) as service:
+    assert service.gate.force_flush()
+    input("ready")
+    service.play(*[chat("3 kg")] * 50)
+    assert not service.gate.force_flush(1000)
+    os.waitpid(os.fork() or os._exit(0), 0)
+    input(f"{len(service.tags)} {service.metric('gate.steps')}")
+"""
+    command, pipe = [sys.executable, "-c", service, postgres.url()], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as host:
+        assert host.stdout.read(5) == b"ready"
+        with postgres.frozen():
+            host.stdin.write(b"\n")
+            assert host.stdout.read(5) == b"50 50"
+        log = host.communicate(b"\n")[1]
+    assert (host.returncode, log) == (0, b"")  # it went on without waiting for the connection to time out
+    assert len(jobs_in(postgres.url())) == 50
 
 
 def test_the_file_is_locked_by_another_process(tmp_path, caplog):

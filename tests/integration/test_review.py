@@ -2,19 +2,20 @@
 
 import re
 import subprocess
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 from otel_gate.demo.agent import run_tickets
 from tests.integration.browser import chromium
-from tests.integration.redis_server import RedisServer
 from tests.processor.service import Service
 from tests.spans import chat, user
 from tests.store.helpers import COMMAND
 
 MARKUP = '</pre><img src=x onerror="document.title=1"><script>document.title=2</script>' + "W" * 300
+
+on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 
 expect.set_options(timeout=30_000)
 
@@ -49,13 +50,11 @@ def page(browser):
 
 
 @pytest.fixture
-def queue(request, tmp_path):
-    with RedisServer(tmp_path) if getattr(request, "param", "") == "redis" else nullcontext() as redis:
-        location = redis.url if redis else str(tmp_path / "queue.db")
-        with Service(queue=location) as service:
-            run_tickets(service.tracer)
-            service.play(chat(MARKUP, history=[user(MARKUP)], model=MARKUP))
-        yield location
+def queue(location):
+    with Service(queue=location) as service:
+        run_tickets(service.tracer)
+        service.play(chat(MARKUP, history=[user(MARKUP)], model=MARKUP))
+    return location
 
 
 def press(page, key):
@@ -64,7 +63,6 @@ def press(page, key):
         page.keyboard.press(key)
 
 
-@pytest.mark.parametrize("queue", ["sqlite", "redis"], indirect=True)
 def test_a_failed_conversation_is_found_and_labelled_and_the_label_outlives_a_restart(page, queue):
     with served("review", "--queue", queue) as url:
         page.goto(url)
@@ -83,6 +81,7 @@ def test_a_failed_conversation_is_found_and_labelled_and_the_label_outlives_a_re
         expect(lie).to_contain_text(re.compile("Labelled fail.*It told the customer a lie", re.DOTALL))
 
 
+@on_sqlite
 def test_steps_are_reviewed_and_undone_by_keyboard_alone(page, queue):
     with served("review", "--queue", queue) as url:
         page.goto(f"{url}conversations?q=cargo bike")
@@ -103,6 +102,7 @@ def test_steps_are_reviewed_and_undone_by_keyboard_alone(page, queue):
         expect(current.locator("pre")).to_be_visible()
 
 
+@on_sqlite
 def test_a_phone_can_sign_in_and_hostile_text_neither_runs_nor_widens_a_page(page, queue):
     page.set_viewport_size({"width": 360, "height": 740})
     with served("review", "--queue", queue, "--token", "sesame") as url:

@@ -18,10 +18,10 @@ import pytest
 from otel_gate.settings import Settings
 from otel_gate.sidecar.admission import MAX_BYTES_IN_FLIGHT
 from otel_gate.store import open_queue
+from tests.integration.postgres_server import PostgresServer, on_both
 from tests.integration.programs import eventually, free_port, peak_memory
-from tests.integration.redis_server import RedisServer
 from tests.sidecar.harness import JSON, answer, batch, ids, next_hop, sidecar, tool_call, verdicts
-from tests.store.helpers import entries
+from tests.store.helpers import entries, wait_for
 
 
 def accepted(gate, request):
@@ -31,7 +31,13 @@ def accepted(gate, request):
     eventually(check)
 
 
-def test_twenty_kills_under_load_lose_no_acknowledged_job_and_charge_nothing_twice(tmp_path):
+def stored(location):
+    """How often each span is queued, and what has been charged."""
+    with open_queue(Settings(queue=location), "read") as queue:
+        return Counter(entry.span_id for entry in entries(queue)), queue.balance(3600).production
+
+
+def test_twenty_kills_under_load_lose_no_acknowledged_job_and_charge_nothing_twice(location, tmp_path):
     acknowledged, interrupted, pauses = [], [], random.Random(0)
 
     def send(gate, over_grpc, request, flowing):
@@ -55,24 +61,23 @@ def test_twenty_kills_under_load_lose_no_acknowledged_job_and_charge_nothing_twi
     with next_hop() as hop, ThreadPoolExecutor(4) as senders:
         cut_off = [None] * 4
         for _ in range(20):
-            with sidecar(tmp_path, "--forward", hop.urls["http"]) as gate:
+            with sidecar(tmp_path, "--queue", location, "--forward", hop.urls["http"]) as gate:
                 flowing = threading.Event()
                 sending = [senders.submit(send, gate, n % 2, request, flowing) for n, request in enumerate(cut_off)]
                 assert flowing.wait(60)
                 time.sleep(pauses.uniform(0, 0.2))
                 gate.process.kill()
                 cut_off = [each.result() for each in sending]
-            queued = set(gate.queued())
+            queued = set(stored(location)[0])
             assert queued >= set(answers(acknowledged))
             interrupted += [request for request in cut_off if queued.issuperset(answers([request]))]
-        with sidecar(tmp_path, "--forward", hop.urls["http"]) as gate:
+        with sidecar(tmp_path, "--queue", location, "--forward", hop.urls["http"]) as gate:
             for request in cut_off + acknowledged[::10]:
                 assert gate.post(request).status == 200
 
     everything = answers(acknowledged + cut_off)
     assert interrupted, "no kill fell between a commit and its acknowledgement, so no resend was put to the test"
-    assert Counter(gate.queued()) == dict.fromkeys(everything, 1)
-    assert gate.charged() == 0.25 * len(everything)
+    assert stored(location) == (dict.fromkeys(everything, 1), 0.25 * len(everything))
     assert {span.span_id.hex() for span in hop.spans} >= set(everything)
 
 
@@ -196,26 +201,110 @@ def test_a_file_that_is_not_a_queue_is_left_alone_and_work_resumes_when_it_is_mo
         assert (gate.queued(), len(hop.spans)) == (ids(request), 1)
 
 
-def test_with_a_redis_queue_two_gates_and_a_restart_queue_and_charge_each_span_once(tmp_path):
-    earlier, request, other_folder = batch(tool_call(), answer()), batch(answer()), tmp_path / "other"
-    other_folder.mkdir()
+def test_with_postgres_two_gates_and_a_restart_queue_and_charge_each_span_once(postgres, tmp_path):
+    earlier, request, url = batch(tool_call(), answer()), batch(answer()), postgres.url()
     with (
-        RedisServer(tmp_path, password="hunter2") as server,
         next_hop() as hop,
-        sidecar(tmp_path, "--queue", server.url, "--forward", hop.urls["http"]) as gate,
-        sidecar(other_folder, "--queue", server.url) as other,
+        sidecar(tmp_path, "--queue", url, "--forward", hop.urls["http"]) as gate,
+        sidecar(tmp_path, "--queue", url) as other,
     ):
         gate.call(earlier)
-        server.kill()
+        postgres.kill()
         assert [gate.post(request).status for _ in range(3)] == [503] * 3
         assert (gate.get("/healthz").status, gate.metric("gate_requests_refused_total", reason="queue")) == (200, 3)
-        server.start()
-        accepted(gate, request)
-        accepted(other, request)
+        postgres.start()
+        assert (gate.post(request).status, other.post(request).status) == (200, 200)
         assert verdicts(hop.spans) == ["OK", "UNCERTAIN", "UNCERTAIN"]
-        with open_queue(Settings(queue=server.url)) as queue:
-            assert [entry.span_id for entry in entries(queue)] == ids(earlier)[1:] + ids(request)
-            assert queue.balance(3600).production == 0.5
+        assert stored(url) == (dict.fromkeys(ids(earlier)[1:] + ids(request), 1), 0.5)
         assert gate.metric("gate_queue_depth") == 2
         assert gate.log.count("cannot write to the queue") == 1
         assert "hunter2" not in gate.log
+
+
+@contextlib.contextmanager
+def under_load(gate, location):
+    """Senders retry until they are acknowledged, and all of that must be stored once. Yields `wait_for(status)`."""
+    statuses, acknowledged, stop = [], [], threading.Event()
+
+    def send():
+        request = None
+        while not stop.is_set():
+            request = request or batch(*[answer()] * 4)
+            statuses.append(status := gate.post(request).status)
+            if status == 200:
+                acknowledged.extend(ids(request))
+                request = None
+            else:
+                time.sleep(0.05)
+        return request
+
+    def wait_for_status(status):
+        statuses.clear()
+        wait_for(lambda: statuses.count(status) >= 10)
+
+    with ThreadPoolExecutor(3) as pool:
+        senders = [pool.submit(send) for _ in range(3)]
+        try:
+            wait_for_status(200)
+            yield wait_for_status
+        finally:
+            stop.set()
+    assert [each.result() for each in senders] == [None] * 3
+    assert stored(location) == (dict.fromkeys(acknowledged, 1), 0.25 * len(acknowledged))
+
+
+def test_kills_of_postgres_under_load_lose_nothing_acknowledged(postgres, tmp_path):
+    with sidecar(tmp_path, "--queue", postgres.url()) as gate, under_load(gate, postgres.url()) as wait_for_status:
+        for _ in range(5):
+            postgres.kill()
+            wait_for_status(503)
+            postgres.start()
+            wait_for_status(200)
+
+
+@pytest.mark.parametrize("old_primary", ["stays down", "comes back read-only"])
+def test_a_failover_to_a_synchronous_standby_loses_nothing_acknowledged(old_primary, tmp_path):
+    with (
+        PostgresServer(synchronous_standby_names="*") as primary,
+        PostgresServer(standby_of=primary) as standby,
+        sidecar(tmp_path, "--queue", on_both(primary, standby)) as gate,
+        under_load(gate, standby.url()) as wait_for_status,
+    ):
+        primary.kill()
+        wait_for_status(503)
+        assert standby.execute("SELECT pg_promote()") == [(True,)]
+        if old_primary == "comes back read-only":
+            primary.start(default_transaction_read_only="on")
+            standby.kill()  # so that the gate has to choose between the two
+            standby.start()
+        wait_for_status(200)
+    assert f"postgresql://127.0.0.1:{primary.port},127.0.0.1:{standby.port}/postgres" in gate.log
+    assert "hunter2" not in gate.log
+
+
+def test_a_primary_that_turns_read_only_under_an_open_connection_is_left(postgres, tmp_path):
+    earlier, request = batch(answer()), batch(answer())
+    with (
+        PostgresServer(standby_of=postgres) as standby,
+        sidecar(tmp_path, "--queue", on_both(postgres, standby)) as gate,
+    ):
+        accepted(gate, earlier)
+        postgres.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+        [[written]] = postgres.execute("SELECT pg_current_wal_flush_lsn()::text FROM pg_reload_conf()")
+        wait_for(lambda: standby.execute(f"SELECT pg_last_wal_replay_lsn() >= '{written}'")[0][0])
+        standby.execute("SELECT pg_promote()")
+        accepted(gate, request)
+        assert stored(standby.url()) == (dict.fromkeys(ids(earlier) + ids(request), 1), 0.5)
+
+
+def test_while_postgres_is_frozen_the_gate_stays_healthy_and_tells_senders_to_retry(postgres, tmp_path):
+    request = batch(answer())
+    with sidecar(tmp_path, "--queue", postgres.url()) as gate, ThreadPoolExecutor(1) as pool:
+        with postgres.frozen():
+            sent = pool.submit(gate.post, request)
+            while not sent.done():
+                assert gate.post(None, path="/healthz", method="GET", timeout=10).status == 200
+                time.sleep(0.5)
+            assert sent.result().status == 503
+        accepted(gate, request)
+    assert stored(postgres.url()) == (dict.fromkeys(ids(request), 1), 0.25)

@@ -1,4 +1,4 @@
-"""Real worker processes, on both back ends, against a judge on loopback whose every request costs $1."""
+"""Real worker processes, on both stores, against a judge on loopback whose every request costs $1."""
 
 import os
 import subprocess
@@ -10,7 +10,6 @@ import pytest
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.store.jobs import MAX_FAILURES
-from tests.integration.redis_server import RedisServer
 from tests.judge.fakes import FakeApi, Hang, Pick, Text
 from tests.store.helpers import (
     COMMAND,
@@ -24,17 +23,6 @@ from tests.store.helpers import (
     states,
     wait_for,
 )
-
-
-@pytest.fixture
-def server(tmp_path):
-    with RedisServer(tmp_path, password="hunter2") as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def location(request, tmp_path):
-    return request.getfixturevalue("server").url if request.param == "redis" else str(tmp_path / "queue.db")
 
 
 @pytest.fixture
@@ -162,19 +150,52 @@ def test_a_job_whose_workers_keep_dying_is_set_aside_and_queue_retry_brings_it_b
     wait_for(lambda: count(queue, "done") == 1)
 
 
-@pytest.mark.parametrize("location", ["redis"], indirect=True)
-def test_a_worker_rides_out_a_redis_restart_and_judges_no_job_twice(api, queue, start, server, tmp_path):
+on_postgres = pytest.mark.parametrize("location", ["postgres"], indirect=True)
+
+
+@on_postgres
+def test_a_worker_rides_out_a_restart_of_the_server_and_judges_no_job_twice(api, queue, start, postgres, tmp_path):
     queue.put(batch([job(number) for number in range(200)], [charge(0, 2000)]))
     log = tmp_path / "worker.log"
     with log.open("w") as stderr:
-        start("--concurrency", "2", lease_seconds=8, stderr=stderr)
+        start("--concurrency", "2", lease_seconds=15, stderr=stderr)
     wait_for(lambda: len(api.requests) > 20)
-    server.kill()
+    postgres.kill()
     wait_for(lambda: "unreachable" in log.read_text())
     time.sleep(1)
-    server.start()
+    postgres.start()
     wait_for(lambda: count(queue, "done") == 200)
     assert Counter(map(number_in, api.requests)) == Counter(range(200))
     assert queue.snapshot().events["outcome"] == {"pass": 200}
     assert log.read_text().count("unreachable") == 1
     assert "hunter2" not in log.read_text()
+
+
+@on_postgres
+def test_four_workers_stay_under_the_cap_while_they_and_the_server_are_killed(api, queue, start, postgres):
+    api.decide = after(0.2)
+
+    def started():
+        """A worker that finds no queue at its start exits."""
+        worker = start("--concurrency", "2", lease_seconds=3, stderr=subprocess.PIPE)
+        assert b"judging" in worker.stderr.readline()
+        return worker
+
+    workers = [started() for _ in range(4)]
+    queue.put(batch([job(number) for number in range(300)], [charge(0, 200)]))
+    for round in (1, 2, 3):
+        calls = len(api.requests)
+        queue.put(batch([], [charge(round, 200)]))
+        wait_for(lambda calls=calls: len(api.requests) >= calls + 5)
+        postgres.kill()
+        workers.pop(0).kill()
+        postgres.start()
+        workers.append(started())
+    wait_for(lambda: queue.balance(3600).spent > 197 and count(queue, "leased") == 0)  # a call reserves $3
+    assert len(api.requests) <= queue.balance(3600).spent <= 200
+
+    queue.put(batch([], [charge(4, 4000)]))
+    wait_for(lambda: count(queue, "done") == 300)
+    assert (states(queue), queue.snapshot().events["outcome"]) == ({"done": 300}, {"pass": 300})
+    assert len(api.requests) <= queue.balance(3600).spent
+    assert [worker.poll() for worker in workers] == [None] * 4
