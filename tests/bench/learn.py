@@ -56,7 +56,7 @@ def fill(path, answers):
         store(runs, settings)
     with open_queue(settings) as queue:
         label_all(queue, lambda step: step.span_id in faults)
-        print(f"{queue.snapshot().counts['labels']:,} answers")
+        print(f"{queue.read(lambda tx: tx.row('SELECT count(*) FROM labels'))[0]:,} answers")
 
 
 def main(answers=50_000):

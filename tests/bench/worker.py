@@ -1,4 +1,4 @@
-"""The worker's throughput with a 50 ms judge, on SQLite and Redis."""
+"""The worker's throughput with a 50 ms judge, on SQLite and PostgreSQL."""
 
 import asyncio
 import multiprocessing
@@ -16,7 +16,7 @@ from otel_gate.judge import Judge
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from otel_gate.worker.rubric import Rubric
-from tests.integration.redis_server import RedisServer
+from tests.integration.postgres_server import PostgresServer
 from tests.judge import fakes
 from tests.store.helpers import COMMAND, batch, charge, job, wait_for
 
@@ -61,8 +61,8 @@ def empty_queue(backend):
         if backend == "SQLite":
             yield f"{folder}/queue.db"
         else:
-            with RedisServer(folder) as server:
-                yield server.url
+            with PostgresServer() as server:
+                yield server.url()
 
 
 def fill(queue, jobs):
@@ -85,7 +85,11 @@ def judge_for_a_while(queue, location, url):
     worker = subprocess.Popen([*COMMAND, "work", *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
     def reading():
-        return queue.snapshot().events["calls"][""], time.monotonic(), sum(psutil.Process(worker.pid).cpu_times()[:2])
+        return (
+            queue.snapshot().events["calls"].get("", 0),
+            time.monotonic(),
+            sum(psutil.Process(worker.pid).cpu_times()[:2]),
+        )
 
     try:
         wait_for(lambda: reading()[0] > 0)
@@ -123,7 +127,7 @@ def main():
     with judge_url() as url:
         rate, cpu = asyncio.run(bare_calls(url))
         print(f"| None: bare calls | | {rate:.0f} | {rate / ideal:.0%} | {cpu:.1f} |")
-        for backend in ("SQLite", "Redis"):
+        for backend in ("SQLite", "PostgreSQL"):
             for count in (10_000, 100_000):
                 with empty_queue(backend) as location, open_queue(Settings(queue=location)) as queue:
                     fill(queue, count)
