@@ -24,8 +24,8 @@ ListPosition = tuple[int, float, str]  # a conversation's grade, the time of its
 Facet = tuple[str, ...]  # what is counted, and then its values
 
 _TEXTS_AT_A_TIME = 40
-_UNEXPIRED = """(newest >= :now - (SELECT min(retention) FROM services) OR labels > 0 OR leased > 0 OR newest >= :now - (
-    SELECT retention FROM services s WHERE s.service = c.service AND s.backlog = c.backlog))"""
+_UNEXPIRED = """(newest >= :now - (SELECT min(retention) FROM services) OR labels > 0 OR leased > 0
+    OR newest >= :now - (SELECT retention FROM services s WHERE s.service = c.service AND s.backlog = c.backlog))"""
 # A masked id ends with the digest of the real one.
 _IS_USER = "(end_user = :user OR end_user LIKE :masked_user)"
 _OF_USER = f"({_IS_USER} OR id IN (SELECT conversation FROM steps WHERE {_IS_USER}))"
