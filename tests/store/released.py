@@ -20,6 +20,7 @@ from otel_gate.model.values import parse
 from otel_gate.settings import Settings
 from otel_gate.store import database, importing, models, open_queue, totals
 from otel_gate.store.deliveries import Outbox
+from otel_gate.store.editor import digests_seen_by
 from otel_gate.store.scope import Scope
 from tests.store.frozen import SERVICES, WINDOWS, printed, read_commands
 
@@ -112,6 +113,9 @@ def _read_api(queue, released):
         history.update({f"{service}{' (backlog)' * backlog} {day} {version} {verdict} {k}": n for k, n in sums.items()})
     conversations = msgspec.to_builtins(stored)
     for fields, conversation in zip(conversations, stored, strict=True):
+        for step in conversation.steps:
+            end = max(place for place, line in enumerate(conversation.lines, 1) if line.step == step.id)
+            assert set(digests_seen_by(step, conversation)) == {line.digest for line in conversation.lines[:end]} - {""}
         fields["steps"] = msgspec.to_builtins(conversation.listed_steps)
         fields["ok_steps"] = sum(step.verdict == "OK" for step in conversation.steps)
         fields["lines"] = [line[:11] for line in fields["lines"]]

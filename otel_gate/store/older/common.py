@@ -1,7 +1,7 @@
 """What formats 1 and 2 have in common."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +9,7 @@ from math import inf
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from otel_gate.model.conversation import Conversation, digest_of
 from otel_gate.store.database import Row
@@ -88,16 +88,26 @@ def event_rows(account: Account, counts: dict[str, float]) -> list[Row]:
     return [(*account, subject, name, "", round(count)) for subject, name, count in named if subject in subjects]
 
 
-def all_before_each_step(conversation: Conversation) -> dict[str, Collection[str]]:
+def number_messages(conversation: Conversation, texts: dict[str, str]) -> None:
     """Neither format says what a step saw, so that nothing is lost it is taken to have seen all before it."""
-    digests = [line.digest for line in conversation.lines]
-    ends = {line.step: end for end, line in enumerate(conversation.lines, 1)}
-    return {step.id: digests[: ends.get(step.id, len(digests))] for step in conversation.steps}
+    numbers, highest = dict[str, int](), dict[str, int]()
+    for place, line in enumerate(conversation.lines):
+        if line.digest in texts:
+            conversation.lines[place] = replace(line, message=numbers.setdefault(line.digest, len(numbers) + 1))
+        highest[line.step] = len(numbers)
+    for step in conversation.steps:
+        step.saw = (2 << highest.get(step.id, len(numbers))) - 2
 
 
 def check(conversation: Conversation) -> None:
     """Raises now what storing a damaged one would raise later, when that would stop all the others too."""
     steps = {step.id: (step.fault_kind, step.severity) for step in conversation.steps}
     _ = conversation.sample_hash, [segment.worth for segment in conversation.segments]
-    if not conversation.listed_steps or len(steps) < len(conversation.steps):
+    sent = [each for step in conversation.steps for each in (*step.result_sent.values(), *step.label_sent.values())]
+    counts = [
+        conversation.tokens,
+        *(n for s in conversation.steps for n in (s.failures, s.day or 0)),
+        *(each.removals for each in sent),
+    ]
+    if not conversation.listed_steps or len(steps) < len(conversation.steps) or max(map(abs, counts)) >= 2**31:
         raise ValueError

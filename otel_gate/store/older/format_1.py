@@ -35,10 +35,10 @@ from otel_gate.store.older.common import (
     InRedis,
     InSqlite,
     OlderFormat,
-    all_before_each_step,
     check,
     cost_rows,
     event_rows,
+    number_messages,
 )
 from otel_gate.store.older.merging import Copied
 from otel_gate.store.reports import WHOLE_QUEUE, WORKERS
@@ -218,7 +218,8 @@ def unpack_evidence(conversation: Conversation, evidence: dict[str, Any]) -> Cop
     # It keeps the risk that it had, and stays out of the daily totals, which lack the steps around it.
     conversation.segments = [Segment(1, step.risk, conversation.tokens + _CALL_TOKENS)] * (step.result is None)
     step.day = None
-    return Copied(conversation, texts, all_before_each_step(conversation), {})  # there was no limit in bytes
+    number_messages(conversation, texts)
+    return Copied(conversation, texts, {})  # there was no limit in bytes
 
 
 def _owner(services: Collection[str]) -> tuple[str, bool]:

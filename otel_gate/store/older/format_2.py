@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from math import inf
+from typing import Annotated
 
 import msgspec
 
@@ -22,10 +23,10 @@ from otel_gate.store.older.common import (
     InRedis,
     InSqlite,
     OlderFormat,
-    all_before_each_step,
     check,
     cost_rows,
     event_rows,
+    number_messages,
 )
 from otel_gate.store.older.format_1 import unpack_evidence
 from otel_gate.store.older.merging import Copied
@@ -50,6 +51,11 @@ class _Record(msgspec.Struct):
     pages: list[str] = []  # the records of its texts
     ok_steps: int = 0
     migrated: bool = False  # a job of format 1, whose one line is its evidence
+
+
+class _Learning(msgspec.Struct):
+    answers: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    edition: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class Format2(OlderFormat):
@@ -118,9 +124,9 @@ class Format2(OlderFormat):
         models: list[Row] = []
         for name in live:
             with self._unless_damaged(f"what was learned for {name}"):
-                if learning := msgspec.json.decode(records.get(f"learning/{name}", b"null")):
+                if learning := msgspec.json.decode(records.get(f"learning/{name}", b"null"), type=_Learning | None):
                     model = records.get(f"model/{name}", b"").decode(errors="replace") or None
-                    models.append((stored_name(name), int(learning["answers"]), int(learning["edition"]), 0.0, model))
+                    models.append((stored_name(name), learning.answers, learning.edition, 0.0, model))
         return {
             SERVICES: [(*_account(name), seconds) for name, seconds in self._retentions.items()],
             EVENTS: [row for k, own in counts.items() for row in event_rows(_account(k.removeprefix("counts/")), own)],
@@ -145,7 +151,8 @@ class Format2(OlderFormat):
         for digest in (line.digest for line in conversation.lines if line.role == "instructions"):
             shared = pages.get(f"i/{digest}/{extra.service}", b"")
             sizes[key_of_instructions(conversation, digest)] = int(len(shared) * _SIZE_FACTOR)
-        return Copied(conversation, texts, all_before_each_step(conversation), sizes)
+        number_messages(conversation, texts)
+        return Copied(conversation, texts, sizes)
 
 
 class SqliteFormat2(InSqlite, Format2):

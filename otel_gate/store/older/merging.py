@@ -1,6 +1,8 @@
 """Storing another queue's conversations among this one's. Nothing is deleted, and no step is stored twice."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +12,7 @@ from otel_gate.model.conversation import GAP, UNJUDGED_STATES, Conversation, Lin
 from otel_gate.store import jobs
 from otel_gate.store.conversations import key_of_instructions
 from otel_gate.store.database import Table, Transaction
-from otel_gate.store.editor import Editor
+from otel_gate.store.editor import Editor, digests_seen_by
 
 # What an import has brought, so that the next one does not undo a purge or a change of label.
 _IMPORTED = Table("imported_steps", "step", "conversation labelled lease")
@@ -22,7 +24,6 @@ _CREATE = """CREATE TABLE IF NOT EXISTS imported_steps (
 class Copied(NamedTuple):
     conversation: Conversation
     texts: dict[str, str]
-    seen: Mapping[str, Collection[str]]  # as the Editor takes it
     sizes: Mapping[str, int]  # of it and its instructions, by key, as the source counted them; none if it did not
 
 
@@ -121,7 +122,11 @@ class _Merge:
         for step in steps:
             if step.state is State.LEASED:  # until its lease has been taken too
                 step.state, step.asked = State.QUEUED, ""
-            self._homes[step.id], self._editor.seen[step.id] = home, self.copied.seen[step.id]
+            self._homes[step.id] = home
+        # The Editor numbers messages from 1 as they come. Where that changes nothing, this long work is spared.
+        numbers = list(dict.fromkeys(line.message for line in home.lines if line.digest))
+        if home.row_id or home.lines != self._given.lines or numbers != list(range(1, len(numbers) + 1)):
+            self._editor.seen |= {step.id: digests_seen_by(step, self._given) for step in steps}
         self._editor.texts |= self.copied.texts
         self._save(home)
 
@@ -142,7 +147,8 @@ class _Merge:
     def _without_purged(self) -> list[Line]:
         """The source still has the text of steps that have gone from here."""
         gone = self._before.keys() - self._homes.keys()
-        hidden = {digest for step in gone for digest in self.copied.seen[step]}
+        seen = reduce(or_, (step.saw for step in self._given.steps if step.id in gone), 0)
+        hidden = {line.digest for line in self._given.lines if seen >> line.message & 1}
         hidden -= {line.digest for part in self._parts for line in part.lines}
         lines: list[Line] = []
         for line in self._given.lines:

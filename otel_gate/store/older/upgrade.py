@@ -20,11 +20,11 @@ SOURCES: dict[int, type[format_1.SqliteFormat1 | format_2.SqliteFormat2]] = {
 }
 
 _PREFIX = "older_"
-# Each format's tables. Of those that can be large, a column to delete by, and about how many bytes a row takes.
+# Each format's tables. Of those that can be large, a column to delete by, and what deleting a row costs, in bytes.
 _TABLES: dict[int, dict[str, tuple[str, str] | None]] = {
-    1: {"jobs": ("id", "length(job)"), "charges": ("key", "0"), "marks": ("at", "0")}
+    1: {"jobs": ("id", "length(job) + 2000"), "charges": ("key", "0"), "marks": ("at", "0")}
     | dict.fromkeys(("states", "totals", "counts")),
-    2: {"records": ("rowid", "length(value)"), "entries": ("member", "0"), "counters": ("family", "0")},
+    2: {"records": ("rowid", "length(value) + 500"), "entries": ("member", "0"), "counters": ("family", "0")},
 }
 
 log = logging.getLogger(__name__)
