@@ -106,7 +106,7 @@ _HOW_TO_WRITE = {
 }
 _SCHEMES = ("postgresql", "postgres", "redis", "rediss")  # the store says what to do about the last two
 _OFF = ("none", "null", "off", "false", "no", "0")
-_HOST_AND_PORT = re.compile(r"[^/\\]+:\d+(/\d+)?").fullmatch
+_SERVER = re.compile(r"[^/\\]+:\d+(/\w+)?|(.* )?(host|dbname|password) ?=.*").fullmatch  # not a file's name
 # Kubernetes adds these to every pod in the namespace of a Service whose name starts with otel-gate.
 _SERVICE_LINK = re.compile(r"(^|_)(port|service_host)($|_)")
 
@@ -120,7 +120,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) 
             values[name] = None
     settings = Settings(**values)
     scheme, is_url, _ = (settings.queue or "").partition("://")
-    if settings.queue == "" or (scheme not in _SCHEMES if is_url else _HOST_AND_PORT(scheme)):
+    if settings.queue == "" or (scheme not in _SCHEMES if is_url else _SERVER(scheme)):
         raise SettingsError("queue must be a file's path, a postgresql:// URL, or none")
     if settings.fail_threshold > settings.pass_threshold:
         raise SettingsError("fail_threshold must not be above pass_threshold")

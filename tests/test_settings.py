@@ -39,6 +39,7 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("[tools.weather]\nresult_schema = {type = 'thing'}", "tools.weather.result_schema"),
         ("rules_off = ['duplicate']", "did you mean duplicate_call"),
         ("rules = ['nowhere:rule']", "rules: cannot load"),
+        ("queue = 'host=db password=hunter2'", "queue must be"),
         ("queue = 'mysql://app:hunter2@db'", "queue must be"),
         ("queue = 'localhost:6379'", "queue must be"),
         ("budget = '25%'", "budget.*such as 0.25"),

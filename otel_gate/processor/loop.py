@@ -38,7 +38,7 @@ class Loop:
         return not self.stopped and awaited.done.wait(max(timeout, 0)) and awaited.succeeded
 
     def _run(self) -> None:
-        # Our own Redis and HTTP calls must not become spans in the host's traces.
+        # Our own database and HTTP calls must not become spans in the host's traces.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         pace_this_thread()
         while not self.stopped:

@@ -28,7 +28,6 @@ class QueueSink:
     most_payloads = 10_000
 
     def __init__(self, settings: Settings) -> None:
-        self._is_file = "://" not in str(settings.queue)
         engine_for(str(settings.queue))  # now, as a fork during an import on our thread would leave the child waiting
         self._settings = settings
         self._queue: Queue | None = None
@@ -84,9 +83,9 @@ class QueueSink:
         return self._queue
 
     def _blocking(self, call: Callable[[], T]) -> T:
-        """Under gevent our thread is a greenlet, and SQLite waiting for a lock would stall every request."""
+        """Under gevent our thread is a greenlet, which would stall every request while it waits, and survive a fork."""
         monkey = sys.modules.get("gevent.monkey")
-        if not (self._is_file and monkey and monkey.is_module_patched("threading")):
+        if not (monkey and monkey.is_module_patched("threading")):
             return call()
         result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
         if error:

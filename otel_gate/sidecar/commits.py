@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import Batch
@@ -10,6 +12,7 @@ from otel_gate.sidecar.protocol import Refusal, ResponseStatus
 from otel_gate.store import QueueError, QueueSettingError, open_queue
 from otel_gate.store.queue import Queue
 
+_PATIENCE_SECONDS = 2
 _TRANSACTION_BYTES = 4 << 20  # a larger one would keep the worker from the queue, and take several times its size
 
 log = logging.getLogger(__name__)
@@ -24,8 +27,11 @@ class Commits:
         self._next: asyncio.Task[str | None] | None = None
         self._batches = [Batch()]
         self._queue: Queue | None = None
+        self._counter = ThreadPoolExecutor(1)
+        self._count: Future[tuple[int, float]] | None = None
+        self._upgrading = asyncio.create_task(self._upgrade())
         try:
-            self._queue = open_queue(settings)
+            self._queue = open_queue(settings, wait=False)
         except QueueSettingError:
             raise
         except QueueError as error:
@@ -47,14 +53,28 @@ class Commits:
             raise Refusal(ResponseStatus.RETRY, "queue", f"cannot write to the queue: {failure}")
 
     def waiting(self) -> tuple[int, float] | None:
+        """A queue that hangs must not take the other metrics with it."""
+        if self._queue and (self._count is None or self._count.done()):
+            self._count = self._counter.submit(self._queue.waiting)
         try:
-            return self._queue.waiting() if self._queue else None
-        except QueueError:
+            return self._count and self._count.result(_PATIENCE_SECONDS)
+        except (QueueError, TimeoutError):
             return None
 
     def close(self) -> None:
+        self._upgrading.cancel()
         if self._queue:
             self._queue.close()
+
+    async def _upgrade(self) -> None:
+        """A file of an older format takes new steps meanwhile."""
+        while True:
+            with suppress(QueueError):  # the commits report it
+                while self._queue and await asyncio.to_thread(self._queue.upgrade_some):
+                    pass
+                if self._queue:
+                    return
+            await asyncio.sleep(_PATIENCE_SECONDS)
 
     async def _write(self) -> str | None:
         async with self._writing:
@@ -66,6 +86,6 @@ class Commits:
             return None
 
     def _put(self, batches: list[Batch]) -> None:
-        self._queue = self._queue or open_queue(self._settings)
+        self._queue = self._queue or open_queue(self._settings, wait=False)
         for batch in batches:
             self._ledger.add_lost(self._queue.put(batch))

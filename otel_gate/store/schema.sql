@@ -289,12 +289,12 @@ CREATE TABLE counted_steps (
     step TEXT NOT NULL UNIQUE
 );
 
--- The conversations that an import has copied, so that the next one passes over them unless they have changed.
-CREATE TABLE imported (
-    origin TEXT NOT NULL,
-    key TEXT NOT NULL,
-    digest TEXT NOT NULL,
-    PRIMARY KEY (origin, key)
+-- What an import has copied of each step, so that the next one undoes no purge, label or lease.
+CREATE TABLE imported_steps (
+    step TEXT NOT NULL PRIMARY KEY,
+    conversation BIGINT NOT NULL,
+    labelled DOUBLE PRECISION NOT NULL,
+    lease TEXT NOT NULL
 ) {without_rowid};
 
 -- The risk that has been learned for each service. A backlog shares its live service's.

@@ -82,7 +82,6 @@ def test_every_workers_jobs_arrive_once_and_a_locked_queue_holds_up_no_request(s
 GEVENT_HOSTS = {"patched first": PATCH, "psycopg first": f"import psycopg\n{PATCH}"}
 
 
-@pytest.mark.xfail(strict=True, reason="QueueSink keeps only SQLite off the greenlets")
 @pytest.mark.parametrize("host", GEVENT_HOSTS)
 def test_under_gevent_a_write_that_waits_stalls_no_greenlet_and_goes_on_in_no_child(host, postgres):
     program = """

@@ -16,9 +16,6 @@ from otel_gate.store.editor import Editor, digests_seen_by
 
 # What an import has brought, so that the next one does not undo a purge or a change of label.
 _IMPORTED = Table("imported_steps", "step", "conversation labelled lease")
-_CREATE = """CREATE TABLE IF NOT EXISTS imported_steps (
-    step TEXT NOT NULL PRIMARY KEY, conversation BIGINT NOT NULL,
-    labelled DOUBLE PRECISION NOT NULL, lease TEXT NOT NULL)"""
 
 
 class Copied(NamedTuple):
@@ -185,7 +182,6 @@ def _answers_of(step: StoredStep) -> object:
 
 def _imported_before(tx: Transaction, names: list[dict[str, str]]) -> tuple[dict[str, _Imported], dict[int, str]]:
     """And the present key of each conversation that they went to."""
-    tx.run(_CREATE)
     select = "SELECT step, conversation, labelled, lease FROM imported_steps WHERE step IN :names"
     rows = tx.rows(select, names=[name for own in names for name in own.values()])
     keys = tx.rows("SELECT id, key FROM conversations WHERE id IN :ids", ids=sorted({row[1] for row in rows}))
