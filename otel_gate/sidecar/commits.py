@@ -57,7 +57,7 @@ class Commits:
         if self._queue and (self._count is None or self._count.done()):
             self._count = self._counter.submit(self._queue.waiting)
         try:
-            return self._count and self._count.result(_PATIENCE_SECONDS)
+            return self._count.result(_PATIENCE_SECONDS) if self._count else None
         except (QueueError, TimeoutError):
             return None
 
@@ -70,9 +70,9 @@ class Commits:
         """A file of an older format takes new steps meanwhile."""
         while True:
             with suppress(QueueError):  # the commits report it
-                while self._queue and await asyncio.to_thread(self._queue.upgrade_some):
-                    pass
-                if self._queue:
+                if queue := self._queue:
+                    while await asyncio.to_thread(queue.upgrade_some):
+                        pass
                     return
             await asyncio.sleep(_PATIENCE_SECONDS)
 
