@@ -81,6 +81,8 @@ class Gate:
             triaged = None if step is None else self._memory.once(step, self._triage.decide)
             if triaged is None and self._memory.runs.has(span.trace_id):
                 self._memory.traces.note(span)
+            elif triaged is None:
+                self._memory.traces.note_before_any_step(span, may_be_stored=self._expect_resends)
             return triaged
         except Exception as error:
             return Triaged(Step(span, "wrapper"), rule_error(error, "reading the span"), billed=True)

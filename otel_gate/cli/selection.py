@@ -31,15 +31,16 @@ def existing_queue(config: Path | None, queue: str | None, services: list[str] |
 
 
 def filter_of(version: str | None, since: str | None, until: str | None, user: str | None = None) -> "Filter":
+    from otel_gate.dialects.conversation import as_id
     from otel_gate.store.search import Filter
 
     start = -inf if since is None else parse_time(since, "--since")
     end = inf if until is None else parse_time(until, "--until", is_end=True)
     if end <= start:
         raise GateError("--until must be later than --since")
-    if user is not None and not user.strip():
+    if (user := user and as_id(user).strip()) == "":
         raise GateError("--user is empty")
-    return Filter(version=version, since=start, until=end, user=user and user.strip())
+    return Filter(version=version and version[:100], since=start, until=end, user=user)
 
 
 def selected(

@@ -25,6 +25,7 @@ class OpenConversation(Struct):
     conversation: Conversation
     agent: Agent = Agent()
     instructions: list[Message] = []  # the latest that were recorded in full
+    replied: tuple[str, str] = ("", "")  # the digest of the latest reply under those, and its end user
     results: list[Message] = []  # the long ones since the latest model call
     held: list[StepRecord] | None = []  # OK steps, until a job or a BAD step makes them worth storing; then None
     texts: dict[str, str] = {}  # kept only for a reader of closed conversations

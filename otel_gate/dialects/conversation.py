@@ -51,7 +51,7 @@ def conversation_id(span: Span) -> str:
 
 
 def end_user(span: Span) -> str:
-    return _first(span, USER_KEYS)
+    return _first(span, USER_KEYS).strip()
 
 
 def agent_name(span: Span) -> str:
@@ -62,5 +62,9 @@ def _first(span: Span, keys: tuple[str, ...]) -> str:
     attributes = span.attributes
     for key in keys:
         if key in attributes and type(value := attributes[key]) in (str, int) and value != "":
-            return str(value)[:500].strip('"')  # Langfuse and MLflow write values as JSON
+            return as_id(str(value))
     return ""
+
+
+def as_id(text: str) -> str:
+    return text[:500].strip('"')  # Langfuse and MLflow write values as JSON

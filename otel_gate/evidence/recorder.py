@@ -48,10 +48,11 @@ class Recorder:
         opened = self._open.get(name)
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
         at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
+        stored = self._stored(triaged, step_id, has_content=bool(said))
         record = StepRecord(
             name,
-            self._stored(triaged, step_id, has_content=bool(said)),
-            self._with_instructions_once(seen, opened) if said or step.kind == "model" else (),
+            stored,
+            self._with_instructions_once(seen, said, stored.end_user, opened) if said or step.kind == "model" else (),
             said,
             at,
             step.span.version[:100],
@@ -128,10 +129,19 @@ class Recorder:
         rate = self._audit_rate
         return rate > 0 and zlib.crc32(f"{step.span.trace_id}{step.span.span_id}".encode()) < rate * 2**32
 
-    def _with_instructions_once(self, seen: list[Message], opened: OpenConversation) -> list[Message]:
-        """Instructions that change a little with each call are recorded as the first ones and the changes."""
+    def _with_instructions_once(
+        self, seen: list[Message], said: list[Message], user: str, opened: OpenConversation
+    ) -> list[Message]:
+        """Instructions that change a little with each call are recorded as the first ones and the changes.
+
+        Only a history that goes on from the latest reply may share them, as they can hold one person's details.
+        """
         given = list(takewhile(lambda message: message.line.role == "instructions", seen))
-        if not given or given == opened.instructions:
+        if not given:
+            return seen
+        (reply, its_user), opened.replied = opened.replied, (said[-1].line.digest if said else "", user)
+        if given == opened.instructions or user != its_user or all(each.line.digest != reply for each in seen):
+            opened.instructions = given
             return seen
         before, after = ("\n".join(message.text for message in each) for each in (opened.instructions, given))
         if (changes := changes_between(before, after)) is None:

@@ -165,7 +165,7 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
     @property
     def is_listed(self) -> bool:
         """A conversation is kept for as long as it has such a step. The others are there as context."""
-        return self.is_flagged or bool(self.label or self.label_sent or self.findings)
+        return self.is_flagged or bool(self.label or self.renewed or self.label_sent or self.findings)
 
     @property
     def text_since(self) -> float:

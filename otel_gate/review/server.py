@@ -17,6 +17,7 @@ from otel_gate.review.site import Fields, Html, NotFound, Redirect, Site
 from otel_gate.serving.listening import Address, cannot_listen, tls_context
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, words
+from otel_gate.store.labels import LabelRefused
 from otel_gate.store.queue import Queue
 
 UPKEEP_SECONDS = 15
@@ -75,6 +76,8 @@ def app_of(queue: Queue, settings: Settings, notice: str = "") -> web.Applicatio
             return refuse(404, "Not found", str(error))
         except QueueError as error:
             return refuse(503, "The queue cannot be used just now", str(error))
+        except LabelRefused as error:
+            return refuse(409, "The label was not stored", str(error))
         except GateError as error:
             return refuse(400, "This cannot be read", str(error))
 

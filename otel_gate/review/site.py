@@ -139,7 +139,7 @@ class Site:
     def undo(self, fields: Fields) -> Redirect:
         if (change := self._changes.pop(fields.get("undo", ""), None)) is None:
             raise NotFound("This change can no longer be undone here. Open the step to change or remove its label.")
-        set_labels(self._queue, {change.key: {change.step: change.before}})
+        set_labels(self._queue, {change.key: {change.step: change.before}}, is_undo=True)
         return change.page
 
     def message(self, template: str, title: str, text: str = "") -> Html:

@@ -3,10 +3,11 @@
 queue                                       what the rest of the program opens; each method is one transaction
 schema  migrations                          the tables
 database  sqlite  sqlite_file  postgres     connections, and the few things that the two engines do differently
-conversations  summary  intake              conversations as rows; new steps
+conversations  summary  editor  intake      conversations as rows; changing them; new steps
 jobs  labels  deliveries  models            leases and results; labels; answers on their way to tools; learned risk
-budget  totals  retention                   money; the sums that outlive the text; the limits of age and size
-search  reports                             finding and counting
+budget  totals                              money; the sums that outlive the text
+retention  limits  erasures                 deleting by age, by size and by person
+search  words  reports                      finding and counting
 importing  older/                           copying another queue in; reading formats 1 and 2
 """
 

@@ -9,6 +9,7 @@ from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord, TraceUpdate
 from otel_gate.model.conversation import Conversation, digest_of
 from otel_gate.settings import Settings
+from otel_gate.store import erasures
 from otel_gate.store.budget import MAX_CHARGE
 from otel_gate.store.conversations import load_texts
 from otel_gate.store.database import Table, Transaction
@@ -16,11 +17,14 @@ from otel_gate.store.editor import Editor, digests_seen_by
 from otel_gate.store.scope import stored_name
 from otel_gate.store.totals import DAY, day_of
 
+LABELLED_STEPS = 25
 RESEND_WINDOW = 500_000
 STEPS_A_MEGABYTE = 1_000  # a small queue remembers fewer, so that they take under a tenth of it
 
 SERVICES = Table("services", "service backlog", "retention")
 _COUNTED = Table("counted_steps", "step", existing="fail")  # of two replicas with one resend, one runs again
+_NAME_USER = """UPDATE steps SET end_user = :user WHERE trace_id = :trace AND end_user = ''
+    AND conversation IN (SELECT id FROM conversations WHERE service = :service AND name IN :ids)"""
 
 
 class Intake:
@@ -30,12 +34,15 @@ class Intake:
         self._open: dict[str, Conversation] = {}
         self._grown: dict[int, Conversation] = {}
         self._tokens_before: dict[int, int] = {}
+        self._in_parts: set[str] = (
+            set()
+        )  # the keys of the traces that had earlier parts when they joined a conversation
 
     def store(self) -> None:
         batch, editor = self._batch, self._editor
         counted_before = self._count(batch.counts)
         by_name: defaultdict[ConversationName, list[StepRecord]] = defaultdict(list)
-        for record in batch.records:
+        for record in erasures.without_erased(editor, batch):
             if not (record.step.is_flagged and record.step.id in counted_before):
                 by_name[record.name].append(record)
         updates = [(update, self._key_of(update.trace), self._key_of(update.home)) for update in batch.updates]
@@ -52,17 +59,19 @@ class Intake:
         for update, trace, home in updates:
             if not update.end_user:
                 self._follow(update, trace, home)
-        others = [each for update, _, home in updates if update.end_user for each in self._name_user(update, home)]
+        others = [
+            update for update, trace, home in updates if update.end_user and not self._name_user(update, trace, home)
+        ]
         for conversation in self._grown.values():
             is_stored, costs = bool(conversation.listed), editor.totals.costs[conversation.account]
             costs["tokens"] += conversation.tokens * is_stored - self._tokens_before.get(conversation.row_id, 0)
             costs["calls"] += is_stored - bool(conversation.row_id)
         editor.flush()
-        for conversation, update in others:
-            rename = (
-                "UPDATE steps SET end_user = :user WHERE conversation = :id AND trace_id = :trace AND end_user = ''"
+        for update in others:
+            ids = [update.trace_id, update.conversation_id]
+            self._tx.run(
+                _NAME_USER, user=update.end_user, trace=update.trace_id, service=stored_name(update.service), ids=ids
             )
-            self._tx.run(rename, user=update.end_user, id=conversation.row_id, trace=update.trace_id)
         # A service's retention is its own writer's, whoever enforces it.
         services = set(map(stored_name, {count.service for count in batch.counts} | {name.service for name in keys}))
         self._tx.insert(SERVICES, [(service, batch.backlog, self._retention) for service in sorted(services)])
@@ -125,20 +134,22 @@ class Intake:
             self._touch(conversation, was_unranked)
             conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since)
             trace.steps, trace.listed = [], 0
+            self._in_parts.update([trace_key] * trace.continued)
             self._touch(self._open.pop(trace_key), was_unranked=True)
 
-    def _name_user(self, update: TraceUpdate, home: str) -> list[tuple[Conversation, TraceUpdate]]:
-        """A step with no user of its own has its conversation's. Returns the case in which that is someone else."""
-        conversation = self._open.get(self._key_of(update.trace)) or self._open.get(home)
-        if conversation and not conversation.end_user:
+    def _name_user(self, update: TraceUpdate, trace: str, home: str) -> bool:
+        """A step with no user of its own has its conversation's. False if that will not do for this trace's steps."""
+        if (conversation := self._open.get(trace) or self._open.get(home)) is None:
+            return True
+        if not conversation.end_user:
             conversation.end_user = update.end_user
             self._editor.save(conversation)
-        return [(conversation, update)] if conversation and conversation.end_user != update.end_user else []
+        return conversation.end_user == update.end_user and not conversation.continued and trace not in self._in_parts
 
     def _current(self, name: ConversationName, key: str) -> Conversation:
-        """The conversation to add to. One that is full, or older than the retention, goes on in a new part."""
+        """The conversation to add to. One that is complete goes on in a new part."""
         earlier, now = self._open.get(key), self._tx.now
-        if earlier and (earlier.lease or not (transcript.is_full(earlier) or earlier.created < now - self._retention)):
+        if earlier and (earlier.lease or not self._is_complete(earlier)):
             return earlier
         self._open[key] = conversation = Conversation(key, stored_name(name.service), name.id, created=now)
         conversation.backlog, conversation.continued = self._batch.backlog, earlier is not None
@@ -147,6 +158,11 @@ class Intake:
             earlier.key = digest_of(key, repr(earlier.created), earlier.lines[-1].step if earlier.lines else "")
             self._tx.run("UPDATE conversations SET key = :key WHERE id = :id", key=earlier.key, id=earlier.row_id)
         return conversation
+
+    def _is_complete(self, conversation: Conversation) -> bool:
+        """A labelled one is past the queue's limits, so it must not go on growing."""
+        is_long = conversation.listed >= LABELLED_STEPS and self._editor.stored_summary(conversation).labels > 0
+        return is_long or transcript.is_full(conversation) or conversation.created < self._tx.now - self._retention
 
     def _is_unranked(self, conversation: Conversation) -> bool:
         return (

@@ -1,21 +1,28 @@
 """Labels: a person's or another evaluator's answers. They overrule the judge's, and never expire."""
 
+import math
 from collections.abc import Mapping
 from itertools import islice
 
 from otel_gate.model.conversation import UNJUDGED_STATES, Conversation, Label, State
 from otel_gate.model.errors import GateError
-from otel_gate.store import jobs, limits
+from otel_gate.store import jobs, limits, retention
 from otel_gate.store.editor import Editor
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.store.scope import Scope
 
+UNDO_SECONDS = 3600
+
 Labels = Mapping[str, Mapping[str, Label | None]]  # by conversation key and step id; None removes the label
 
 
-def set_labels(queue: Queue, labels: Labels) -> int:
+class LabelRefused(GateError):
+    pass
+
+
+def set_labels(queue: Queue, labels: Labels, *, is_undo: bool = False) -> int:
     """Returns how many of these steps the queue has. Each conversation's labels are stored in one atomic step."""
-    most = queue.settings.label_megabytes * 1e6
+    most = math.inf if is_undo else queue.settings.label_megabytes * 1e6
 
     def store(editor: Editor) -> int:
         found, used = 0, dict[str, int]()
@@ -26,7 +33,7 @@ def set_labels(queue: Queue, labels: Labels) -> int:
                     used[service] = limits.labelled_bytes(editor.tx)
                 used[service] += 0 if any(step.label for step in conversation.steps) else editor.size_of(conversation)
                 if used[service] > most:
-                    raise GateError(
+                    raise LabelRefused(
                         f"the labelled conversations of {service} would pass label_megabytes, which is {most / 1e6:g}; "
                         "raise it, or remove some labels" + f". The first {stored} labels were stored" * bool(stored)
                     )
@@ -43,8 +50,9 @@ def _label(editor: Editor, conversation: Conversation, labels: Mapping[str, Labe
     """A labelled job needs no judge, so it leaves the line, and returns to it if the label is removed."""
     steps = [step for step in conversation.steps if step.id in labels]
     for step in steps:
-        if step.label_sent and not labels[step.id]:
-            step.renewed = editor.tx.now
+        if step.label and not labels[step.id]:  # it lasts long enough for the tools to be told, or for an undo
+            seconds = 0 if step.label_sent else retention.retentions(editor.tx)[conversation.account] - UNDO_SECONDS
+            step.renewed = editor.tx.now - max(0, seconds)
         step.label = labels[step.id]
         if step.label and step.state in UNJUDGED_STATES:
             step.state = State.DONE

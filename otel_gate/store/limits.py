@@ -98,16 +98,21 @@ def _first_to_go(tx: Transaction, kind: str, wanted: int) -> list[tuple[str, int
 
 
 def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
-    lost = 0
-    for conversation in editor.load(keys).values():
-        if not (conversation.lease or any(step.label for step in conversation.steps)):  # as it was when it was chosen
-            unjudged = conversation.jobs(*UNJUDGED_STATES)
-            for job in unjudged:
-                jobs.withdraw(conversation, job)
-            conversation.steps = [] if whole else conversation.steps
-            editor.totals.count(conversation.account, "lost", "shed", len(unjudged))
-            editor.save(conversation, counted=False)
-            lost += len(unjudged)
+    lost, partly = 0, []
+    for conversation in editor.load(keys, steps=False).values():
+        summed = editor.stored_summary(conversation)
+        if conversation.lease or summed.labels:  # since it was chosen
+            continue
+        editor.totals.count(conversation.account, "lost", "shed", summed.unjudged)
+        lost += summed.unjudged
+        if whole or summed.listed == summed.unjudged:
+            editor.delete(conversation)
+        else:
+            partly.append(conversation.key)
+    for conversation in editor.load(partly).values():
+        for job in conversation.jobs(*UNJUDGED_STATES):
+            jobs.withdraw(conversation, job)
+        editor.save(conversation, counted=False)
     return lost
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from otel_gate.model.batch import Batch
 from otel_gate.model.conversation import Conversation, Lease, State
 from otel_gate.settings import Settings
-from otel_gate.store import budget, conversations, jobs, limits, reports, retention, totals
+from otel_gate.store import budget, conversations, erasures, jobs, limits, reports, retention, totals
 from otel_gate.store.budget import Balance
 from otel_gate.store.database import Database, T, Transaction
 from otel_gate.store.editor import Editor
@@ -70,6 +70,7 @@ class Queue:
             now = retention.trusted_time(editor.tx)
             jobs.end_lapsed(editor, before=now - retention.JUMP_SECONDS)  # in case no worker is left to do so
             totals.forget_before(editor.tx, now)
+            erasures.forget_before(editor.tx, now)
             forget_counted(editor.tx, self.settings)
             return now
 

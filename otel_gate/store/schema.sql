@@ -289,6 +289,14 @@ CREATE TABLE counted_steps (
     step TEXT NOT NULL UNIQUE
 );
 
+-- When an end user was erased, for a week.
+CREATE TABLE erasures (
+    user_digest TEXT NOT NULL,
+    service TEXT NOT NULL,
+    at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (user_digest, service)
+) {without_rowid};
+
 -- What an import has copied of each step, so that the next one undoes no purge, label or lease.
 CREATE TABLE imported_steps (
     step TEXT NOT NULL PRIMARY KEY,

@@ -166,11 +166,11 @@ def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
         _OF_USER: wanted.user is not None,
     }
     where = [IN_SCOPE, *filter(tests.get, tests), *_of_one_step(wanted), _UNEXPIRED]
-    if len(terms := sorted(words.words_in(wanted.text.split()).split(), key=len, reverse=True)) > MOST_WORDS:
+    if len(terms := words.terms_in(wanted.text)) > MOST_WORDS:
         raise GateError(f"search for at most {MOST_WORDS} words")
-    if terms:
+    if wanted.text:
         values |= {f"word{number}": _anywhere(word) for number, word in enumerate(terms)}
-        has_all = " AND ".join(f"words LIKE :word{number} ESCAPE '!'" for number in range(len(terms)))
+        has_all = " AND ".join(f"words LIKE :word{number} ESCAPE '!'" for number in range(len(terms))) or "FALSE"
         where.append(f"id IN (SELECT conversation FROM words WHERE {has_all})")
     return " AND ".join(where), values
 

@@ -5,6 +5,7 @@ The engines' own text indexes split words differently, and SQLite's keeps those 
 searches makes these rows, so that a service pays nothing for them.
 """
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -32,7 +33,14 @@ _SEARCHED = " UNION ALL ".join(
 def words_in(texts: Iterable[str]) -> str:
     """In order of first use, so that a search meets a common word early. Bytes split several times faster than text."""
     words = b" ".join([text.encode(errors="replace") for text in texts]).translate(_FOLDED).split()
-    return b" ".join(dict.fromkeys(words)).decode().casefold()
+    return unicodedata.normalize("NFKC", b" ".join(dict.fromkeys(words)).decode()).casefold().replace("\u2019", "'")
+
+
+def terms_in(query: str) -> list[str]:
+    """Longest first. The punctuation of a sentence is no part of a term, but that of an id or an address is."""
+    parted = "".join(" " if unicodedata.category(c)[0] == "P" and not c.isascii() else c for c in words_in([query]))
+    terms = (term.strip(".'") for term in words_in([parted]).split())
+    return sorted(filter(None, terms), key=len, reverse=True)
 
 
 def unindexed(queue: Queue) -> list[str]:

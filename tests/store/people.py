@@ -5,15 +5,17 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, StepCount, TraceUpdate
 from otel_gate.model.conversation import GAP_TEXT, Finding, Label, digest_of
 from otel_gate.model.errors import GateError
-from otel_gate.store import search
+from otel_gate.store import erasures, intake, search
 from otel_gate.store.budget import Balance
 from otel_gate.store.labels import set_labels
 from otel_gate.store.search import Filter
 from tests.store.contract import DAY, lost, transcript_of
 from tests.store.helpers import (
+    TRACE,
     batch,
     charge,
     ending,
@@ -145,6 +147,34 @@ class PeopleContract:
         assert (of_user(queue, "bob"), erase(queue, "alice")) == ([2], 1)
         assert (only_transcript(queue), of_user(queue, "bob")) == (["Be exact.", GAP_TEXT, "ask-2", "say-2"], [2])
         assert not any(text in everything_in(queue) for text in ("alice", "ask-1", "say-1"))
+
+    def test_what_an_erased_user_said_earlier_is_not_stored_when_it_arrives_late(self, queue):
+        queue.write(lambda tx: erasures.record(tx, "alice", ["shop"]))
+        earlier, later = ({"end_user": "alice", "at": time.time() + seconds} for seconds in (-60, 60))
+        queue.put(batch([job(1, **earlier), job(2, **later), job(3, service="bank", **earlier)]))
+        assert (numbers(queue), lost(queue)) == ([2, 3], {"purged": 1})
+
+    def test_a_user_who_is_named_late_reaches_every_part_of_a_long_trace(self, queue, monkeypatch):
+        monkeypatch.setattr(transcript, "MAX_STEPS", 2)
+        queue.put(batch([replace(job(n), name=ConversationName("shop", TRACE, True)) for n in range(5)], closed=False))
+        queue.put(Batch(updates=[TraceUpdate("shop", TRACE, "s-1"), TraceUpdate("shop", TRACE, "s-1", "alice")]))
+        assert sorted(of_user(queue, "alice")) == list(range(5))
+
+    def test_a_labelled_conversation_that_goes_on_comes_under_the_limits_again(self, connect):
+        queue = connect(queue_limit=10)
+        queue.put(batch([turn(0)]))
+        set_labels(queue, {home(0): {step_id(0): Label("pass", 1.0)}})
+        for number in range(1, 80):
+            queue.put(batch([turn(number)]))
+        assert queue.waiting()[0] <= 10 + intake.LABELLED_STEPS
+
+    def test_an_old_step_that_loses_its_label_lasts_long_enough_to_undo_that(self, queue, clock):
+        queue.put(batch([job(1)]))
+        set_labels(queue, {home(1): {step_id(1): Label("pass", 1.0)}})
+        clock.run_to(30, queue)
+        set_labels(queue, {home(1): {step_id(1): None}})
+        assert (queue.put(Batch()), only_transcript(queue)[-1]) == ({}, "step-1-end")
+        assert (clock.run_to(30.1, queue), numbers(queue)) == ({"expired": 1}, [])
 
     def test_labelled_data_takes_no_room_from_new_jobs(self, connect):
         queue = connect(queue_megabytes=0.2, queue_limit=3)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Annotated
 
@@ -71,15 +72,21 @@ def purge(
 
     --user erases all of one person's steps, text, labels and findings, even while a judge is reading them.
     """
+    from otel_gate.store import erasures
+    from otel_gate.store.scope import stored_name
     from otel_gate.store.search import services_of_user
 
     if bool(ids) + bool(state) + (everything or user is not None) > 1:
         raise GateError("give only one of ids, --state, --all and --user")
     wanted, is_whole = filter_of(version, since, until, user), bool(ids or everything or user)
     with existing_queue(config, queue, service, "write") as opened:
+        if unknown := set(map(stored_name, service or ())).difference(opened.services()):
+            raise GateError(f"{opened.name} has no service named {min(unknown)}")
         owners = services_of_user(opened, wanted.user) if wanted.user else []
         if owners[1:] and not service:
             raise GateError(f"several services have this user; name each to erase with --service: {', '.join(owners)}")
+        if wanted.user and not (version or since or until):
+            opened.write(partial(erasures.record, user=wanted.user, services=service or owners))
         opened.hides_expired = False  # after a long pause, expiry doubts the clock and deletes nothing yet
         steps = selected(opened, wanted, ids)
         chosen = (each for each in steps if is_whole or (each[1].state is (state or State.DONE) and not each[1].label))
@@ -90,7 +97,7 @@ def purge(
     if format is Format.json:
         print(json.dumps({"purged": purged, "left": left}))
     elif user and not owners:
-        print("The queue has no conversation of this user.")
+        print("No stored conversation names this user. Those from before format 3 name none; purge them by id.")
     else:
         hint = " (--all deletes unjudged jobs too)" if left and not (is_whole or state) else ""
         print(f"Jobs deleted: {purged}. Left: {left}{hint}")
