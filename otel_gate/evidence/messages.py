@@ -100,7 +100,15 @@ class Messages:
             text = as_text(value) if is_json else text
         text, tool = self._masked(text, LONGEST.get(role, LONGEST_OTHER)), tool and self._mask(tool[:200])
         tokens = count_tokens(text if is_json else as_text([text])) + len(tool) // 4 + _ENTRY_TOKENS * (1 + bool(tool))
-        line = Line(digest_of(role, tool, text), role, tokens, tool=tool, writes=writes, failed=failed)
+        # What one agent writes, the next may read as the user's. It is one message.
+        line = Line(
+            digest_of("assistant" if role == "user" else role, tool, text),
+            role,
+            tokens,
+            tool=tool,
+            writes=writes,
+            failed=failed,
+        )
         self.bytes_made += text.__sizeof__()
         return self._remember(key, Message(line, text))
 

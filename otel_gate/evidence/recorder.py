@@ -58,6 +58,7 @@ class Recorder:
             (agent := agent_name(step.span)) and self._masked_id(agent),
             step.model[:100] if step.kind == "model" else "",
             self._quotes(opened, step, seen, said),
+            span.parent_id,
         )
         transcript.add(opened.conversation, record)
         if record.model:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from otel_gate.model.conversation import Line, StoredStep, digest_of
+from otel_gate.model.secrets import KnownSecrets
 
 RECORD_BYTES = 700  # beside its messages
 COUNT_BYTES = 200
@@ -43,6 +44,8 @@ class StepRecord(Struct, frozen=True, gc=False):
     agent: str = ""
     model: str = ""
     quotes: Sequence[str] = ()  # the digests of the latest results that this model's prompt repeats
+    parent: str = ""  # the id of its span's parent
+    secrets: KnownSecrets = ()
 
 
 class StepCount(Struct, frozen=True, gc=False):

@@ -14,6 +14,7 @@ from otel_gate.store.conversations import load_texts
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.editor import Editor, digests_seen_by
 from otel_gate.store.scope import stored_name
+from otel_gate.store.secrets import masked_throughout
 from otel_gate.store.totals import DAY, day_of
 
 RESEND_WINDOW = 500_000
@@ -94,6 +95,7 @@ class Intake:
         texts, now = self._editor.texts, self._tx.now
         while records:
             conversation = self._current(name, key)
+            records = deque(masked_throughout(self._editor, conversation, list(records)))
             was_unranked, has_grown = self._is_unranked(conversation), False
             while records:
                 if transcript.add(conversation, record := records.popleft(), now):

@@ -1,0 +1,3 @@
+"""What a step tells the store about its conversation's secrets."""
+
+KnownSecrets = tuple[str, ...]
