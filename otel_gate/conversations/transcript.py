@@ -1,29 +1,26 @@
-"""Merging what each step shows into one transcript that has every message once.
+"""Adding what each step shows to its conversation's tree of messages, from which threads.py reads the threads.
 
-A model's span may carry the whole history, a trimmed or summarised one, or only the newest turn. In each case:
+A model's reply hangs from the last message that it was given. So a history that continues an earlier one shares its
+lines, an edited or regenerated turn is a branch, and a history that continues none is a tree of its own.
 
-    instructions   earlier messages ... the agent's last   fresh messages   | the step's own lines
-    added when     added if the transcript lacks them      added unless     | added, unless a later input
-    they change                                            just recorded    | has shown them already
-
-Spans may come in any order, so a step goes where its time puts it.
+Spans come in any order. A reply that a later history shows first is a preview, which gives way to its own step.
+Instructions and tools' own spans stand apart from the tree, as where they belong depends on the thread.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from math import inf
 
 from msgspec.structs import replace
 
+from otel_gate.conversations.matching import Path, anchor_of, children_of, path_to, preview_of
 from otel_gate.model.batch import ConversationName, StepRecord
-from otel_gate.model.conversation import BY_AGENT, Conversation, Line
+from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Origin, digest_of
 
 MAX_STEPS = 500
-MAX_LINES = 4_000
+MAX_LINES = 6_000
 MAX_NAMES = 20  # of agents, and of models
 
-_NO_CONTENT = Line("", "note")
+_NO_CONTENT = Line("", "note", back=None)
 
 
 def begin(name: ConversationName) -> Conversation:
@@ -35,23 +32,21 @@ def is_full(conversation: Conversation) -> bool:
 
 
 def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> bool:
-    """False when the conversation has this step already."""
+    """False when the conversation has this step already, unless its content has only now arrived."""
     lines, step, at = conversation.lines, record.step, record.at
-    if step.id in [line.step for line in lines]:
-        return False
+    if own := [index for index, line in enumerate(lines) if line.step == step.id]:
+        if not record.said or lines[own[0]].digest:
+            return False
+        lines[own[0]] = replace(lines[own[0]], step="")
+    origin = Origin(step.id[:4], record.parent[-6:], step.end_user and digest_of(step.end_user)[:6])
+    said = [message.line for message in record.said] or [_NO_CONTENT]
+    said = [replace(line, at=at, step=step.id, agent=record.agent, origin=origin) for line in said]
     seen = [message.line for message in record.seen]
-    own = [message.line for message in record.said] or [_NO_CONTENT]
-    said = [replace(line, at=at, step=step.id, agent=record.agent) for line in own]
     if said[0].role == "result":
         _add_result(lines, seen, said)
-    elif (fresh := _fresh_if_in_order(lines, seen, at)) is None:
-        _add_reply(lines, seen, said)
     else:
-        lines += [replace(line, at=at * (line.role != "instructions")) for line in fresh] + said
-    for digest in record.quotes:
-        if (index := _find(lines, Line(digest, "result"), len(lines))) >= 0:
-            lines[index] = replace(lines[index], quoted=True)
-    if record.step.is_flagged:
+        _add_reply(lines, seen, said, record.quotes)
+    if step.is_flagged:
         conversation.steps.append(replace(step, created=now))
         conversation.listed += 1
     _describe(conversation, at, at, record.version, [record.agent], [record.model])
@@ -60,12 +55,21 @@ def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> boo
 
 def absorb(conversation: Conversation, trace: Conversation) -> None:
     """Take in a trace that was recorded apart, before a span named its conversation."""
-    known = {line.step for line in conversation.lines}
-    seen = list(takewhile(lambda line: not line.step, trace.lines))
-    if [line.role for line in seen[-2:]] == ["user", "call"]:  # the program's own call, which is in no history
-        seen.pop()
-    if said := [line for line in trace.lines[len(seen) :] if not line.step or line.step not in known]:
-        _add_reply(conversation.lines, seen, said)
+    lines, known = conversation.lines, {line.step for line in conversation.lines if line.digest}
+    by_step: dict[str, list[int]] = {}
+    for index, line in enumerate(trace.lines):
+        if line.step and line.step not in known:
+            by_step.setdefault(line.step, []).append(index)
+    apart = {line.digest: line for line in trace.lines if line.back is None and not line.step}
+    for own in by_step.values():
+        first, *_ = said = [replace(trace.lines[index], message=0) for index in own]
+        if first.role == "result":
+            _add_result(lines, [apart[first.asked]] if first.asked in apart else [], said)
+        else:
+            given = [apart[digest] for digest in first.under if digest in apart]
+            given += [trace.lines[index] for index in path_to(trace.lines, own[0])[:-1]]
+            seen = [replace(line, step="", agent="", under=(), message=0) for line in given]
+            _add_reply(lines, seen, said, [digest for digest in first.under if digest not in apart])
     steps = {step.id: step for step in conversation.steps}
     for step in trace.steps:
         if step.id not in steps or (step.is_listed and not steps[step.id].is_listed):
@@ -87,196 +91,144 @@ def _describe(
                 known.append(name)
 
 
-def _fresh_if_in_order(lines: list[Line], seen: list[Line], at: float) -> list[Line] | None:
-    """The usual cases, in which a step follows all the others: it shows them all, or only the user's next message."""
-    if not lines or lines[-1].at > at:
-        return None if lines else seen
-    if len(seen) >= len(lines) and seen[len(lines) - 1].digest in (lines[-1].digest, lines[-1].alias):
-        is_shown = [line.alias or line.digest for line in lines] == [line.digest for line in seen[: len(lines)]]
-        return seen[len(lines) :] if is_shown else None
-    if 0 < len(seen) <= 2 and (lines[-1].role, seen[-1].role) == ("assistant", "user"):
-        return seen[-1:] if not seen[1:] or _in_force(lines, len(lines)) == [seen[0].digest] else None
-    return None
-
-
-def _add_reply(lines: list[Line], seen: list[Line], said: list[Line]) -> None:
-    at = said[0].at
-    instructions = list(takewhile(lambda line: line.role == "instructions", seen))
-    history = seen[len(instructions) :]
-    unasked, end = _take_unasked(lines, at, history)
-    fresh, end = _catch_up(lines, history, end, at) if history else ([], end)
-    if instructions and (in_force := _in_force(lines, end)) != [line.digest for line in instructions]:
-        place = end if in_force or any(line.role in BY_AGENT and line.step for line in lines[:end]) else 0
-        lines[place:place] = [replace(line, at=at if place else 0.0) for line in instructions]
-        end += len(instructions)
-    lines[end:end] = [replace(line, at=at) for line in fresh] + unasked
-    end += len(fresh) + len(unasked)
-    for line in said:
-        shown = next((index for index in range(end, len(lines)) if _is_preview(lines[index], line)), None)
-        if shown is None:
-            lines.insert(end, line)
-        else:
-            lines[end := shown] = _in_place_of(lines[shown], line)
-        end += 1
-
-
-def _catch_up(lines: list[Line], history: list[Line], end: int, at: float) -> tuple[list[Line], int]:
-    """Insert the history's earlier messages that are missing. Returns its fresh ones, and where they go."""
-    split = _last(history, len(history), lambda line: line.role in BY_AGENT) + 1
-    if split:
-        end = _recall(lines, history[:split], end, at)
-        start, end = _latest_turn(lines, history[:split], end)
-    else:
-        start = _last(lines, end, lambda line: line.role in BY_AGENT) + 1
-    if history[split:-1] and (not split or (history[-1].role == "result" and not history[-1].tool)):
-        # Some histories have the task and all results, and lack some or all of the agent's own words.
-        known = {name for line in lines for name in (line.digest, line.alias)}
-        split += len(list(takewhile(lambda line: line.digest in known, history[split:-1])))
-    return _unrecorded(lines, history[split:], start, end)
-
-
 def _add_result(lines: list[Line], call: list[Line], said: list[Line]) -> None:
-    result = said[0]
-    end = _place_in_time(lines, result.at)
-    # The next model call's span may have come first, with this result in its input.
-    shown = [index for index in range(end, len(lines)) if _is_preview(lines[index], result)]
-    if shown:
-        index = next((index for index in shown if lines[index].digest == result.digest), shown[-1])
-        lines[index : index + 1] = [_in_place_of(lines[index], result), *said[1:]]
+    _keep_apart(lines, call)
+    lines += [replace(line, back=None, asked=call[0].digest if call else line.asked) for line in said]
+
+
+def _keep_apart(lines: list[Line], wanted: Sequence[Line]) -> None:
+    """Instructions, and a call as its tool was given it, are kept once however many steps refer to them."""
+    known = {line.digest for line in lines if line.back is None} if wanted else ()
+    lines += [replace(line, back=None) for line in wanted if line.digest not in known]
+
+
+def _add_reply(lines: list[Line], seen: list[Line], said: list[Line], quotes: Sequence[str]) -> None:
+    instructions = list(takewhile(lambda line: line.role == "instructions", seen))
+    history, first = seen[len(instructions) :], said[0]
+    _keep_apart(lines, instructions)
+    said[0] = first = replace(first, under=(*(line.digest for line in instructions), *quotes))
+    if not history and first.role == "note":  # nothing says where it belongs but its time
+        lines += [replace(line, back=None) for line in said]
         return
-    roles = [line.role for line in lines if line.tool == result.tool]
-    unrecorded_call = call if roles.count("call") <= roles.count("result") else []
-    lines[end:end] = [*(replace(line, at=result.at) for line in unrecorded_call), *said]
+    parent, fresh = _follow(lines, *anchor_of(lines, history, first), first)
+    parent, fresh = _past_rewritten_reply(lines, parent, fresh, history, first)
+    parent, fresh, preview = preview_of(lines, parent, fresh, said)
+    later = [] if preview or fresh else _later_replies(lines, parent, said)
+    for line in fresh:
+        lines.append(_as_shown(lines, line, first, back=len(lines) - parent if parent >= 0 else 0))
+        parent = len(lines) - 1
+    lines += [replace(first, back=len(lines) - parent if parent >= 0 else 0), *(replace(x, back=1) for x in said[1:])]
+    _give_way(lines, preview, later, len(said))
 
 
-def _take_unasked(lines: list[Line], at: float, history: list[Line]) -> tuple[list[Line], int]:
-    """Take out the tools that the program itself ran for the user's latest message, since they belong after it.
-
-    The user is taken to have spoken in the longest pause. Returns those lines, and where they were.
-    """
-    start = end = _place_in_time(lines, at)
-    if not history or history[-1].role != "user" or not end or lines[end - 1].role != "result":
-        return [], end
-    shown = {line.digest for line in history}
-    while start >= 2 and lines[start - 1].role == "result" and lines[start - 1].step:
-        if (call := lines[start - 2]).role != "call" or call.step or call.digest in shown:
+def _follow(lines: list[Line], parent: int, fresh: list[Line], reply: Line) -> tuple[int, list[Line]]:
+    """Go down through the messages that an earlier step was given too, or that another agent wrote."""
+    path: Path = []
+    for line in fresh:
+        below = children_of(lines, path[-1] if path else parent)
+        if not (same := [index for index in below if line.digest in (lines[index].digest, lines[index].alias)]):
             break
-        start -= 2
-
-    def pause_before(index: int) -> float:
-        return (at if index == end else lines[index].at) - lines[index - 1].at if index else inf
-
-    start = max(range(start, end + 1, 2), key=pause_before)
-    unasked, lines[start:end] = lines[start:end], []
-    return unasked, start
+        path.append(max(same, key=lambda index: (lines[index].origin == reply.origin, index)))
+    if path and parent < 0 and not _may_share_a_root(lines, path, fresh, reply):
+        return parent, fresh
+    return (path[-1] if path else parent), fresh[len(path) :]
 
 
-def _recall(lines: list[Line], earlier: list[Line], end: int, at: float) -> int:
-    """Insert the earlier messages that the transcript lacks, and return where `end` has moved to."""
-    unmatched = iter(recorded := [line.alias or line.digest for line in lines])
-    if all(line.digest in unmatched for line in earlier):  # as usual, it has them all, in order
-        return end
-    known = Counter(recorded)
-    missing: list[bool] = []
-    # A trimmed history may open with results, whose calls are as new as the first thing that the agent says.
-    call_missing = not known[next(line for line in earlier if line.role in BY_AGENT).digest]
-    for line in earlier:
-        known[line.digest] -= 1
-        is_new = known[line.digest] < 0
-        if line.role == "result":
-            is_new &= call_missing  # frameworks shorten or clear old results, which does not make them new
-        elif line.role in BY_AGENT:
-            is_new = call_missing = is_new and not _rewritten(lines, line, earlier)
-        missing.append(is_new)
-    place = end
-    for line, is_new in zip(reversed(earlier), reversed(missing), strict=True) if any(missing) else ():
-        if is_new:
-            lines.insert(place, replace(line, at=at))
-            end += 1
-        elif (found := _find(lines, line, place)) >= 0:
-            place = found
-    return end
+def _may_share_a_root(lines: list[Line], path: Path, history: list[Line], reply: Line) -> bool:
+    """Two turns that both say "Yes." are not one, unless the first had no answer and this is its retry."""
+    root = lines[path[0]].origin
+    if any(lines[index].step for index in path) or any(line.role in BY_AGENT for line in history):
+        return root.may_be_by(reply.origin)
+    answers = (lines[index] for index in children_of(lines, path[-1]))
+    return root.trace == reply.origin.trace and (
+        reply.role == "note" or not any(line.step and line.role != "note" for line in answers)
+    )
 
 
-def _rewritten(lines: list[Line], line: Line, history: list[Line]) -> bool:
-    """Whether this is the agent's latest call of its tool, written in another way. If so, that is noted."""
-    index = _last(lines, len(lines), lambda other: other.role == "call" and other.tool == line.tool)
-    if line.role != "call" or index < 0 or line not in history[-8:]:
-        return False
-    call = lines[index]
-    if not call.step or call.alias or any(call.digest == other.digest for other in history):
-        return False
-    lines[index] = replace(call, alias=line.digest)
-    return True
+def _past_rewritten_reply(
+    lines: list[Line], parent: int, fresh: list[Line], history: list[Line], reply: Line
+) -> tuple[int, list[Line]]:
+    """A framework may leave out part of a reply when it repeats it, or write it differently."""
+    if parent < 0:
+        return parent, fresh
+    starts = [parent] if lines[parent].step else []
+    if fresh and fresh[0].role in BY_AGENT:
+        unanswered = (index for index in children_of(lines, parent) if _is_last_reply(lines, index))
+        starts = [index for index in unanswered if lines[index].origin.may_be_by(reply.origin)][-1:] or starts
+    if not starts:
+        return parent, fresh
+    own = list(takewhile(lambda index: lines[index].step == lines[starts[0]].step, range(starts[0], len(lines))))
+    shown = {line.digest for line in history} if fresh and fresh[0].role in BY_AGENT else set()
+    left = [index for index in own if lines[index].role == "call" and lines[index].digest not in shown]
+    said, kept = list(takewhile(lambda line: line.role in BY_AGENT, fresh)), []
+    for line in said:
+        if same := [index for index in left if _is_same_call(lines[index], line, reply.origin)]:
+            lines[same[0]] = replace(lines[same[0]], alias=line.digest)
+            left.remove(same[0])
+        elif not any(lines[index].digest == line.digest for index in own if index != parent or line.role == "call"):
+            kept.append(line)
+    return own[-1], kept + fresh[len(said) :]
 
 
-def _latest_turn(lines: list[Line], earlier: list[Line], end: int) -> tuple[int, int]:
-    """Where the answers to the agent's last turn can start, and an `end` that is past that turn."""
-    turn = list(takewhile(lambda line: line.role == "call", reversed(earlier))) or earlier[-1:]
-    places = [found if (found := _find(lines, line, end)) >= 0 else _find(lines, line, len(lines)) for line in turn]
-    return min(places) + 1, max(end, max(places) + 1)
+def _is_last_reply(lines: list[Line], start: int) -> bool:
+    step, end = lines[start].step, start
+    while step and end + 1 < len(lines) and lines[end + 1].step == step:
+        end += 1
+    return bool(step) and lines[start].role in BY_AGENT and not children_of(lines, end)
 
 
-def _unrecorded(lines: list[Line], fresh: list[Line], start: int, end: int) -> tuple[list[Line], int]:
-    """The fresh messages that neither a tool's span nor an earlier attempt has recorded, and where they go."""
-    stop = next((index for index in range(end, len(lines)) if lines[index].role in BY_AGENT), len(lines))
-    candidates = {index: lines[index] for index in range(start, stop)}
-    for is_same in (_is_equal, _is_same_result):
-        if not (fresh and candidates):
-            break
-        unmatched = []
-        for line in fresh:
-            index = next((index for index, other in candidates.items() if is_same(other, line)), None)
-            if index is None:
-                unmatched.append(line)
-            else:
-                end = max(end, index + 1)
-                if not _is_equal(candidates.pop(index), line):
-                    lines[index] = replace(lines[index], alias=line.digest)
-        fresh = unmatched
-    return fresh, end
+def _is_same_call(made: Line, shown: Line, shown_by: Origin) -> bool:
+    """Without ids, one in another trace is more likely from a reply that was generated again."""
+    agree = made.call_id == shown.call_id if made.call_id and shown.call_id else made.origin.trace == shown_by.trace
+    return made.role == shown.role == "call" and made.tool == shown.tool and agree
 
 
-def _in_force(lines: list[Line], end: int) -> list[str]:
-    digests = []
-    for line in reversed(lines[:end]):
-        if line.role == "instructions":
-            digests.append(line.digest)
-        elif digests:
-            break
-    return digests[::-1]
+def _later_replies(lines: list[Line], parent: int, said: list[Line]) -> list[int]:
+    """What later histories show in this reply's place. Until another step claims that, it is this one rewritten."""
+    below = children_of(lines, parent) if parent >= 0 and said[0].role in BY_AGENT else []
+    later = [index for index in below if lines[index].role in BY_AGENT and not lines[index].step]
+    return [index for index in later if lines[index].origin.may_be_by(said[0].origin)]
 
 
-def _place_in_time(lines: list[Line], at: float) -> int:
-    return _last(lines, len(lines), lambda line: line.at <= at) + 1
+def _as_shown(lines: list[Line], line: Line, reply: Line, back: int) -> Line:
+    """A result that its tool's span has recorded in another form is not stored in both."""
+    if line.role == "result" and line.call_id:
+        for own in reversed(lines[-20:]):
+            if (
+                own.step
+                and own.role == "result"
+                and (own.call_id, own.origin.trace) == (line.call_id, reply.origin.trace)
+            ):
+                if own.digest != line.digest and _is_only_result(lines, own):
+                    line = replace(line, digest=own.digest, alias=line.digest, tokens=own.tokens)
+                break
+    return replace(line, at=reply.at, origin=reply.origin, back=back)
 
 
-def _find(lines: list[Line], line: Line, before: int) -> int:
-    return _last(lines, before, lambda other: _is_equal(other, line))
+def _is_only_result(lines: list[Line], own: Line) -> bool:
+    """Some servers number each reply's calls from one, so an id alone need not be unique."""
+    return sum(line.call_id == own.call_id and line.role == "call" and line.back is not None for line in lines) == 1
 
 
-def _last(lines: Sequence[Line], before: int, test: Callable[[Line], bool]) -> int:
-    for index in range(before - 1, -1, -1):
-        if test(lines[index]):
-            return index
-    return -1
-
-
-def _is_equal(recorded: Line, line: Line) -> bool:
-    return line.digest in (recorded.digest, recorded.alias)
-
-
-def _is_same_result(recorded: Line, line: Line) -> bool:
-    """A tool's span and the model's input may write one result differently."""
-    return recorded.role == line.role == "result" and bool(recorded.step) and line.tool in (recorded.tool, "")
-
-
-def _is_preview(recorded: Line, line: Line) -> bool:
-    """Whether a later span has shown this line before its own step arrived."""
-    if recorded.step or recorded.role != line.role:
-        return False
-    return recorded.digest == line.digest or (bool(line.tool) and recorded.tool == line.tool)
-
-
-def _in_place_of(preview: Line, line: Line) -> Line:
-    return line if preview.digest == line.digest else replace(line, alias=preview.digest)
+def _give_way(lines: list[Line], preview: Path, later: list[int], count: int) -> None:
+    """Hang what followed the preview from the reply that has just been added, and drop what now leads nowhere."""
+    last, own = len(lines) - 1, range(len(lines) - count, len(lines))
+    for start in later:
+        index = start
+        while index not in own and (
+            same := [
+                i for i in own if _is_same_call(lines[i], lines[index], lines[index].origin) and not lines[i].alias
+            ]
+        ):
+            lines[same[0]] = replace(lines[same[0]], alias=lines[index].digest)
+            preview.append(index)
+            index = next(iter(children_of(lines, index)), last)
+        if index == start:
+            lines[start] = replace(lines[start], back=start - last)
+    for index in {child for each in preview for child in children_of(lines, each)}.difference(preview):
+        lines[index] = replace(lines[index], back=index - last)
+    for end in reversed(preview):
+        for index in reversed(path_to(lines, end)):
+            if lines[index].step or children_of(lines, index):
+                break
+            lines[index] = _NO_CONTENT

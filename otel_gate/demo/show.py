@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from rich.console import Console
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.demo.agent import MODEL, TICKETS, run_tickets
 from otel_gate.demo.scratch import scratch_folder
 from otel_gate.evidence.plan import plans
@@ -58,7 +59,7 @@ def _print_verdicts(console: Console, spans: Sequence[ReadableSpan]) -> None:
 
 def _print_calls(console: Console, conversations: list[Conversation]) -> None:
     jobs = [{job.id: job for job in each.jobs(State.QUEUED)} for each in conversations]
-    calls = [(n, plan) for n, each in enumerate(conversations) for plan in plans(each.lines, jobs[n])]
+    calls = [(n, plan) for n, each in enumerate(conversations) for plan in plans(threads_of(each), jobs[n])]
     console.print(
         f"\n[bold]Judge queue: {sum(map(len, jobs))} jobs in {len(jobs)} conversations need {len(calls)} calls[/]"
     )

@@ -21,13 +21,24 @@ LineLimits = dict[int, int]  # how many tokens to show of the line at each posit
 
 
 class Plan(NamedTuple):
+    lines: Sequence[Line]  # of one thread
     steps: list[str]  # the ids of the marked steps, in order
     shown: LineLimits
     tokens: int
 
 
-def plans(lines: Sequence[Line], steps: Collection[str], cap: int = CAP, most: int = MOST_STEPS) -> Iterator[Plan]:
-    """The calls that cover these steps: one, unless its essential lines would pass the cap."""
+def plans(
+    threads: Iterable[Sequence[Line]], steps: Collection[str], cap: int = CAP, most: int = MOST_STEPS
+) -> Iterator[Plan]:
+    """The calls that cover these steps: one for each thread, unless its essential lines would pass the cap."""
+    left = set(steps)
+    for lines in threads:
+        for plan in _plans_of_thread(lines, left, cap, most):
+            left.difference_update(plan.steps)
+            yield plan
+
+
+def _plans_of_thread(lines: Sequence[Line], steps: Collection[str], cap: int, most: int) -> Iterator[Plan]:
     places: dict[str, list[int]] = {}
     for index, line in enumerate(lines):
         if line.step in steps:
@@ -40,7 +51,7 @@ def plans(lines: Sequence[Line], steps: Collection[str], cap: int = CAP, most: i
             group = group[: _how_many(lines, group, cap)]
             shown = _over_the_cap(lines, group, cap)
             tokens = _size(lines, shown)
-        yield Plan([lines[own[0]].step for own in group], shown, tokens)
+        yield Plan(lines, [lines[own[0]].step for own in group], shown, tokens)
         del waiting[: len(group)]
 
 

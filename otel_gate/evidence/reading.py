@@ -1,14 +1,30 @@
 """A stored conversation as people and other programs read it: every message whole, in order."""
 
+from collections.abc import Iterator
+
+from otel_gate.conversations.threads import threads_of
 from otel_gate.model.batch import Message
-from otel_gate.model.conversation import Conversation, Texts
+from otel_gate.model.conversation import Conversation, Line, Texts
 
 DAMAGED = "[the stored text is damaged]"
 
 
 def messages_of(conversation: Conversation, texts: Texts) -> list[Message]:
+    """Thread after thread, each from where it leaves those before it."""
+    return [message for messages in messages_by_thread(conversation, texts) for message in messages]
+
+
+def messages_by_thread(conversation: Conversation, texts: Texts) -> Iterator[list[Message]]:
+    given = set[str]()
+    for thread in threads_of(conversation):
+        start = max((place + 1 for place, line in enumerate(thread) if line.step in given), default=0)
+        given.update(line.step for line in thread if line.step)
+        yield messages_in(thread[start:], texts)
+
+
+def messages_in(lines: list[Line], texts: Texts) -> list[Message]:
     """A step that has no content is a message with no text."""
-    return [Message(line, texts.get(line.digest, DAMAGED) if line.digest else "") for line in conversation.lines]
+    return [Message(line, texts.get(line.digest, DAMAGED) if line.digest else "") for line in lines]
 
 
 def start_of(messages: list[Message], step: str, length: int) -> str:

@@ -1,7 +1,9 @@
 """The evidence for one call: the planned lines of a transcript, with the steps in question numbered."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.evidence.plan import REPEAT, Plan, plans
 from otel_gate.model.conversation import Conversation, Line, Texts
 from otel_gate.model.values import parse
@@ -12,9 +14,9 @@ _QUOTED = 40  # characters of a repeated text
 
 def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[str, Any]:
     """What many conversations share comes first, so that a prompt cache can hit."""
-    lines = conversation.lines
+    lines = plan.lines
     numbers = {step: number for number, step in enumerate(plan.steps, 1)}
-    names_agents = len(conversation.agents) > 1
+    names_agents = len(conversation.agents) > 1 or any(line.agent and not line.step for line in lines)
     instructions: list[str] = []
     entries: list[Any] = ["[earlier messages are left out]"] * conversation.continued
     longest: dict[str, int] = {}
@@ -39,6 +41,8 @@ def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[st
         mark = {"step": numbers[line.step]} if line.step in numbers else {}
         # A result needs its tool's name only when it does not stand straight after its one call.
         named = not (index - 1 in plan.shown and _is_only_call(lines, index - 1, line.tool))
+        if line.role == "result" and (position := _position_among_like_calls(lines, index)):
+            mark["for call"] = position
         entries.append(
             mark | ({"agent": line.agent} if names_agents and line.agent else {}) | _entry(line, text, named)
         )
@@ -48,7 +52,7 @@ def evidence_of(conversation: Conversation, texts: Texts, plan: Plan) -> dict[st
 def evidence_for_step(conversation: Conversation, texts: Texts, step: str) -> dict[str, Any] | None:
     """None when the stored transcript is damaged."""
     try:
-        return evidence_of(conversation, texts, next(plans(conversation.lines, [step])))
+        return evidence_of(conversation, texts, next(plans(threads_of(conversation), [step])))
     except KeyError:
         return None
 
@@ -61,8 +65,19 @@ def clip(text: str, length: int) -> str:
     return f"{text[: length - tail]}[cut {len(text) - length} characters]{text[len(text) - tail :]}"
 
 
-def _is_only_call(lines: list[Line], index: int, tool: str) -> bool:
+def _is_only_call(lines: Sequence[Line], index: int, tool: str) -> bool:
     return (lines[index].role, lines[index].tool) == ("call", tool) and not (index and lines[index - 1].role == "call")
+
+
+def _position_among_like_calls(lines: Sequence[Line], index: int) -> int:
+    """Which of a reply's several calls of one tool this result answers, counting from 1. Otherwise 0."""
+    result, calls = lines[index], list[str]()
+    while index and lines[index].role in ("result", "note"):
+        index -= 1
+    while index >= 0 and lines[index].role == "call":
+        calls[:0] = [lines[index].call_id] * (lines[index].tool == result.tool)
+        index -= 1
+    return calls.index(result.call_id) + 1 if calls[1:] and result.call_id in calls else 0
 
 
 def _entry(line: Line, text: str, named: bool) -> dict[str, Any]:

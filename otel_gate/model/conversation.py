@@ -29,8 +29,20 @@ def id_of_step(trace_id: str, span_id: str) -> str:
     return digest_of(trace_id)[:4] + digest_of(trace_id, span_id)[4:]
 
 
+class Origin(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """Short marks of the span that recorded a line."""
+
+    trace: str = ""
+    parent: str = ""
+    user: str = ""
+
+    def may_be_by(self, other: "Origin") -> bool:
+        """Whether one end user can be behind both."""
+        return self.user == other.user or not (self.user and other.user)
+
+
 class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """One message's place in a transcript. Its text is kept apart, once, under its digest.
+    """One message's place in a conversation's tree. Its text is kept apart, once, under its digest.
 
     A model's reply is a line for its text and one for each call. A note holds declared facts or an error. Lines are
     stored as arrays, so a new field goes last.
@@ -49,8 +61,13 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     quoted: bool = False  # a result whose passages the next prompt has, word for word
     call_id: str = ""  # of a call or its result, where the span gives one
     message: int = 0  # the number of its text, once that is stored
+    back: int | None = 1  # how many places earlier the line that it follows is; 0 for a root, None if it stands apart
+    origin: Origin = Origin()
+    under: tuple[str, ...] = ()  # on a reply: the digests of its instructions, and of the results that it was quoted
+    asked: str = ""  # on a tool's result: the digest of its call
 
 
+DELETED = "-"  # before the id of a step that is gone, on the lines by which other steps are placed
 GAP_TEXT = "[messages here have expired or were purged]"
 GAP = Line(digest_of(GAP_TEXT), "system", 12)
 
@@ -270,6 +287,7 @@ class Conversation(Struct, omit_defaults=True):
     segments: list[Segment] = []  # best first; none until a worker has ranked it as it now stands
     lease: Lease | None = None
     row_id: int = 0  # 0 until it is stored
+    threads: tuple[list[Line], list[list[Line]]] | None = None  # as `threads_of` last read them, after their lines
 
     @property
     def account(self) -> tuple[str, bool]:
@@ -277,7 +295,7 @@ class Conversation(Struct, omit_defaults=True):
 
     @property
     def tokens(self) -> int:
-        return sum([line.tokens for line in self.lines])
+        return sum({line.digest: line.tokens for line in self.lines}.values())
 
     @property
     def listed_steps(self) -> list[StoredStep]:
@@ -292,9 +310,9 @@ class Conversation(Struct, omit_defaults=True):
         return [step for step in self.steps if step.state in states]
 
     def steps_in_order(self) -> list[StoredStep]:
-        """As the transcript has them, which need not be as they arrived."""
-        places = {line.step: place for place, line in enumerate(self.lines)}
-        return sorted(self.steps, key=lambda step: places.get(step.id, 0))
+        """By their spans' times, and then as they arrived."""
+        places = {line.step: (line.at, place) for place, line in enumerate(self.lines)}
+        return sorted(self.steps, key=lambda step: places.get(step.id, (0.0, 0)))
 
     @property
     def last_active(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from otel_gate.conversations.open import Agent, OpenConversation
+from otel_gate.conversations.threads import threads_of
 from otel_gate.evidence.plan import CAP, plans, tokens_up_to, whole_tokens
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.usage import Usage
@@ -40,11 +41,12 @@ class Projection:
 
     def quote(self, opened: OpenConversation) -> dict[str, float] | None:
         """USD on each basis, or None when the judge's price is unknown."""
-        lines, agent = opened.conversation.lines, opened.agent
+        threads, agent = threads_of(opened.conversation), opened.agent
         if self._price(Usage(), agent) is None:
             return None
         jobs = {step.id for step in opened.conversation.steps if step.verdict == "UNCERTAIN"}
-        reach = tokens_up_to(lines)
+        lines = [line for thread in threads for line in thread]
+        reach = {step: tokens for thread in threads for step, tokens in tokens_up_to(thread).items()}
         alone = {line.step: min(reach[line.step], CAP) for line in lines if line.step and line.digest}
         return {
             "projected": self.cost_of_jobs(opened, jobs),
@@ -55,8 +57,8 @@ class Projection:
     def cost_of_jobs(self, opened: OpenConversation, jobs: Collection[str]) -> float:
         if self.flat_price is not None:
             return self.flat_price * len(jobs)
-        lines = opened.conversation.lines
-        calls = plans(lines, jobs, most=1) if self._one_by_one else plans(lines, jobs)
+        threads = threads_of(opened.conversation)
+        calls = plans(threads, jobs, most=1) if self._one_by_one else plans(threads, jobs)
         return self._calls([(plan.tokens, len(plan.steps)) for plan in calls], opened.agent)
 
     def _calls(self, calls: list[tuple[int, int]], agent: Agent) -> float:

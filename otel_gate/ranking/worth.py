@@ -7,9 +7,10 @@ split into segments of falling worth, and a call takes the segments that are wor
 import heapq
 import math
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.evidence.plan import CAP, tokens_up_to
 from otel_gate.model.conversation import Conversation, Segment, State, StoredStep
 
@@ -81,11 +82,11 @@ def calls_proven_bad(conversation: Conversation) -> set[str]:
     """The ids of the steps that asked for a call whose own step is BAD or an alarm."""
     bad = {step.id for step in conversation.steps if step.is_alarm}
     asked_by, proven = {}, set()
-    for line in conversation.lines if bad else ():
+    for line in chain(*threads_of(conversation)) if bad else ():
         if line.role == "call":
-            asked_by[line.tool] = line.step
-        elif line.role == "result" and line.step in bad and line.tool in asked_by:
-            proven.add(asked_by[line.tool])
+            asked_by[line.call_id] = line.step
+        elif line.role == "result" and line.step in bad and line.call_id in asked_by:
+            proven.add(asked_by[line.call_id])
     return proven
 
 
@@ -95,7 +96,17 @@ def _new_faults(conversation: Conversation) -> dict[str, float]:
 
 
 def _reach(conversation: Conversation) -> dict[str, int]:
-    return tokens_up_to(conversation.lines, {job.id for job in conversation.jobs(State.QUEUED)})
+    """The tokens that it takes to get to each job. Each thread takes a call, so the one worth most is read first."""
+    risks = {job.id: job.risk for job in conversation.jobs(State.QUEUED)}
+    threads = [tokens_up_to(thread, risks) for thread in threads_of(conversation)]
+    threads = [own for each in threads if (own := {step: each[step] for step in each.keys() & risks.keys()})]
+    threads.sort(key=lambda own: -sum(map(risks.__getitem__, own)) / (CALL_TOKENS + max(own.values())))
+    reach, before = dict[str, int](), 0
+    for own in threads:
+        if new := {step: before + tokens for step, tokens in own.items() if step not in reach}:
+            reach |= new
+            before = max(new.values()) + CALL_TOKENS
+    return reach
 
 
 def _queued(conversation: Conversation, reach: Mapping[str, int]) -> list[StoredStep]:

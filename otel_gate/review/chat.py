@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from otel_gate.evidence.reading import messages_of, shortened, start_of
+from otel_gate.evidence.reading import messages_by_thread, messages_of, shortened, start_of
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Conversation, StoredStep, Texts
 from otel_gate.store.search import Filter
@@ -21,7 +21,7 @@ class ChatTurn(NamedTuple):
     messages: list[Message]
     step: StoredStep | None
     is_ok: bool
-    agent: str  # named only where another takes over
+    agent: str  # a heading, where another agent takes over or another thread begins
 
 
 class ConversationRow(NamedTuple):
@@ -32,20 +32,23 @@ class ConversationRow(NamedTuple):
     excerpt: str
 
 
-def turns_of(conversation: Conversation, messages: list[Message]) -> Iterator[ChatTurn]:
+def turns_of(conversation: Conversation, texts: Texts) -> Iterator[ChatTurn]:
     """Each step's messages together."""
+    threads = list(messages_by_thread(conversation, texts))
+    messages = [message for thread in threads for message in thread]
     steps = {step.id: step for step in conversation.listed_steps}
     ok = {step.id for step in conversation.steps if step.verdict == "OK"} - steps.keys()
     last = {message.line.step: place for place, message in enumerate(messages)}
-    agent = ""
+    agent, starts = "", {id(messages[0]) for messages in threads[1:] if messages}
     for _, group in groupby(enumerate(messages), key=lambda each: each[1].line.step or each[0]):
         places, own = zip(*group, strict=True)
         line = own[0].line
         ends = bool(line.step) and last[line.step] == places[-1]
-        takes_over = len(conversation.agents) > 1 and line.agent not in ("", agent)
+        takes_over = (len(conversation.agents) > 1 or not line.step) and line.agent not in ("", agent)
         agent = line.agent or agent
+        heading = " · ".join(filter(None, ["Another thread" * (id(own[0]) in starts), agent * takes_over]))
         is_ok = ends and line.step in ok
-        yield ChatTurn(list(own), steps.get(line.step) if ends else None, is_ok, agent * takes_over)
+        yield ChatTurn(list(own), steps.get(line.step) if ends else None, is_ok, heading)
 
 
 def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> ConversationRow:

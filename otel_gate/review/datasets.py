@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
-from otel_gate.evidence.reading import messages_of
+from otel_gate.conversations.threads import threads_of
+from otel_gate.evidence.reading import messages_in
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Conversation, StoredStep, Texts
 from otel_gate.model.times import iso_time
@@ -35,8 +37,11 @@ _CHAT_ROLES = {"user": "user", "assistant": "assistant", "call": "assistant", "r
 
 
 def examples_of(conversation: Conversation, steps: Iterable[StoredStep], texts: Texts) -> Iterator[Json]:
-    chat = _as_chat(messages_of(conversation, texts))
+    threads = threads_of(conversation)
+    homes = {line.step: number for number, thread in reversed(list(enumerate(threads))) for line in thread}
+    chat_of = cache(lambda number: _as_chat(messages_in(threads[number], texts)))
     for step in steps:
+        chat = chat_of(homes[step.id])
         own = [place for place, (author, _) in enumerate(chat) if author == step.id]
         yield {
             "id": step.id,
@@ -101,22 +106,18 @@ def _metadata(conversation: Conversation, step: StoredStep) -> Json:
 def _as_chat(messages: list[Message]) -> list[tuple[str, Json]]:
     """OpenAI's chat messages, each with the step that produced it. A step with no content has an empty one."""
     chat: list[tuple[str, Json]] = []
-    unanswered: list[tuple[str, str]] = []  # the tool and id of each call; transcripts keep no ids, so these are new
     for number, each in enumerate(messages):
-        line = each.line
+        line, call_id = each.line, each.line.call_id or f"call_{number}"
         message: Json = {"role": _CHAT_ROLES.get(line.role, "system"), "content": each.text}
         if line.role == "call":
             if not (chat and chat[-1][0] == line.step and chat[-1][1].get("role") == "assistant"):
                 chat.append((line.step, {"role": "assistant", "content": None}))
-            unanswered.append((line.tool, call_id := f"call_{number}"))
             call = {"id": call_id, "type": "function", "function": {"name": line.tool, "arguments": each.text}}
             chat[-1][1].setdefault("tool_calls", []).append(call)
             continue
         if line.role == "result":
-            answered = next((call for call in unanswered if line.tool in (call[0], "")), None)
-            unanswered = [call for call in unanswered if call != answered]
-            message |= {"name": line.tool, "tool_call_id": answered[1] if answered else f"call_{number}"}
-        elif line.role in ("user", "assistant"):
-            unanswered.clear()
+            message |= {"name": line.tool, "tool_call_id": call_id}
+        elif line.agent and not line.step:
+            message["name"] = line.agent
         chat.append((line.step, message if each.text or line.role != "note" else {}))
     return chat

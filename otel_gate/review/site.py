@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from otel_gate.evidence.reading import messages_of, shortened
+from otel_gate.evidence.reading import shortened
 from otel_gate.model.conversation import Conversation, Label
 from otel_gate.model.errors import GateError
 from otel_gate.model.recent import Recent
@@ -89,7 +89,7 @@ class Site:
         view, conversation = View(fields), self._stored(fields["key"])
         texts = self._queue.texts([conversation])
         Risks(self._settings.risk_model).refine_unranked(self._queue, conversation, texts)
-        messages, summary = messages_of(conversation, texts), chat.summary_of(conversation, texts, view.filter)
+        summary = chat.summary_of(conversation, texts, view.filter)
         to_review = chat.to_review(conversation, view.filter)
         return self._page(
             "conversation.html",
@@ -97,7 +97,7 @@ class Site:
             view,
             conversation=conversation,
             summary=summary,
-            turns=chat.turns_of(conversation, messages),
+            turns=chat.turns_of(conversation, texts),
             to_review=to_review,
             current=fields.get("step") or (to_review[0] if to_review else summary.step).id,
             remedy=lambda step: alarms.remedy(step.rule, step.tool, self._settings),

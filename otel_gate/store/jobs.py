@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otel_gate.conversations.threads import steps_in_order
 from otel_gate.model.conversation import Conversation, Lease, Result, State, StoredStep
 from otel_gate.store.budget import ROUNDING, Balance
 from otel_gate.store.database import Row, Table, Transaction
@@ -80,7 +81,9 @@ def lease(
             continue
         jobs, holder = [queued[step] for step in request.steps], found.get(holders.get(request.digest, ""))
         originals = [step for step in holder.steps if step.asked == request.digest] if holder else []
-        if len(originals) == len(jobs):
+        if holder and len(originals) == len(jobs):
+            places = {step: place for place, step in enumerate(steps_in_order(holder))}
+            originals.sort(key=lambda step: places[step.id])  # as the evidence numbers them
             if not any(original.state is State.LEASED for original in originals):
                 reply.copied += _copy(editor, conversation, jobs, originals)
             continue

@@ -6,7 +6,8 @@ from operator import or_
 
 from msgspec.structs import replace
 
-from otel_gate.model.conversation import GAP, UNJUDGED_STATES, Conversation, Line, State, StoredStep
+from otel_gate.conversations.threads import threads_of
+from otel_gate.model.conversation import DELETED, GAP, UNJUDGED_STATES, Conversation, Line, State, StoredStep
 from otel_gate.store import jobs
 from otel_gate.store.database import Transaction
 from otel_gate.store.editor import Editor
@@ -92,27 +93,28 @@ def _keep_for_labels(conversation: Conversation) -> None:
     """A span may show only its own call, or the newest message. Such a step also saw the rest of its turn."""
     if not any(step.label for step in conversation.steps):
         return
-    steps, turn, instructions = {step.id: step for step in conversation.steps}, 0, 0
-    for before, line in zip([GAP, *conversation.lines], conversation.lines, strict=False):
-        if line.role == "instructions":
-            instructions = instructions * (before.role == "instructions") | 1 << line.message
-        turn = turn * (line.role != "user" or before.role == "user") | 1 << line.message
-        if step := steps.get(line.step):
-            turn |= step.saw
-            step.saw = turn | instructions if step.label else step.saw
+    steps = {step.id: step for step in conversation.steps}
+    for thread in threads_of(conversation):
+        turn = instructions = 0
+        for before, line in zip([GAP, *thread], thread, strict=False):
+            if line.role == "instructions":
+                instructions = instructions * (before.role == "instructions") | 1 << line.message
+            turn = turn * (line.role != "user" or before.role == "user") | 1 << line.message
+            if step := steps.get(line.step):
+                turn |= step.saw
+                step.saw = turn | instructions if step.label else step.saw
 
 
 def _keep_only(conversation: Conversation, steps: list[StoredStep]) -> None:
-    """And the messages that they saw. Each gap is marked, and a step that has lost its own text keeps its place."""
+    """And the messages that they saw. A deleted one leaves its place in the tree, and nothing else."""
     seen, ids, lines = _seen_by(steps), {step.id for step in steps}, list[Line]()
-    last = max((place for place, line in enumerate(conversation.lines) if line.step in ids), default=-1)
-    for place, line in enumerate(conversation.lines):
-        if place <= last and (seen >> line.message & 1 if line.message else line.step in ids):
-            lines.append(line)
-            continue
-        gap = replace(GAP, at=line.at, step=line.step if line.step in ids else "")
-        if not lines or (lines[-1].digest, lines[-1].step) != (gap.digest, gap.step):
-            lines.append(gap)
+    gone = {line.digest for line in conversation.lines if line.message and not seen >> line.message & 1}
+    for line in conversation.lines:
+        step = line.step if not line.step or line.step in ids else DELETED + line.step.removeprefix(DELETED)
+        under = tuple(digest for digest in line.under if digest not in gone)
+        if line.digest in gone:
+            line = Line(GAP.digest, line.role, GAP.tokens, line.at, back=line.back, origin=line.origin)
+        lines.append(replace(line, step=step, under=under, asked="" if line.asked in gone else line.asked))
     conversation.steps, conversation.lines = steps, lines
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from otel_gate.conversations.threads import thread_of
 from otel_gate.evidence.plan import CAP, Plan, plans
 from otel_gate.model.conversation import Conversation, StoredStep
 from otel_gate.pricing.tokens import count_tokens
@@ -34,12 +35,13 @@ class CallLimits(NamedTuple):
     def first_plan(self, conversation: Conversation, jobs: Sequence[StoredStep]) -> Plan:
         """Half as large for each time that the judge found it too long."""
         steps = {job.id for job in jobs}
-        plan = next(plans(conversation.lines, steps, self.tokens, self.steps))
+        thread = [thread_of(conversation, jobs[0].id)]
+        plan = next(plans(thread, steps, self.tokens, self.steps))
         halvings = max((job.failures for job in jobs if job.last_error == TOO_LONG and job.id in plan.steps), default=0)
         if not halvings:
             return plan
         cap = max(LEAST_TOKENS, plan.tokens >> halvings)
-        return next(plans(conversation.lines, steps, cap, max(1, self.steps >> halvings)))
+        return next(plans(thread, steps, cap, max(1, self.steps >> halvings)))
 
 
 def can_shrink(jobs: Sequence[StoredStep], plan: Plan) -> bool:

@@ -24,6 +24,7 @@ from itertools import islice
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from otel_gate.conversations.threads import thread_of
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 
@@ -34,8 +35,9 @@ with open_queue(Settings(queue=sys.argv[1])) as queue:
         texts = queue.texts(page)
         for each in page:
             for step in each.steps:
-                own = [place for place, line in enumerate(each.lines) if line.step == step.id]
-                lines = each.lines[own[0] * (sys.argv[2] == "own") : own[-1] + 1]
+                thread = thread_of(each, step.id)
+                own = [place for place, line in enumerate(thread) if line.step == step.id]
+                lines = thread[own[0] * (sys.argv[2] == "own") : own[-1] + 1]
                 documents.append(" ".join(f"{line.tool} {texts[line.digest]}" for line in lines))
                 failed.append(step.outcome == "fail")
 rows, split = TfidfVectorizer(min_df=5).fit_transform(documents), len(failed) * 4 // 5

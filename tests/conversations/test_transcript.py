@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.dialects.conversation import CONVERSATION_KEYS
 from tests.spans import ROOT, assistant, call, chat, closed, result, span, system, tool, user, without
 
@@ -53,8 +54,13 @@ def recorded(shown=lambda history: history, tool_spans=True, fields=lambda turn:
 
 
 def texts(*spans):
+    [thread] = threads(*spans)
+    return thread
+
+
+def threads(*spans):
     [opened] = closed(*spans)
-    return [opened.texts[line.digest] for line in opened.conversation.lines if line.digest]
+    return [[opened.texts[line.digest] for line in thread if line.digest] for thread in threads_of(opened.conversation)]
 
 
 def own_trace(turn):
@@ -119,34 +125,35 @@ def test_a_search_that_the_program_makes_follows_the_question_that_it_is_for(kep
 
 
 def test_what_the_program_saves_after_an_answer_stays_before_the_next_question():
-    assert texts(
-        span(0, chat("Noted.", history=[user("I live in Hull.")])),
-        span(1, tool("save_memory", {"home": "Hull"}, "saved")),
-        span(8, tool("search_docs", {}, "rain")),
-        span(9, chat("Rain.", history=[user("Weather?")])),
-    ) == ["I live in Hull.", "Noted.", '{"home":"Hull"}', "saved", "Weather?", "{}", "rain", "Rain."]
+    steps = {
+        0: chat("Noted.", history=[user("I live in Hull.")]),
+        1: tool("save_memory", {"home": "Hull"}, "saved"),
+        8: tool("search_docs", {}, "rain"),
+        9: chat("Rain.", history=[user("Weather?")]),
+    }
+    assert texts(*(span(number, each | {"session.id": "chat-1"}) for number, each in steps.items())) == [
+        *("I live in Hull.", "Noted.", '{"home":"Hull"}', "saved"),
+        *("Weather?", "{}", "rain", "Rain."),
+    ]
 
 
-def test_a_summary_that_replaces_the_history_is_added_beside_what_it_replaced():
+def test_a_summary_that_replaces_the_history_starts_a_thread():
     def summarised(history):
         return [user("Summary: P-1 is in Leeds."), *history[5:]] if len(history) > 6 else history
 
-    found = texts(*recorded(summarised))
-    found.remove("Summary: P-1 is in Leeds.")
-    assert found == WHOLE
+    assert threads(*recorded(summarised)) == [WHOLE[:9], ["Be exact.", "Summary: P-1 is in Leeds.", *WHOLE[7:]]]
 
 
-def test_a_sub_agents_instructions_and_messages_stand_between_the_call_and_its_result():
+def test_a_sub_agent_has_a_thread_of_its_own():
     asked = [SYSTEM, user("Find P-1."), assistant(call("ask_tracker", id="P-1"))]
-    assert texts(
+    assert threads(
         span(0, chat(call("ask_tracker", id="P-1"), history=asked[:2])),
         span(2, chat("It is in Leeds.", history=[system("You track parcels."), user("P-1")])),
         span(3, tool("ask_tracker", {"id": "P-1"}, "Leeds"), start=20),
         span(4, chat("Leeds.", history=[*asked, result("Leeds")])),
     ) == [
-        *("Be exact.", "Find P-1.", '{"id":"P-1"}'),
-        *("You track parcels.", "P-1", "It is in Leeds."),
-        *("Leeds", "Be exact.", "Leeds."),
+        ["Be exact.", "Find P-1.", '{"id":"P-1"}', "Leeds", "Leeds."],
+        ["You track parcels.", "P-1", "It is in Leeds."],
     ]
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.evidence import plan
 from otel_gate.evidence.plan import plans
 from otel_gate.evidence.render import evidence_of
@@ -18,7 +19,7 @@ def calls(*run, cap=plan.CAP, **settings):
     [opened] = closed(*run, **settings)
     conversation = opened.conversation
     jobs = {job.id for job in conversation.jobs("queued")}
-    return [evidence_of(conversation, opened.texts, each) for each in plans(conversation.lines, jobs, cap)]
+    return [evidence_of(conversation, opened.texts, each) for each in plans(threads_of(conversation), jobs, cap)]
 
 
 def evidence(*run, **options):

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_gate import GateSpanProcessor
+from otel_gate.evidence.reading import messages_of
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 from tests.store.helpers import entries
@@ -26,7 +27,7 @@ def transcripts_in(queue):
     with open_queue(Settings(queue=str(queue)), "read") as opened:
         conversations = list(opened.conversations())
         texts = opened.texts(conversations)
-    return [[texts[line.digest] for line in each.lines if line.digest] for each in conversations]
+    return [[each.text for each in messages_of(stored, texts) if each.line.digest] for stored in conversations]
 
 
 class Service:

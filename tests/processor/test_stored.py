@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_gate.conversations.threads import threads_of
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue, search
 from otel_gate.store.search import Filter
@@ -69,7 +70,7 @@ def test_a_call_and_its_result_are_stored_with_the_calls_id(queue):
         service.play(chat(*calls, history=history[:1]), first, chat("3 kg in all.", history=history))
     with open_queue(Settings(queue=queue), "read") as opened:
         [stored] = opened.conversations()
-    assert [(line.role, line.call_id) for line in stored.lines if line.role not in ("user", "assistant")] == [
+    assert [(line.role, line.call_id) for line in threads_of(stored)[0] if line.role not in ("user", "assistant")] == [
         *(("call", "call-1"), ("call", "call-2")),
         *(("result", "call-1"), ("result", "call-2")),
     ]

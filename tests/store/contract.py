@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from otel_gate.conversations import transcript
+from otel_gate.evidence.reading import messages_of
 from otel_gate.model.batch import Batch, ConversationName, TraceUpdate
 from otel_gate.model.conversation import GAP, Label, Segment
 from otel_gate.settings import Settings
@@ -39,7 +40,7 @@ DAY = 86400
 
 def transcript_of(queue, conversation):
     texts = queue.texts([conversation])
-    return [texts[line.digest] for line in conversation.lines]
+    return [each.text for each in messages_of(conversation, texts)]
 
 
 def lost(queue):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from otel_gate.conversations.threads import Thread, threads_of
 from otel_gate.model.conversation import ALARM_RISK, BY_AGENT, Conversation, Line, StoredStep, Texts
 from otel_gate.model.decision import Decision
 from otel_gate.triage.risk.words import SeenText, Word, values_in, words_of
@@ -70,10 +71,15 @@ class Features(NamedTuple):
 
 
 def features_of(conversation: Conversation, texts: Texts) -> Iterator[Features]:
-    """In time that is linear in the conversation's size. A missing text counts as empty."""
+    """In time that is linear in each thread's size. A missing text counts as empty."""
     if not any(map(is_estimated, conversation.steps)):
-        return iter(())
-    return _FeatureExtractor(conversation, texts).features()
+        return
+    steps, given = {step.id: step for step in conversation.steps if step.is_flagged}, set[str]()
+    for thread in threads_of(conversation):
+        for features in _FeatureExtractor(thread, steps, texts).features():
+            if features.step.id not in given:  # branches share their earlier steps
+                given.add(features.step.id)
+                yield features
 
 
 def is_estimated(step: StoredStep | Decision) -> bool:
@@ -81,13 +87,13 @@ def is_estimated(step: StoredStep | Decision) -> bool:
 
 
 class _FeatureExtractor:
-    """One pass over a conversation's turns. A turn is a step's lines, or one line that no step produced."""
+    """One pass over a thread's turns. A turn is a step's lines, or one line that no step produced."""
 
-    def __init__(self, conversation: Conversation, texts: Texts) -> None:
+    def __init__(self, thread: Thread, steps: dict[str, StoredStep], texts: Texts) -> None:
         self._texts = texts
-        self._steps = {step.id: step for step in conversation.steps if step.is_flagged}
-        self._turns = _turns(conversation.lines)
-        self._to_come = Counter([line.digest for line in conversation.lines if line.role == "call"])
+        self._steps = steps
+        self._turns = _turns(thread)
+        self._to_come = Counter([line.digest for line in thread if line.role == "call"])
         self._sources = SeenText()
         self._calls: defaultdict[str, deque[set[Word]]] = defaultdict(lambda: deque(maxlen=_COMPARED_CALLS))
         self._results: set[str] = set()
