@@ -1,10 +1,12 @@
 """Messages in the shapes that spans carry: GenAI, OpenAI, Anthropic, Bedrock, Gemini, LangChain and the AI SDK."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
+from otel_gate.dialects.chunks import is_stream, joined
 from otel_gate.dialects.prefix_cache import PrefixCache
 from otel_gate.dialects.results import unwrap_result
 from otel_gate.model.media import without_media
@@ -60,7 +62,30 @@ def output_turns(messages: Any) -> list[Turn] | None:
     for message in messages:
         for value in message.values() if isinstance(message, dict) else ():
             parts += len(value) if type(value) is list else 0
-    return _extended([], messages) if parts <= MOST_PARTS else None
+    turns = _extended([], messages) if parts <= MOST_PARTS else None
+    if turns and len(turns) > 1 and all(turn.role == "assistant" for turn in turns):
+        are_choices = all(message.get("finish_reason") for message in messages)
+        return [as_one(turns, are_whole=are_choices)]
+    return turns
+
+
+def as_one(turns: Sequence[Turn], *, are_whole: bool = False) -> Turn:
+    """Messages of the model's that follow one another: a stream's chunks, or else its blocks or choices."""
+    text = joined([turn.text for turn in turns], are_whole=are_whole)
+    calls = [call for turn in turns for call in turn.calls]
+    return Turn("assistant", text, calls, has_media=any(turn.has_media for turn in turns))
+
+
+def without_chunks(history: Sequence[Turn]) -> Sequence[Turn]:
+    """A history may keep a streamed reply as it came. It is the message that the reply's own step has whole."""
+    if "assistant assistant" not in " ".join([turn.role for turn in history]):
+        return history
+    turns: list[Turn] = []
+    for is_reply, group in groupby(history, lambda turn: turn.role == "assistant"):
+        run = list(group)
+        texts = [turn.text for turn in run if turn.text]
+        turns += [as_one(run)] if is_reply and len(texts) > 1 and is_stream(texts) else run
+    return turns
 
 
 def with_instructions(instructions: Any, turns: list[Turn] | None) -> list[Turn] | None:
@@ -87,12 +112,8 @@ def with_output(step: Step, turns: list[Turn] | None) -> Step:
     start = max((index + 1 for index, turn in enumerate(turns) if turn.role != "assistant"), default=0)
     if not (reply := turns[start:]):
         return step
-    return replace(
-        step,
-        text="\n".join(turn.text for turn in reply if turn.text),
-        calls=[call for turn in reply for call in turn.calls],
-        has_media=any(turn.has_media for turn in reply),
-    )
+    whole = as_one(reply)
+    return replace(step, text=whole.text, calls=whole.calls, has_media=whole.has_media)
 
 
 def add_message(turns: list[Turn], message: Mapping[str, Any]) -> None:
@@ -158,14 +179,19 @@ def _add_parts(turns: list[Turn], turn: Turn, parts: list[Any] | tuple[Any, ...]
             calls.append(call_of(part))
         elif kind in _RESULT:
             if calls:
-                turns.append(Turn(turn.role, "\n".join(texts), calls))
+                turns.append(Turn(turn.role, text_of(turn.role, texts), calls))
                 texts, calls = [], []
             text, failed = unwrap_result(first(part, ("response", "result", "output", "content")))
             failed = failed or part.get("status") == "error" or part.get("is_error") is True
             turns.append(Turn("tool", text or "", (), as_name(first(part, _CALL_ID)), failed))
         elif kind not in _IGNORED_PARTS:
             turn.has_media = True
-    turn.text, turn.calls = without_media("\n".join(texts)), calls
+    turn.text, turn.calls = without_media(text_of(turn.role, texts)), calls
+
+
+def text_of(role: str, parts: Sequence[str]) -> str:
+    """Only a model's words are streamed."""
+    return joined(parts) if role == "assistant" and len(parts) > 1 else "\n".join(parts)
 
 
 def _dumped_block(text: str) -> str:

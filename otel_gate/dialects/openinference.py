@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from otel_gate.dialects import payloads
 from otel_gate.dialects.finishes import finish_of
-from otel_gate.dialects.messages import ROLES, call_of, turns_of, with_output
+from otel_gate.dialects.messages import ROLES, call_of, text_of, turns_of, with_output
 from otel_gate.dialects.results import with_result
 from otel_gate.dialects.steps import ModelKeys, arguments_of, error_of, event_of, metered
 from otel_gate.dialects.tools import own_definition, toolbox
@@ -146,7 +146,7 @@ def _flattened(attributes: Mapping[str, Any], prefix: str) -> list[Turn] | None:
             while kind := get(f"{(part := f'{at}.contents.{len(texts)}.message_content')}.type"):
                 texts.append(as_name(get(f"{part}.text")) if kind == "text" else "")
                 turn.has_media |= kind not in ("text", "reasoning", "tool_use")
-            text = "\n".join(filter(None, texts))
+            text = text_of(turn.role, [*filter(None, texts)])
         turn.text = without_media(as_text(text))
         if turn.text.startswith(_HIDDEN):
             return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_gate.dialects.chunks import joined
 from otel_gate.model.media import without_media
 from otel_gate.model.step import Step
 from otel_gate.model.values import OVER_LIMIT, as_text, first, is_hidden, parse_quickly
@@ -40,7 +41,7 @@ def _inside_envelope(value: Any) -> tuple[Any, bool]:
         blocks = [block for block in value if isinstance(block, dict) and block.get("type") in (None, "text")]
         if value and len(blocks) == len(value) and all(_is_content_block(block) for block in blocks):
             inner = [first(block, ("text", "json")) for block in blocks]
-            return inner[0] if len(inner) == 1 else "\n".join(map(as_text, inner)), False
+            return inner[0] if len(inner) == 1 else joined([*map(as_text, inner)], are_whole=True), False
     elif isinstance(value, dict):
         keys, kind = value.keys(), value.get("type")
         if kind == "tool" or (kind == "constructor" and "lc" in keys):  # LangChain's ToolMessage
