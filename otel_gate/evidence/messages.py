@@ -1,5 +1,6 @@
 """A step's content as masked messages. Histories repeat, so each message is cut and masked once and then remembered."""
 
+import string
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
@@ -8,13 +9,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from otel_gate.conversations.identity import digest_of_message, tokens_of_message
+from otel_gate.conversations.secrets import MAX_SECRETS
+from otel_gate.dialects.messages import without_chunks
+from otel_gate.evidence.masking import Masker
 from otel_gate.model.batch import Message
-from otel_gate.model.conversation import Line, Role, digest_of
+from otel_gate.model.conversation import Line, Role
+from otel_gate.model.escapes import without_escapes
 from otel_gate.model.pacing import pause
+from otel_gate.model.secrets import KnownSecrets, Secret
 from otel_gate.model.step import Call, Step, Turn
 from otel_gate.model.tools import READ_ONLY
 from otel_gate.model.values import as_text, parse
-from otel_gate.pricing.tokens import count_tokens
 from otel_gate.settings import Settings
 from otel_gate.triage.effects import effect_of_call
 
@@ -29,9 +35,15 @@ MESSAGE_BYTES = 400  # what a message takes beside its text
 NOT_RECORDED = "[not recorded]"
 _MEDIA = "[a part that is not text]"
 _MARGIN = 4_000  # masked on the far side of each cut too, so that no secret is cut off from what gives it away
-_ENTRY_TOKENS = 3  # the JSON around a message in the evidence
+_LONGEST_WORD, _IN_A_WORD = 200, string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_~"
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant", "tool": "result"}
 _sorted_json = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+class MarkedMessage(Message, frozen=True, gc=False):
+    """One in which secrets were found."""
+
+    secrets: KnownSecrets
 
 
 class Messages:
@@ -51,7 +63,7 @@ class Messages:
         history: Sequence[Turn] = (step.history if step.kind == "model" else None) or ()
         leading = list(takewhile(lambda turn: turn.role == "system", history))
         seen = [self.message("instructions", turn.text) for turn in leading[:20] if turn.text]
-        history = history[len(leading) :]
+        history = without_chunks(history[len(leading) :])
         if len(history) > MAX_HISTORY:
             history = [history[0], Turn("system", "[earlier messages are left out]"), *history[-MAX_HISTORY:]]
         waiting: list[Call] = []
@@ -90,34 +102,37 @@ class Messages:
         if (message := self._cache.get(key)) is not None:
             self._cache.move_to_end(key)
             return message
-        is_json = False
+        found: list[Secret] = []
+        text, is_json = self._readable(role, text, found)
+        limit, tool = LONGEST.get(role, LONGEST_OTHER), tool and self._mask(tool[:200])
+        if role == "result" and not failed and len(text) <= 4 * limit and isinstance(self._mask, Masker):
+            text = self._mask.mark_returned(tool, text, found)
+        text = self._cut_and_marked(text, limit, found)
+        tokens = tokens_of_message(tool, text, is_json)
+        line = Line(digest_of_message(role, tool, text), role, tokens, tool=tool, writes=writes, failed=failed)
+        secrets = tuple(dict.fromkeys(found))[:MAX_SECRETS] if found else ()
+        message = MarkedMessage(line, text, secrets) if secrets else Message(line, text)
+        self.bytes_made += size_of(message) - MESSAGE_BYTES
+        return self._remember(key, message)
+
+    def _readable(self, role: Role, text: str, found: list[Secret]) -> tuple[str, bool]:
+        """Without spaces and escapes, JSON is shorter, and the same wherever it was recorded. Says if it was JSON."""
         if role in ("call", "result", "note") and text[:1] in ("{", "[") and len(text) <= 4 * LONGEST_OTHER:
-            # Without spaces and escapes, it is shorter, and the same wherever it was recorded.
             # The user's own masks may be written for either form, so they see both.
             if self._has_own_masks and as_text(parse(text)) != text:
-                text = self._mask(text)
-            is_json = isinstance(value := parse(text), dict | list)
-            text = as_text(value) if is_json else text
-        text, tool = self._masked(text, LONGEST.get(role, LONGEST_OTHER)), tool and self._mask(tool[:200])
-        tokens = count_tokens(text if is_json else as_text([text])) + len(tool) // 4 + _ENTRY_TOKENS * (1 + bool(tool))
-        # What one agent writes, the next may read as the user's. It is one message.
-        line = Line(
-            digest_of("assistant" if role == "user" else role, tool, text),
-            role,
-            tokens,
-            tool=tool,
-            writes=writes,
-            failed=failed,
-        )
-        self.bytes_made += text.__sizeof__()
-        return self._remember(key, Message(line, text))
+                text = self._mark(text, found)
+            if isinstance(value := parse(text), dict | list):
+                return without_escapes(as_text(value)), True
+        if "\\u" not in text or (role in ("user", "assistant") and "`" in text):  # in code, an escape may be the point
+            return text, False
+        return without_escapes(text), False
 
     def _with_id(self, message: Message, call_id: str) -> Message:
         if not call_id:
             return message
         key = hash((message.line.digest, message.line.failed, call_id))
         return self._cache.get(key) or self._remember(
-            key, Message(replace(message.line, call_id=call_id[:100]), message.text)
+            key, replace(message, line=replace(message.line, call_id=call_id[:100]))
         )
 
     def _remember(self, key: int, message: Message) -> Message:
@@ -143,16 +158,30 @@ class Messages:
             message = self.message("call", text, call.name, writes=writes)
         return self._with_id(message, call.id)
 
-    def _masked(self, text: str, limit: int) -> str:
+    def _cut_and_marked(self, text: str, limit: int, found: list[Secret]) -> str:
+        """A cut falls between words, so that it leaves no part of a mark, or of a secret that is known only later."""
         if len(text) <= limit + 2 * _MARGIN:
-            return self._mask(text)
+            return self._mark(text, found)
         tail = limit // 4
-        start = self._mask(text[: limit - tail + _MARGIN])[: limit - tail]
-        return f"{start}[cut {len(text) - limit} characters]{self._mask(text[-tail - _MARGIN :])[-tail:]}"
+        start = self._mark(text[: limit - tail + _MARGIN], found)[: limit - tail]
+        end = self._mark(text[-tail - _MARGIN :], found)[-tail:]
+        start = start[:-_LONGEST_WORD] + start[-_LONGEST_WORD:].rstrip(_IN_A_WORD + "[")
+        end = end[:_LONGEST_WORD].lstrip(_IN_A_WORD + "]") + end[_LONGEST_WORD:]
+        return f"{start}[cut {len(text) - len(start) - len(end)} characters]{end}"
+
+    def _mark(self, text: str, found: list[Secret]) -> str:
+        return self._mask.mark(text, found) if isinstance(self._mask, Masker) else self._mask(text)
+
+
+def secrets_in(messages: Sequence[Message]) -> list[Secret]:
+    return [secret for message in messages if type(message) is MarkedMessage for secret in message.secrets]
 
 
 def size_of(message: Message) -> int:
-    return message.text.__sizeof__() + MESSAGE_BYTES
+    size = message.text.__sizeof__() + MESSAGE_BYTES
+    if type(message) is MarkedMessage:
+        size += sum([secret.value.__sizeof__() + MESSAGE_BYTES for secret in message.secrets])
+    return size
 
 
 def changes_between(before: str, after: str) -> str | None:

@@ -11,7 +11,8 @@ from otel_gate.conversations import transcript
 from otel_gate.conversations.open import Agent, OpenConversation, OpenConversations
 from otel_gate.conversations.traces import Traces
 from otel_gate.dialects.conversation import agent_name
-from otel_gate.evidence.messages import Messages, changes_between, size_of
+from otel_gate.evidence.messages import Messages, changes_between, secrets_in, size_of
+from otel_gate.evidence.open_secrets import OpenSecrets
 from otel_gate.evidence.quotes import MOST_QUOTED, may_be_quoted, quoted_in
 from otel_gate.model.batch import RECORD_BYTES, Batch, ConversationName, Message, StepRecord, TraceUpdate
 from otel_gate.model.conversation import State, StoredStep, digest_of
@@ -32,7 +33,7 @@ class Recorder:
         keeps_texts: bool,
     ) -> None:
         self._audit_rate, self._stores = settings.audit_rate, settings.queue is not None
-        self._messages = Messages(settings, mask)
+        self._messages, self._secrets = Messages(settings, mask), OpenSecrets()
         self._masked_id = lru_cache(maxsize=1024)(partial(_masked_id, mask))
         self._traces, self._open, self._keeps_texts = traces, opened, keeps_texts
 
@@ -46,6 +47,7 @@ class Recorder:
         if step.output_missing and triaged.decision.rule == "no_content":
             said = []  # a note that says so is nothing to judge
         opened = self._open.get(name)
+        has_new_secret = self._secrets.learn(name, secrets_in(seen + said), opened)
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
         at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
         record = StepRecord(
@@ -59,6 +61,7 @@ class Recorder:
             step.model[:100] if step.kind == "model" else "",
             self._quotes(opened, step, seen, said),
             span.parent_id,
+            self._secrets.known(name),
         )
         transcript.add(opened.conversation, record)
         if record.model:
@@ -68,6 +71,8 @@ class Recorder:
         if self._stores:
             size = self._messages.bytes_made - made + RECORD_BYTES + 8 * len(seen)
             self._pass_on(opened, [record], size, record.step.is_flagged, batch)
+            if has_new_secret and opened.held:
+                batch.extend(Batch([record], size=size))  # in case another process has stored the conversation
         self._open.changed(name)
         return record
 
@@ -100,9 +105,12 @@ class Recorder:
         opened.agent = trace.agent if trace.agent.model else opened.agent
         for basis, usd in trace.counted.items():
             opened.counted[basis] = opened.counted.get(basis, 0.0) + usd
-        opened.texts |= trace.texts
-        held = [replace(record, name=name) for record in trace.held or ()]
+        has_new_secret = self._secrets.join(name, opened, update.trace, trace)
+        known = self._secrets.known(name)
+        held = [replace(record, name=name, secrets=known or record.secrets) for record in trace.held or ()]
         self._pass_on(opened, held, trace.content_bytes, trace.held is None, batch)
+        if has_new_secret and opened.held:
+            batch.extend(Batch(held[-1:], size=trace.content_bytes))
         self._open.changed(name)
 
     def _stored(self, triaged: Triaged, step_id: str, has_content: bool) -> StoredStep:
@@ -151,7 +159,7 @@ class Recorder:
     def _keep_texts(self, opened: OpenConversation, record: StepRecord) -> None:
         for message in (*record.seen, *record.said):
             if message.line.digest not in opened.texts:
-                opened.texts[message.line.digest] = message.text
+                opened.texts[message.line.digest] = self._secrets.mask(record.name, message.text)
                 opened.content_bytes += size_of(message)
 
     def _pass_on(

@@ -1,8 +1,5 @@
 import json
 import re
-import subprocess
-import sys
-from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -23,7 +20,7 @@ mask_named = named_masker(Settings())
 
 
 def untagged(text):
-    return re.sub(r"\[masked:[0-9a-f]{1,2}\]", "█", text)
+    return re.sub(r"\[masked(:\d+)?\]", "█", text)
 
 
 # What «these marks» enclose is to be masked, and nothing else.
@@ -161,26 +158,17 @@ def test_a_secret_is_masked_whole_however_long_and_even_when_cut_short():
     )
 
 
-def test_equal_secrets_get_equal_placeholders_in_any_form_and_any_process():
-    forms = ["password=hünter/22", json.dumps({"pwd": "hünter/22"}), "The password is hünter/22."]
-    code = "import otel_gate.evidence.masking as m; print(m.masker(m.Settings())('secret=h\\xfcnter/22'))"
-    elsewhere = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert len({re.search(r"\[masked.*?]", text)[0] for text in [*map(mask, forms), elsewhere]}) == 1
-    assert mask("4242 4242 4242 4242") == mask("4242424242424242") != mask("5555555555554444")
-    assert mask("password=hunter22") != mask("password=hunter23")
+def test_equal_secrets_get_equal_placeholders_in_any_form():
+    forms = ["password=hünter/22", json.dumps({"pwd": "hünter/22"}), "The password is hünter/22.", "It is hünter/22."]
+    cards = ["4242 4242 4242 4242", "4242424242424242"]
+    masked = mask_named("", [*forms, *cards, "password=hünter/23", "5555555555554444"])
+    tags = [re.search(r"\[masked.*?]", text)[0] for text in masked]
+    assert [tags.index(tag) for tag in tags] == [0, 0, 0, 0, 4, 4, 6, 7]
 
 
-@pytest.mark.parametrize(
-    ("guesses", "fewest_alike"),
-    [([f"cvv={n:03}" for n in range(1000)], 40), ([f"password=word{n:04}" for n in range(10_000)], 20)],
-)
-def test_many_guesses_fit_each_placeholder(guesses, fewest_alike):
-    assert min(Counter(map(mask, guesses)).values()) >= fewest_alike
-
-
-def test_a_placeholder_says_nothing_of_the_digits_that_a_receipt_hides():
-    masked = [mask(f"42424242{middle:04}4242") for middle in range(1000)]
-    assert Counter(text for text in masked if not text.isdigit()) == {mask("4242424242424242"): 100}
+def test_outside_a_conversation_a_placeholder_does_not_follow_from_the_value():
+    assert {mask(f"cvv={n:03}") for n in range(1000)} == {"cvv=[masked]"}
+    assert len({mask_named("cvv", "123") for _ in range(20)}) > 1
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 
 from otel_gate.evidence.masking.lists import LISTS, words
-from otel_gate.evidence.masking.placeholders import Place
 from otel_gate.evidence.masking.tables import secrets_below
 from otel_gate.evidence.masking.values import LINE_BREAK, QUOTE, SecretKind, ValueSyntax, secrets_at
+from otel_gate.model.placeholders import Place
 
 LONGEST = 48  # characters of a name that are read on each side of its hint
 
@@ -89,7 +89,7 @@ def secrets_beside(text: str, start: int, end: int) -> list[Place]:
 @lru_cache(maxsize=4096)
 def kind_of(name: str) -> SecretKind | None:
     """What a name says of its value. Its last telling word decides, together with the words on either side."""
-    parts = re.findall(r"[^\W\d_]+", _CAMEL_HUMP.sub(" ", name).lower())
+    parts = words_of(name)
     for at in reversed(range(len(parts))):
         if kind := _kind_of_last(parts[: at + 1]):
             after = set(parts[at + 1 :]) - _SAME
@@ -97,6 +97,10 @@ def kind_of(name: str) -> SecretKind | None:
                 return None
             return SecretKind.KEY if after else kind
     return None
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", _CAMEL_HUMP.sub(" ", name).lower())
 
 
 def _kind_of_last(parts: list[str]) -> SecretKind | None:

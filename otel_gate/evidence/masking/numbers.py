@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterator
 
 from otel_gate.evidence.masking.lists import LISTS, words
-from otel_gate.evidence.masking.placeholders import Place
+from otel_gate.model.placeholders import Place
 
 # With every digit as 0 and every capital as A, a candidate starts with a literal, which is far quicker to find.
 _SHAPES = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + b"A" * 26)

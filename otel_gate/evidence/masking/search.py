@@ -12,7 +12,7 @@ import ahocorasick
 
 from otel_gate.evidence.masking import names, numbers, values
 from otel_gate.evidence.masking.lists import LISTS, words
-from otel_gate.evidence.masking.placeholders import Place
+from otel_gate.model.placeholders import Place
 
 _WINDOW = 16_384  # characters that one call scans, so that other threads soon get their turn
 _OVERLAP = 32  # no hint is longer

@@ -2,8 +2,8 @@
 
 import re
 
-from otel_gate.evidence.masking.placeholders import Place
 from otel_gate.evidence.masking.values import LINE_BREAK, SecretKind, is_secret
+from otel_gate.model.placeholders import Place
 
 _WIDEST = 1000  # characters in a row
 _LABEL = r"""(?:\\*")?[\w .-]{1,40}+(?:\\*")?"""

@@ -7,7 +7,7 @@ import re
 from enum import Enum, auto
 
 from otel_gate.evidence.masking.lists import words
-from otel_gate.evidence.masking.placeholders import Place
+from otel_gate.model.placeholders import Place
 
 
 class SecretKind(Enum):
