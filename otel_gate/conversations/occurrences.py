@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from otel_gate.model.pacing import pause
 from otel_gate.model.placeholders import PLACEHOLDER, Place
 
 SHORTEST = 3  # characters
@@ -11,6 +12,7 @@ _DISTINCTIVE = 8  # characters, unless they are all letters or all digits
 # Thai, Chinese, Japanese and Korean put no space beside a value.
 _LETTER = r"[^\W_\u0e00-\u0e7f\u2e80-\ud7ff\uff00-\uffef]"
 _EDGE = re.compile(rf"(?<!{_LETTER})|(?!{_LETTER})|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})")
+_REST_OF_WORD = re.compile(rf"(?<={_LETTER}{{3}}){_LETTER}++")  # past any escape at its start
 _JOINED_BEFORE = re.compile(rf"(?<={_LETTER}[_./-])|(?<=\d:)(?=\d)|(?<=\d,)(?=\d{{3}}(?!\d))")
 _JOINED_AFTER = re.compile(rf"""[_./@-]{_LETTER}|(?<=\d)(?::\d|,\d{{3}}(?!\d))|\\*":""")  # or it is a key in JSON
 
@@ -27,7 +29,10 @@ def places_of(value: str, text: str) -> list[Place]:
         is_alone = _EDGE.match(text, start) and _EDGE.match(text, end) and taken.isdisjoint((start, end - 1))
         if is_alone and not (is_common and (_JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end))):
             places.append((start, end))
-        start = text.find(value, end if places and places[-1][1] == end else start + 1)
+            start = end - 1
+        pause()
+        word = _REST_OF_WORD.match(text, start)
+        start = text.find(value, word.end() if word and not is_alone else start + 1)
     return places
 
 

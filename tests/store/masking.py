@@ -91,6 +91,20 @@ class SecretsContract:
         saw = [[texts[digest] for digest in digests_seen_by(step, conversation)] for step in conversation.steps]
         assert saw == [WHOLE[:5], WHOLE[:7]]
 
+    def test_a_result_that_histories_write_differently_is_still_recognised(self, store):
+        history = [user("Look."), assistant(call("get_note")), result(f"Note: {SECRET}")]
+        later = [*history, assistant("Seen."), user("Use it.")]
+        put(
+            store,
+            span(1, chat(call("get_note"), history=history[:1]) | SESSION),
+            span(2, tool("get_note", {}, f"It says {SECRET}") | SESSION),
+            span(3, chat("Seen.", history=history) | SESSION),
+        )
+        before = texts_of(store)
+        put(store, span(4, chat(call("login", password=SECRET), history=later) | SESSION))
+        assert texts_of(store)[:-2] == [text.replace(SECRET, "[masked:1]") for text in before]
+        assert digest_of_message("result", "get_note", f"Note: {SECRET}") not in dump(store)
+
     def test_processes_agree_on_numbers_whatever_each_saw_first(self, store):
         put(store, span(1, chat(f"password={SECRET}") | SESSION))
         put(store, span(2, chat(f"pin=4821 password={SECRET}", history=[user("And?")]) | SESSION))
