@@ -1,11 +1,12 @@
 """The self-contained HTML report."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from otel_gate.check.previews import PreviewMasker
 from otel_gate.check.report import Report
 from otel_gate.check.verdicts import awaits_refining
 from otel_gate.model.conversation import Conversation
@@ -13,6 +14,7 @@ from otel_gate.model.decision import Decision, Triaged
 from otel_gate.model.step import Step
 from otel_gate.model.values import as_text
 from otel_gate.pages.templates import Templates
+from otel_gate.settings import Settings
 
 MAX_ROWS = 5_000
 _PREVIEW = 240
@@ -31,15 +33,16 @@ class _StepRow(NamedTuple):
 class HtmlReport:
     """Keeps the steps most worth a look: BAD, then UNCERTAIN by risk, then OK."""
 
-    def __init__(self, mask: Callable[[str], str]) -> None:
-        self._mask = mask
-        self._rows: list[_StepRow] = []
-        self._waiting: dict[tuple[str, str], _StepRow] = {}  # for their conversations to close; not yet masked
+    def __init__(self, settings: Settings) -> None:
+        self._masker = PreviewMasker(settings)
+        self._rows: list[_StepRow] = []  # not masked until all the secrets are known
+        self._waiting: dict[tuple[str, str], _StepRow] = {}  # for their conversations to close
         self._seen = 0
 
     def add(self, steps: Sequence[Triaged]) -> None:
         for each in steps:
             self._seen += 1
+            self._masker.note(each.step)
             step, span, waits = each.step, each.step.span, awaits_refining(each)
             if waits or self._has_room(_rank(each.decision, self._seen)):
                 name, content = (span.name or step.kind)[:_MASKED], _content(step)[:_MASKED]
@@ -55,18 +58,22 @@ class HtmlReport:
     def render(self, report: Report) -> bytes:
         for row in self._waiting.values():
             self._keep(row, row.decision)
-        return Templates("check").render("page.html", report=report, rows=sorted(self._rows, reverse=True))
+        rows = [
+            row._replace(name=self._shown(row, row.name), preview=self._shown(row, row.preview))
+            for row in sorted(self._rows, reverse=True)
+        ]
+        return Templates("check").render("page.html", report=report, rows=rows)
 
     def _has_room(self, rank: tuple[float, int]) -> bool:
         return len(self._rows) < MAX_ROWS or rank > self._rows[0].rank
 
     def _keep(self, row: _StepRow, decision: Decision) -> None:
         if self._has_room(rank := _rank(decision, -row.rank[1])):
-            row = _StepRow(rank, decision, self._shown(row.name), self._shown(row.preview), row.trace_id, row.span_id)
+            row = row._replace(rank=rank, decision=decision)
             (heapq.heappush if len(self._rows) < MAX_ROWS else heapq.heapreplace)(self._rows, row)
 
-    def _shown(self, text: str) -> str:
-        text = self._mask(text)
+    def _shown(self, row: _StepRow, text: str) -> str:
+        text = self._masker.mask(row.trace_id, text)
         return text if len(text) <= _PREVIEW else text[:_PREVIEW] + "…"
 
 

@@ -44,7 +44,7 @@ def run_check(
         if html:
             from otel_gate.check.page import HtmlReport
 
-            page, page_file = HtmlReport(gate.mask), html_output.enter_context(written(html, files))
+            page, page_file = HtmlReport(settings), html_output.enter_context(written(html, files))
             listings.append(page)
         with ExitStack() as verdicts_output:  # the verdicts stand even when they cannot be priced
             if verdicts:

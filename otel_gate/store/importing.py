@@ -20,6 +20,7 @@ from otel_gate.store.models import MODELS
 from otel_gate.store.older import merging
 from otel_gate.store.older.merging import Copied
 from otel_gate.store.reports import WORKERS
+from otel_gate.store.secret_hashes import stored_hashes
 from otel_gate.store.totals import COSTS, DAILY, EVENTS
 
 # The most in one transaction, for which a fork and other writers may have to wait.
@@ -177,7 +178,7 @@ class CurrentFormat(Source):
             texts = conversations.load_texts(tx, found)
             shared = "SELECT key, bytes FROM instructions WHERE key IN :keys"
             sizes |= tx.rows(shared, keys=[key for each in found for key in merging.instructions_of(each)])
-            page = [Copied(c, texts, sizes) for c in found]
+            page = [Copied(c, texts, sizes, stored_hashes(tx, c)) for c in found]
             return [*page], found[-1].row_id if found else None
 
         return self._read(read)

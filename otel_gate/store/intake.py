@@ -15,7 +15,7 @@ from otel_gate.store.conversations import load_texts
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.editor import Editor, digests_seen_by
 from otel_gate.store.scope import stored_name
-from otel_gate.store.secrets import masked_throughout
+from otel_gate.store.secrets import masked_throughout, share_secrets
 from otel_gate.store.totals import DAY, day_of
 
 LABELLED_STEPS = 25
@@ -131,6 +131,7 @@ class Intake:
             for step in trace.steps:
                 self._editor.seen.setdefault(step.id, digests_seen_by(step, trace))
             conversation = self._current(update.home, home)
+            share_secrets(self._editor, conversation, trace)
             was_unranked = self._is_unranked(conversation)
             transcript.absorb(conversation, trace)
             self._touch(conversation, was_unranked)

@@ -8,7 +8,7 @@ from otel_gate.conversations.secrets import Secrets
 from otel_gate.model.conversation import Conversation, digest_of
 from otel_gate.model.pacing import pause
 from otel_gate.store import conversations as tables
-from otel_gate.store.database import Table
+from otel_gate.store.database import Table, Transaction
 from otel_gate.store.editor import CONVERSATION_BYTES, Editor
 from otel_gate.store.summary import Summary
 
@@ -25,10 +25,14 @@ class SecretHash(NamedTuple):
     number: int
 
 
+def stored_hashes(tx: Transaction, conversation: Conversation) -> list[SecretHash]:
+    return [SecretHash(*row) for row in tx.rows(f"{_SELECT} :id", id=conversation.row_id)]
+
+
 def load_hashes(editor: Editor, conversation: Conversation) -> list[SecretHash]:
     """A new part of a long conversation takes over those of the part before."""
     if conversation.row_id:
-        return [SecretHash(*row) for row in editor.tx.rows(f"{_SELECT} :id", id=conversation.row_id)]
+        return stored_hashes(editor.tx, conversation)
     if not conversation.continued:
         return []
     name = {"name": conversation.id, "service": conversation.service, "backlog": conversation.backlog}

@@ -10,7 +10,6 @@ from otel_gate.model.conversation import Finding, Label, Result
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue, words
 from otel_gate.store.editor import digests_seen_by
-from otel_gate.store.secrets import share_secrets
 from tests.spans import assistant, call, chat, gate, result, span, system, tool, user
 
 SECRET, SESSION = "marmalade", {"session.id": "s"}
@@ -134,12 +133,19 @@ class SecretsContract:
         store.purge({each.key: [step.id for step in each.steps] for each in store.conversations()})
         assert store.read(lambda tx: tx.rows("SELECT * FROM secret_hashes")) == []
 
-    def test_a_trace_and_a_conversation_can_be_masked_by_each_others_secrets(self, store):
-        put(store, span(1, chat("Not plum4711, but password=pear0815") | SESSION))
-        put(store, span(2, chat("Not pear0815, but password=plum4711"), trace_id="c" * 32))
-        keys = [each.key for each in store.conversations()]
-        store.edit(lambda editor: share_secrets(editor, *editor.load(keys).values()))
-        assert [texts_of(store, each)[-1] for each in store.conversations()] == [
-            "Not [masked:2], but password=[masked:1]",
-            "Not [masked:1], but password=[masked:2]",
+    @pytest.mark.parametrize("commits", [[[0], [1], [2]], [[0, 1], [2]], [[0], [1, 2]], [[1], [0, 2]], [[0, 1, 2]]])
+    def test_a_trace_and_the_conversation_that_it_joins_share_their_secrets(self, store, commits):
+        spans = [
+            span(1, chat("Not plum4711, but password=pear0815") | SESSION),
+            span(2, chat("Not pear0815, but password=plum4711", history=[user("Again.")]), trace_id="c" * 32),
+            span(3, chat("Neither.", history=[user("Well?")]) | SESSION, trace_id="c" * 32),
         ]
+        for commit in commits:
+            put(store, *(spans[index] for index in commit))
+        put(store, span(4, chat("Not pear0815 or plum4711.", history=[user("So?")]) | SESSION))
+        assert sorted(text for text in texts_of(store) if "Not" in text) == [
+            "Not [masked:1] or [masked:2].",
+            "Not [masked:1], but password=[masked:2]",
+            "Not [masked:2], but password=[masked:1]",
+        ]
+        assert store.demand()[1] == 1 and all(step.saw for step in next(store.conversations()).steps)

@@ -1,6 +1,6 @@
 """Storing another queue's conversations among this one's. Nothing is deleted, and no step is stored twice."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from otel_gate.store import jobs
 from otel_gate.store.conversations import key_of_instructions
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.editor import Editor, digests_seen_by
+from otel_gate.store.secret_hashes import SECRET_HASHES, SecretHash
 
 # What an import has brought, so that the next one does not undo a purge or a change of label.
 _IMPORTED = Table("imported_steps", "step", "conversation labelled lease")
@@ -22,6 +23,7 @@ class Copied(NamedTuple):
     conversation: Conversation
     texts: dict[str, str]
     sizes: Mapping[str, int]  # of it and its instructions, by key, as the source counted them; none if it did not
+    hashes: Collection[SecretHash] = ()
 
 
 class _Imported(NamedTuple):
@@ -44,6 +46,9 @@ def store(tx: Transaction, page: list[Copied], *, is_repeatable: bool) -> int:
         merges.append(_Merge(editor, each, before, [stored[key] for key in dict.fromkeys(keys) if key in stored]))
         merges[-1].run(stored)
     editor.flush()
+    for merge in merges:
+        owners = {row.conversation for _, row in merge.imported()} if merge.copied.hashes else ()
+        tx.insert(SECRET_HASHES, [(owner, *each) for owner in owners for each in merge.copied.hashes])
     new = [(merge.added, merge.copied.sizes, merge.copied.conversation.key) for merge in merges if merge.added]
     # A queue that was within its limit must not be shed for being copied.
     _limit_sizes(tx, "conversations", {added.key: sizes.get(key, 0) for added, sizes, key in new})
