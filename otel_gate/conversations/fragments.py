@@ -7,7 +7,9 @@ says that they belong together, and never where another call shows that whole hi
 import re
 
 from otel_gate.conversations.matching import Path
-from otel_gate.model.conversation import BY_AGENT, Conversation, Line, digest_of
+from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Origin
+
+LOOK_BACK = 50  # replies
 
 # What a program sends when it has no session, so that strangers share it.
 _NO_SESSION = re.compile(r"(?i)default([-_ ]?[a-z]+)?|none|null|nil|undefined|unknown|anonymous|n/?a|[-0]+").fullmatch
@@ -23,7 +25,9 @@ def join_fragments(conversation: Conversation, parents: list[int], replies: list
     if len(starts) > 1:
         joiner = _Joiner(conversation, parents, list(starts))
         for place, own in enumerate(in_order):
-            if starts[root := roots[own[0]]] is own and (earlier := joiner.reply_before(root, own, in_order[:place])):
+            if starts[root := roots[own[0]]] is own and (
+                earlier := joiner.reply_before(root, own, in_order[max(0, place - LOOK_BACK) : place])
+            ):
                 parents[root] = earlier[-1]
         roots.clear()
     return {lines[own[0]].step: _root_of(own[0], parents, roots) for own in in_order}
@@ -38,7 +42,7 @@ class _Joiner:
         }
         self._shows_turns, self._shows_calls = "user" in after_agent, "result" in after_agent
         self._omits_calls = any(lines[root].role == "result" for root in roots)
-        own_trace = digest_of(conversation.id)[:4]
+        own_trace = Origin.of(conversation.id).trace
         self._is_named = not _NO_SESSION(conversation.id) and all(line.origin.trace != own_trace for line in lines)
         self._users = {step.id: step.end_user or conversation.end_user for step in conversation.steps}
 

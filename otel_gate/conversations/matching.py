@@ -5,6 +5,7 @@ so those are never compared. Clocks are not consulted, except to rule out what i
 """
 
 from collections.abc import Iterable
+from itertools import islice
 
 from otel_gate.model.conversation import BY_AGENT, Line
 
@@ -12,6 +13,8 @@ Path = list[int]  # places among the lines, from a root down
 
 DISTINCT_TOKENS = 25  # a shorter message could well be said twice
 MOST_SKEW_SECONDS = 60
+# An agent in a loop repeats itself, and each comparison walks a whole path. Past these, a history starts a thread.
+MOST_ANCHORS, MOST_CANDIDATES, MOST_FITS = 8, 32, 3
 
 _NOT_COMPARED = ("result", "instructions", "note")
 
@@ -41,13 +44,11 @@ def anchor_of(lines: list[Line], history: list[Line], reply: Line) -> tuple[int,
     digests = [history[place].digest for place in compared]
     if found := _anchor_by_result(lines, history, digests, reply):
         return found
-    places: dict[str, list[int]] | None = None
-    for count in range(len(compared), 0, -1):
-        if (shown := history[compared[count - 1]]).role not in BY_AGENT:
-            continue
-        if places is None:
-            places = _places_by_digest(lines)
-        candidates, rest = places.get(shown.digest, []), history[compared[count - 1] + 1 :]
+    own = [count for count, place in enumerate(compared, 1) if history[place].role in BY_AGENT]
+    places = _places_by_digest(lines) if own else {}
+    for count in islice((count for count in reversed(own) if digests[count - 1] in places), MOST_ANCHORS):
+        shown, rest = history[compared[count - 1]], history[compared[count - 1] + 1 :]
+        candidates = sorted(places[shown.digest], key=lambda i: lines[i].origin == reply.origin)[-MOST_CANDIDATES:]
         if (best := _best_fit(lines, candidates, digests[:count], shown, reply)) >= 0:
             return best, rest
         for index in reversed(candidates):
@@ -113,7 +114,7 @@ def _places_by_digest(lines: list[Line]) -> dict[str, list[int]]:
 
 def _best_fit(lines: list[Line], candidates: list[int], digests: list[str], shown: Line, reply: Line) -> int:
     """Of the lines whose paths have all these messages, the one with fewest others, and then the latest."""
-    best, least = -1, None
+    best, least, fits = -1, None, 0
     for index in reversed(candidates):
         if (fit := _fit(lines, index, digests)) is None:
             continue
@@ -124,7 +125,7 @@ def _best_fit(lines: list[Line], candidates: list[int], digests: list[str], show
         rank = (has_other_id, skipped, is_partial, not line.origin.may_be_by(reply.origin), not line.step)
         if least is None or rank < least:
             best, least = index, rank
-        if not any(rank):
+        if not any(rank) or (fits := fits + 1) == MOST_FITS:
             break
     return best
 

@@ -3,7 +3,8 @@
 A result is tied to its call by id, or else by arguments, and never by when it came.
 """
 
-from collections import defaultdict
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
@@ -66,65 +67,84 @@ class ToolSteps:
                 for form in {key(lines[index], digest) for digest in (lines[index].digest, lines[index].alias)}:
                     by_key[form].append(index)
             by_key.pop("", None)
-            steps = self._answer(steps, [by_key.get(key(own[0], own[0].asked), []) for own in steps])
-        return [left for own in steps for left in self._answer([own], [self._only_by_name(calls, own[0])])]
+            made = {key: [i for i in each if lines[i].step] or each for key, each in by_key.items()}  # not their copies
+            steps = self._answer(steps, [made.get(key(own[0], own[0].asked), []) for own in steps])
+        return self._answer_by_name(steps, calls) if steps else []
 
     def _answer(self, steps: list[ToolStep], candidates: list[Path]) -> list[ToolStep]:
         """Among equal calls, first the one that a later history shows with this result. More results are retries."""
-        made = ([index for index in calls if self._lines[index].step] or calls for calls in candidates)  # not copies
-        waiting = [(own, calls) for own, calls in zip(steps, made, strict=True) if calls]
-        for must_be_shown in (True, False):
-            for own, calls in list(waiting):
-                free = [index for index in calls if index not in self._answers]
-                if must_be_shown:
-                    free = [index for index in free if own[0].digest in self._shown.get(index, ())]
-                else:
-                    free = [i for i in free if self._lines[i].origin == own[0].origin] or free or calls[-1:]
-                if free:
-                    self._answers.setdefault(free[0], []).append(own)
-                    self._answers[free[0]].sort(key=lambda each: each[0].at)
-                    waiting = [each for each in waiting if each[0] is not own]
+        waiting = []
+        for own, calls in zip(steps, candidates, strict=True):
+            if calls and not self._answer_as_shown(own, calls):
+                waiting.append((own, calls))
+        for own, calls in waiting:
+            free = [index for index in calls if index not in self._answers]
+            index, *_ = [index for index in free if self._lines[index].origin == own[0].origin] or free or calls[-1:]
+            self._answers[index] = sorted([*self._answers.get(index, ()), own], key=lambda each: each[0].at)
         return [own for own, calls in zip(steps, candidates, strict=True) if not calls]
 
-    def _only_by_name(self, calls: Path, result: Line) -> Path:
-        """Its arguments are missing or rewritten. That will do unless a reply made several such calls at once."""
-        lines = self._lines
-        named = [i for i in calls if (lines[i].tool, lines[i].origin.trace) == (result.tool, result.origin.trace)]
-        free = [index for index in named if index not in self._answers and result.role == "result"]
-        steps = [lines[index].step for index in free]
-        is_one_thread = len({self._roots.get(step) for step in steps}) == 1
-        alone = [index for index in free if is_one_thread and steps.count(lines[index].step) == 1]
-        return [index for index in free if result.digest in self._shown.get(index, ())] or alone
+    def _answer_as_shown(self, own: ToolStep, calls: Path) -> bool:
+        for index in self._shown.get(own[0].digest, ()):
+            if index not in self._answers and index in calls:
+                self._answers[index] = [own]
+                return True
+        return False
 
-    def _results_shown(self) -> dict[int, set[str]]:
-        """For each call, the results that histories show after its reply."""
-        lines, shown = self._lines, dict[int, set[str]]()
+    def _answer_by_name(self, steps: list[ToolStep], calls: Path) -> list[ToolStep]:
+        """Their arguments are missing or rewritten. The name will do unless a reply made several such calls."""
+        lines, named, left = self._lines, defaultdict[tuple[str, str], Path](list), list[ToolStep]()
+        for index in calls:
+            named[lines[index].tool, lines[index].origin.trace] += [index] * (index not in self._answers)
+        alone = {}
+        for key, free in named.items():
+            replies = Counter(lines[index].step for index in free)
+            is_one_thread = len(set(map(self._roots.get, replies))) == 1
+            alone[key] = iter([index for index in free if is_one_thread and replies[lines[index].step] == 1])
+        for own in [own for own in steps if not self._answer_as_shown(own, named[own[0].tool, own[0].origin.trace])]:
+            free_calls = alone.get((own[0].tool, own[0].origin.trace), ()) if own[0].role == "result" else ()
+            if (call := next((index for index in free_calls if index not in self._answers), None)) is None:
+                left.append(own)
+            else:
+                self._answers[call] = [own]
+        return left
+
+    def _results_shown(self) -> dict[str, Path]:
+        """For each result that a history shows, the calls that it may be for."""
+        lines, shown = self._lines, dict[str, Path]()
         for index, line in enumerate(lines):
             if line.role == "result" and line.back is not None:
                 while index >= 0 and lines[index].role == "result":
                     index = self._parents[index]
                 while index >= 0 and lines[index].role == "call":
                     if lines[index].call_id == line.call_id or not (lines[index].call_id and line.call_id):
-                        shown.setdefault(index, set()).add(line.digest)
+                        shown.setdefault(line.digest, []).append(index)
                     index = self._parents[index]
         return shown
 
     def _place(self, steps: list[ToolStep], replies: list[Line]) -> None:
         """These are the program's own calls, and steps with no content."""
         quoting = {digest: reply for reply in reversed(replies) for digest in reply.under} if steps else {}
-        alone = list[Line]()
+        alone, nearby, roots = (
+            list[Line](),
+            defaultdict[Hashable, list[Line]](list),
+            defaultdict[Hashable, set[int]](set),
+        )
+        for reply in replies if steps else ():
+            for key in (reply.origin, reply.origin.trace):
+                nearby[key].append(reply)
+                roots[key].add(self._roots[reply.step])
         for own in steps:
             first = own[0]
             lines = [self._apart[first.asked], *own] if first.asked in self._apart else own
             lines = [replace(line, call_id=first.call_id or f"call_{first.step}") for line in lines]
-            in_trace = [reply for reply in replies if reply.origin.trace == first.origin.trace]
-            near = [reply for reply in in_trace if reply.origin == first.origin] or in_trace
-            before, after = [r for r in near if r.at <= first.at][-1:], [r for r in near if r.at > first.at][:1]
+            near = nearby[key := first.origin if first.origin in roots else first.origin.trace]
+            place = bisect(near, first.at, key=lambda reply: reply.at)
+            before, after = near[max(0, place - 1) : place], near[place : place + 1]
             if quoted := [r for r in (*after, quoting.get(first.digest)) if r and first.digest in r.under]:
                 self.before[quoted[0].step] += [replace(line, quoted=line.role == "result") for line in lines]
             elif not near:
                 alone += lines
-            elif first.digest not in ("", GAP.digest) and len({self._roots[reply.step] for reply in near}) > 1:
+            elif first.digest not in ("", GAP.digest) and len(roots[key]) > 1:
                 self.unplaced.append(lines)  # it could be for any of several threads
             elif after and (not before or first.at - before[0].at >= after[0].at - first.at):
                 self.before[after[0].step] += lines

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from otel_gate.conversations.matching import Path, anchor_of, children_of, path_to, preview_of
 from otel_gate.model.batch import ConversationName, StepRecord
-from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Origin, digest_of
+from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Origin
 
 MAX_STEPS = 500
 MAX_LINES = 6_000
@@ -38,7 +38,7 @@ def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> boo
         if not record.said or lines[own[0]].digest:
             return False
         lines[own[0]] = replace(lines[own[0]], step="")
-    origin = Origin(step.id[:4], record.parent[-6:], step.end_user and digest_of(step.end_user)[:6])
+    origin = Origin.of(step.trace_id, record.parent, step.end_user)
     said = [message.line for message in record.said] or [_NO_CONTENT]
     said = [replace(line, at=at, step=step.id, agent=record.agent, origin=origin) for line in said]
     seen = [message.line for message in record.seen]

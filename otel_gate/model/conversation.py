@@ -36,6 +36,10 @@ class Origin(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     parent: str = ""
     user: str = ""
 
+    @classmethod
+    def of(cls, trace_id: str, parent_id: str = "", end_user: str = "") -> "Origin":
+        return cls(*[id and f"{crc32(id.encode(errors='replace')):x}" for id in (trace_id, parent_id, end_user)])
+
     def may_be_by(self, other: "Origin") -> bool:
         """Whether one end user can be behind both."""
         return self.user == other.user or not (self.user and other.user)
