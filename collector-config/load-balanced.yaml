@@ -11,6 +11,7 @@
 exporters:
   load_balancing:
     # A gate remembers a run in order to judge its later steps, so all spans of a trace must reach the same one.
+    # Log records are routed by their trace id too, and so meet their spans.
     routing_key: traceID
     resolver:
       # Every address of this name is a gate. In Kubernetes, that is a headless Service.
@@ -32,4 +33,6 @@ exporters:
 service:
   pipelines:
     traces/to-gate:
+      exporters: [load_balancing]
+    logs/to-gate:
       exporters: [load_balancing]

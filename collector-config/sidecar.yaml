@@ -28,6 +28,16 @@ processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: 1024
+  # GenAI log records hold messages and feedback, so they go through the gate. No other log does.
+  # A filter drops what matches, and these two conditions are each other's opposite.
+  filter/genai:
+    error_mode: ignore
+    log_conditions:
+      - not (IsMatch(log.event_name, "^gen_ai[.]") or IsMatch(log.attributes["event.name"], "^gen_ai[.]"))
+  filter/not-genai:
+    error_mode: ignore
+    log_conditions:
+      - IsMatch(log.event_name, "^gen_ai[.]") or IsMatch(log.attributes["event.name"], "^gen_ai[.]")
 
 exporters:
   otlp_http/gate:
@@ -63,8 +73,16 @@ service:
       receivers: [otlp, otlp/gated]
       processors: [memory_limiter]
       exporters: [prometheus]
-    # The judge's results are log records. Remove this pipeline if the backend takes traces only.
+    logs/to-gate:
+      receivers: [otlp]
+      processors: [memory_limiter, filter/genai]
+      exporters: [otlp_http/gate]
+    # What the gate hands back, and the judge's results. Keep this pipeline even if the backend takes traces only
+    # or should not have the prompts: then name an exporter that discards them, such as debug.
+    logs/to-backend:
+      receivers: [otlp/gated]
+      exporters: [otlp_http/backend]
     logs:
-      receivers: [otlp, otlp/gated]
-      processors: [memory_limiter]
+      receivers: [otlp]
+      processors: [memory_limiter, filter/not-genai]
       exporters: [otlp_http/backend]

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from otel_gate.model.step import Step
     from otel_gate.processor.autoinstall import install
     from otel_gate.processor.facts import declare
+    from otel_gate.processor.feedback import feedback
     from otel_gate.processor.span_processor import GateSpanProcessor
 
-__all__ = ["GateError", "GateSpanProcessor", "SettingsError", "Step", "Verdict", "declare", "install"]
+__all__ = ["GateError", "GateSpanProcessor", "SettingsError", "Step", "Verdict", "declare", "feedback", "install"]
 
 _MODULES = {
     "GateError": "model.errors",
@@ -20,6 +21,7 @@ _MODULES = {
     "Step": "model.step",
     "Verdict": "model.decision",
     "declare": "processor.facts",
+    "feedback": "processor.feedback",
     "install": "processor.autoinstall",
 }
 

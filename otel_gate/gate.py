@@ -6,13 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
 
+from msgspec.structs import replace
+
 from otel_gate.conversations.memory import Memory
 from otel_gate.conversations.open import OpenConversation
 from otel_gate.dialects import read_step
-from otel_gate.dialects.capture import remedy
+from otel_gate.dialects.capture import USAGE_REMEDY, remedy
 from otel_gate.dialects.declared import record_step
+from otel_gate.dialects.logs import lacks_content
 from otel_gate.evidence.masking import masker
 from otel_gate.evidence.recorder import Recorder
+from otel_gate.logs.feedback import FeedbackInbox
+from otel_gate.logs.joining import Joiner
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import COUNT_BYTES, Batch, StepCount
 from otel_gate.model.conversation import digest_of, id_of_step
@@ -31,7 +36,7 @@ class Gate:
     """`triage` is quick, and safe on any thread without a lock. The other methods do the slower work, under one.
 
     `one_by_one` prices each UNCERTAIN step alone. `on_close` is given each conversation, with its texts, when the
-    gate has done with it.
+    gate has done with it. Give log records to `joiner` and `feedback`; `account` then stores what they bring.
     """
 
     def __init__(
@@ -48,6 +53,7 @@ class Gate:
         self._settings, self._expect_resends, self._on_close = settings, expect_resends, on_close
         self._prices = Prices(settings.prices)
         self.projection = Projection(settings, self._prices, one_by_one=one_by_one)
+        self.calls_without_usage = 0
         self._said: set[str] = set()
         self._unnamed_steps = count()
         self.reset()
@@ -63,11 +69,16 @@ class Gate:
         self._triage = Triage(self._settings, memory)
         mask = str if self._settings.queue is None else self.mask  # with no queue, texts are only measured
         self._recorder = Recorder(self._settings, mask, memory.traces, memory.open, reads_texts)
+        # A reader of files joins their records itself, as it can wait for the last of them.
+        self._awaits_content = not reads_texts
+        self.joiner = Joiner(self._settings, memory, durable=self._expect_resends and self._awaits_content)
+        self.feedback = FeedbackInbox(self.mask, memory, self.services)
 
     @property
     def has_updates(self) -> bool:
         """Whether `account` has something to store even with no steps."""
-        return self._memory.traces.has_updates or bool(self._unrecorded_jobs)
+        has_logs = self.joiner.has_updates or self.feedback.has_updates
+        return self._memory.traces.has_updates or bool(self._unrecorded_jobs) or has_logs
 
     def new_batch(self) -> None:
         self._memory.new_batch()
@@ -77,12 +88,15 @@ class Gate:
         if span.trace_id.startswith(JUDGE_TRACE_PREFIX):
             return None
         try:
-            step = read_step(span)
+            step = read_step(self.joiner.joined(span) if self.joiner.parts else span)
             triaged = None if step is None else self._memory.once(step, self._triage.decide)
             if triaged is None and self._memory.runs.has(span.trace_id):
                 self._memory.traces.note(span)
             elif triaged is None:
                 self._memory.traces.note_before_any_step(span, may_be_stored=self._expect_resends)
+            if triaged and lacks_content(triaged.step) and self._awaits_content and _is_ours_to_count(triaged):
+                self.joiner.wait_for_content(triaged)
+                return replace(triaged, is_awaited=True)
             return triaged
         except Exception as error:
             return Triaged(Step(span, "wrapper"), rule_error(error, "reading the span"), billed=True)
@@ -103,6 +117,7 @@ class Gate:
         with self._lock:
             for triaged in steps:
                 self._account(triaged, batch)
+            self._account_logs(batch)
             updates = self._recorder.follow_updates(batch)
             for service, reason in list(self._unrecorded_jobs):  # a span's thread may add to them meanwhile
                 jobs = self._unrecorded_jobs.pop((service, reason))
@@ -143,6 +158,18 @@ class Gate:
             self._said.add(message)
             logging.getLogger("otel_gate").warning(message)
 
+    def _account_logs(self, batch: Batch) -> None:
+        for triaged in self.joiner.late_steps():
+            self._account(triaged, batch)
+        if given_up := self.joiner.take_given_up():
+            self._meter.lose("no_content", given_up)
+            self.say_once("steps cannot be judged because the log records with their content never came")
+        self.joiner.add_rows_to(batch, self.say_once)
+        feedback = self.feedback.take(self.say_once)
+        if self._settings.queue is not None:
+            batch.feedback = feedback
+            batch.size += sum(COUNT_BYTES + each.note.__sizeof__() for each in feedback)
+
     def _account(self, triaged: Triaged, batch: Batch) -> None:
         span, verdict = triaged.step.span, triaged.decision.verdict
         stores, flat_price = self._settings.queue is not None, self.projection.flat_price
@@ -150,8 +177,14 @@ class Gate:
         if triaged.is_duplicate:  # its call is counted and judged through the span that reported it first
             batch.counts += [StepCount(self._id_of(span), span.service, usd)] if stores and usd else []
             return
-        if triaged.decision.rule == "no_content" and not self._on_close:  # `check` says this in its report
-            self.say_once(f"steps cannot be judged because their content is not recorded: {remedy(span)}")
+        is_expected = triaged.is_awaited and self.joiner.keep_waiting(triaged)
+        lacks_usage = _lacks_usage(triaged)
+        self.calls_without_usage += lacks_usage
+        if not self._on_close:  # `check` says these in its report
+            if triaged.decision.rule == "no_content" and not is_expected:
+                self.say_once(f"steps cannot be judged because their content is not recorded: {remedy(span)}")
+            if lacks_usage:
+                self.say_once(f"model calls with no token counts add nothing to the judge's budget: {USAGE_REMEDY}")
         if flat_price is not None:
             if not triaged.resent:
                 self._meter.project_step(triaged, flat_price, self._memory.traces.opens_conversation(span))
@@ -161,12 +194,15 @@ class Gate:
         unjudged = self._record(triaged, step_id, batch)
         if stores:
             lost = unjudged if verdict == "UNCERTAIN" else ""
-            if lost and not triaged.resent:
+            if lost and not (triaged.resent or is_expected):
                 self._meter.lose(lost)
             self.services.add(span.service)
-            batch.counts.append(
-                StepCount(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9)
-            )
+            counted = StepCount(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9)
+            if triaged.is_awaited or triaged.is_late or lacks_usage:
+                counted = replace(
+                    counted, is_awaited=triaged.is_awaited, is_late=triaged.is_late, lacks_usage=lacks_usage
+                )
+            batch.counts.append(counted)
 
     def _record(self, triaged: Triaged, step_id: str, batch: Batch) -> str:
         """Returns why the step cannot be judged, if it cannot."""
@@ -187,3 +223,14 @@ class Gate:
         self._meter.project_conversation(opened)
         if self._on_close:
             self._on_close(opened)
+
+
+def _is_ours_to_count(triaged: Triaged) -> bool:
+    return not triaged.is_duplicate and "gate.verdict" not in triaged.step.span.attributes
+
+
+def _lacks_usage(triaged: Triaged) -> bool:
+    step = triaged.step
+    if step.has_cost or step.kind != "model" or not triaged.billed or triaged.resent or step.error is not None:
+        return False
+    return step.read_usage(step.span) is None

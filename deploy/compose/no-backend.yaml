@@ -8,5 +8,7 @@ service:
   pipelines:
     traces/to-backend:
       exporters: [debug]
+    logs/to-backend:
+      exporters: [debug]
     logs:
       exporters: [debug]

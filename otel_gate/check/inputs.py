@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from otel_gate.check.logged import with_logs
 from otel_gate.formats.files import read_into
 from otel_gate.formats.json_file import InputBatch, NotTraces
 from otel_gate.formats.skipped import Skipped
@@ -13,6 +14,7 @@ from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.gate import Gate
 from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
+from otel_gate.model.feedback import Feedback
 from otel_gate.model.span import FlatRecord
 
 LONG_INPUT_BYTES = 5_000_000
@@ -20,8 +22,8 @@ LONG_INPUT_BYTES = 5_000_000
 
 def steps_of(files: Sequence[Path], gate: Gate, skipped: Skipped) -> Iterator[list[Triaged]]:
     """Batches of decided steps. A span that appears twice is marked `resent`. What is left out goes in `skipped`."""
-    batch = None
-    for batch in _batches(files, skipped):
+    batch, feedback = None, list[Feedback]()
+    for batch in with_logs(_batches(files, skipped), skipped, feedback):
         triage: Any = gate.triage_record if isinstance(batch[0], FlatRecord) else gate.triage
         yield [step for step in map(triage, batch) if step is not None]
     if batch is None:
@@ -29,6 +31,10 @@ def steps_of(files: Sequence[Path], gate: Gate, skipped: Skipped) -> Iterator[li
             "no steps found, as the input has no spans at all. Check that the exporter is on the tracer provider that "
             "the agent uses, most often the one given to trace.set_tracer_provider(), and that it was flushed"
         )
+    for number, each in enumerate(feedback, 1):
+        gate.feedback.add(each)
+        if gate.feedback.is_full or number == len(feedback):
+            yield []  # for the caller to account for it
 
 
 def files_in(path: Path) -> list[Path]:

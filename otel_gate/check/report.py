@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from otel_gate.check.advice import Advice, Advisor
 from otel_gate.check.coverage import Covered
+from otel_gate.dialects.capture import USAGE_REMEDY
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
@@ -20,6 +21,7 @@ class Report(Struct, kw_only=True):
     uncertain: int
     rules: dict[str, dict[str, int]]  # by verdict, most frequent first
     unrecorded: dict[str, int]  # steps with no content, by what would record it
+    calls_without_usage: int = 0
     repeated_spans: int
     skipped: Skipped
     production_cost: float
@@ -50,6 +52,7 @@ class Report(Struct, kw_only=True):
                 f"No judge can assess {counted(n, 'step')} with no recorded content: {fix}."
                 for fix, n in self.unrecorded.items()
             ]
+            + [_no_usage(self.calls_without_usage) + "."] * bool(self.calls_without_usage)
             + [f"{self.repeated_spans:,} repeated spans were counted once."] * bool(self.repeated_spans)
             + _notes_on(self.skipped)
         )
@@ -93,12 +96,13 @@ def report_of(
     judge, ungated, whole = (
         ledger.total("gate.judge.cost", basis=basis) for basis in ("projected", "ungated", "per_conversation")
     )
-    remedies = []
+    remedies, without_usage = [], gate.calls_without_usage if prod_cost is None else 0
     if not production:
         cause = (
             f"no price or usage for {_calls(unpriced['production'])}" if "production" in unpriced else "none recorded"
         )
-        remedies.append(f"production cost is unknown ({cause}): pass --prod-cost USD, or add prices to otel-gate.toml")
+        fix = f"record token counts ({_no_usage(without_usage)})" if without_usage else "add prices to otel-gate.toml"
+        remedies.append(f"production cost is unknown ({cause}): pass --prod-cost USD, or {fix}")
     if not judge and "judge" in unpriced:
         remedies.append("judge cost is unknown: pass --judge-price USD or --judge-model MODEL")
     if remedies:
@@ -111,6 +115,7 @@ def report_of(
         uncertain=uncertain,
         rules=rules,
         unrecorded=dict(advisor.unrecorded.most_common()),
+        calls_without_usage=without_usage,
         repeated_spans=repeated,
         skipped=skipped,
         production_cost=round(production, 10) or production,
@@ -181,10 +186,16 @@ def _calls(models: dict[str, int]) -> str:
     return f"{counted(sum(models.values()), 'call')} ({', '.join(list(models)[:5])})"
 
 
+def _no_usage(calls: int) -> str:
+    return f"{counted(calls, 'model call')} had no token counts: {USAGE_REMEDY}"
+
+
 def _notes_on(skipped: Skipped) -> list[str]:
     notes = [f"{place} is cut short and was left out; the file may still be growing." for place in skipped.cut_short]
     if skipped.objects:
         notes.append(f"Skipped {counted(skipped.objects, 'JSON object')} among the spans, such as logs or metrics.")
+    if skipped.unjoined_calls:
+        notes.append(f"Skipped the log records of {counted(skipped.unjoined_calls, 'span')} that no file has.")
     if skipped.text_lines:
         notes.append(f"Skipped the text that is not JSON on {counted(skipped.text_lines, 'line')} among the spans.")
     if skipped.files:

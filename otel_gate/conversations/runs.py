@@ -83,6 +83,9 @@ class Runs:
     def has(self, trace_id: str) -> bool:
         return trace_id in self._runs
 
+    def put(self, trace_id: str, run: Run) -> None:
+        self._runs.put(trace_id, run)
+
     def of(self, trace_id: str) -> Run:
         if (run := self._runs.get(trace_id)) is not None:
             self._runs.refresh(trace_id)

@@ -53,6 +53,10 @@ class Traces:
         if user and may_be_stored and not span.parent_id:
             self._updates.append(TraceUpdate(span.service, span.trace_id, named, user))
 
+    def conversation_of(self, service: str, trace_id: str) -> str:
+        """Its id, where the trace has named one."""
+        return self._ids.get((service, trace_id), "")
+
     def end_user_of(self, span: Span) -> str:
         """One trace can serve several people, as a batch job does, so the span's own word comes first."""
         known = self._users.get(span.trace_id, "")

@@ -4,7 +4,13 @@ from otel_gate.model.span import Span
 from otel_gate.model.values import MAX_QUICK_LENGTH, NOT_JSON, parse
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_OFFICIAL = f"set {_CAPTURE}=SPAN_ONLY and OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+_SEND_LOGS = "let the gate have the log records too"
+_EITHER = f"set {_CAPTURE}=SPAN_ONLY, or EVENT_ONLY and {_SEND_LOGS}"
+_OFFICIAL = f"{_EITHER}; older packages also need OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+_ONLY_LOGS = f"set {_CAPTURE}=true, and {_SEND_LOGS}"
+_JAVA = f"set otel.instrumentation.genai.capture-message-content=true, and {_SEND_LOGS}"
+_UNKNOWN = f"{_EITHER}; some instrumentations take only true, which also puts content in log records"
+USAGE_REMEDY = 'when streaming from an OpenAI-compatible API, pass stream_options={"include_usage": true}'
 _OPENLLMETRY = "set TRACELOOP_TRACE_CONTENT=true"
 _OPENINFERENCE = "unset the OPENINFERENCE_HIDE_* variables, such as OPENINFERENCE_HIDE_OUTPUTS"
 _SEMANTIC_KERNEL = (
@@ -21,10 +27,17 @@ _REMEDIES = {
     "agent_framework": "set ENABLE_SENSITIVE_DATA=true",
     "litellm": f"set {_CAPTURE}=SPAN_ONLY, and leave litellm.turn_off_message_logging off",
     "pydantic-ai": "pass InstrumentationSettings(include_content=True)",
-    "gcp.vertex.agent": f"set {_CAPTURE}=SPAN_ONLY",
-    "opentelemetry.instrumentation.genai": f"set {_CAPTURE}=SPAN_ONLY",
-    "opentelemetry.instrumentation.openai_v2": _OFFICIAL,
+    "gcp.vertex.agent": _EITHER,
+    "opentelemetry.instrumentation.genai": _EITHER,
+    "opentelemetry.instrumentation.openai_v2": _ONLY_LOGS,  # in its newer mode, the scope is the next one
     "opentelemetry.util.genai": _OFFICIAL,
+    "opentelemetry.instrumentation.botocore": _ONLY_LOGS,
+    "@opentelemetry/instrumentation-openai": _ONLY_LOGS,
+    "io.opentelemetry.openai-java": _JAVA,
+    "io.opentelemetry.aws-sdk": _JAVA,
+    "Experimental.Microsoft.Extensions.AI": f"set {_CAPTURE}=true, or EnableSensitiveData",
+    "Microsoft.Extensions.AI": f"set {_CAPTURE}=true, or EnableSensitiveData",
+    "gemini-cli": "set GEMINI_TELEMETRY_TRACES_ENABLED=true, and leave logPrompts on",
     "opentelemetry.instrumentation.openai.v1": _OPENLLMETRY,
     "opentelemetry.instrumentation.anthropic": _OPENLLMETRY,
     "semantic_kernel": _SEMANTIC_KERNEL,
@@ -47,6 +60,8 @@ def remedy(span: Span) -> str:
         return "raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES"
     if any(isinstance(value, str) and len(value) > MAX_QUICK_LENGTH for value in attributes.values()):
         return f"keep each output and each tool's arguments under {MAX_QUICK_LENGTH:,} characters"
+    if "gen_ai.input.messages_ref" in attributes or "gen_ai.output.messages_ref" in attributes:
+        return f"uploaded content is never fetched, so also {_EITHER}"
     if span.dropped:
         return "set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=4096 (and OTEL_SPAN_EVENT_COUNT_LIMIT for events)"
     if parse(attributes.get("gen_ai.output.messages")) is NOT_JSON:
@@ -60,4 +75,4 @@ def remedy(span: Span) -> str:
         return _OPENLLMETRY
     if attributes.get("gen_ai.operation.name") == "execute_tool":
         return "record gen_ai.tool.call.arguments and gen_ai.tool.call.result on tool spans"
-    return _OFFICIAL
+    return _UNKNOWN

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
-from otel_gate.formats import envelopes, langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump
+from otel_gate.formats import envelopes, langfuse, langsmith, log_dump, mlflow, otlp_fields, phoenix, span_dump
 from otel_gate.formats.fields import LOG_FIELDS, folded
+from otel_gate.model.log_record import LogRecord
 from otel_gate.model.span import Span
 
 
 class _Export(Protocol):
     def recognises(self, document: Mapping[str, Any], /) -> bool: ...
 
-    def read(self, document: Mapping[str, Any], /) -> Iterable[Span]:
+    def read(self, document: Mapping[str, Any], /) -> Iterable[Span | LogRecord]:
         """The spans, in any order. Raises ValueError."""
 
 
-_EXPORTS: tuple[_Export, ...] = (langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump)
+_EXPORTS: tuple[_Export, ...] = (log_dump, langfuse, langsmith, mlflow, otlp_fields, phoenix, span_dump)
 _DEEPEST_ENVELOPE = 5
 # The folded keys that give an unreadable object away.
 _RESEMBLANCES = {
@@ -29,8 +30,8 @@ _RESEMBLANCES = {
 }
 
 
-def spans_in(document: Any, depth: int = 0) -> tuple[list[Span], int]:
-    """The spans, and the number of other objects. A document with no spans is one, unless it is an empty page."""
+def spans_in(document: Any, depth: int = 0) -> tuple[list[Span | LogRecord], int]:
+    """The spans and GenAI log records, and how many other objects. One with neither counts, unless an empty page."""
     inner = None
     if isinstance(document, dict) and (inner := envelopes.rows(document)) is None:
         for export in _EXPORTS:

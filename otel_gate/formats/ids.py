@@ -24,6 +24,10 @@ def id_hex(text: str, size: int) -> str:
     return id_bytes(text, size).hex()
 
 
+def optional_hex(text: str | None, size: int) -> str:
+    """An id that is not set is absent, empty or all zeros."""
+    return id_hex(text, size) if text and text.strip("0") else ""
+
+
 def parent_hex(text: str | None) -> str:
-    """A root's parent is absent, empty or all zeros."""
-    return id_hex(text, SPAN_ID_BYTES) if text and text.strip("0") else ""
+    return optional_hex(text, SPAN_ID_BYTES)

@@ -13,9 +13,10 @@ from otel_gate.formats.json_text import TOO_DEEP, BadText, CutShort
 from otel_gate.formats.skipped import Skipped
 from otel_gate.formats.span_sorter import SpanSorter
 from otel_gate.model.errors import GateError
+from otel_gate.model.log_record import LogRecord
 from otel_gate.model.span import FlatRecord, Span
 
-InputBatch = list[Span] | list[FlatRecord]
+InputBatch = list[Span] | list[FlatRecord] | list[LogRecord]
 
 
 class NotTraces(GateError):
@@ -107,16 +108,17 @@ class JsonFile:
         if isinstance(document, list) and all(map(envelopes.is_document, document)):
             return [batch for each in document for batch in self._document(msgspec.json.encode(each), line)]
         spans, others = exports.spans_in(document)
-        self._sorter.add(spans)
+        self._sorter.add(each for each in spans if isinstance(each, Span))
         self._has_spans |= bool(spans)
         self._others.objects += others
         if others:
             self._note_other(line, lambda: exports.likeness(document))
-        return []
+        records = [each for each in spans if isinstance(each, LogRecord)]
+        return [records] if records else []
 
     def _without_doubtful(self, batches: list[InputBatch]) -> Iterator[InputBatch]:
         """Among spans, an object with no more than a status or an output is something that the program printed."""
-        self._has_spans |= any(not batch or isinstance(batch[0], Span) for batch in batches)
+        self._has_spans |= any(not batch or isinstance(batch[0], Span | LogRecord) for batch in batches)
         if self._has_spans and self._has_doubtful_records:
             raise BadText("spans follow objects that were read as flat records; keep the two in separate files")
         for batch in filter(None, batches):

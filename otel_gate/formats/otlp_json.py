@@ -1,12 +1,13 @@
 """OTLP/JSON in files, and the envelopes in which Tempo and Jaeger's v3 API serve it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, parent_hex
+from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES, id_hex, optional_hex, parent_hex
+from otel_gate.model.log_record import LogRecord, event_name, is_genai
 from otel_gate.model.span import Event, Span, closing_order
 from otel_gate.model.values import as_name
 
@@ -80,6 +81,24 @@ class _ResourceSpans(_OtlpMessage):
     instrumentation_library_spans: list[_ScopeSpans] | None = None
 
 
+class _OtlpLog(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+    event_name: str | None = None
+    body: _Value | None = None
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
+
+
+class _ScopeLogs(_OtlpMessage):
+    log_records: list[_OtlpLog] | None = None
+
+
+class _ResourceLogs(_OtlpMessage):
+    resource: _Attributed | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+
+
 class _ExportRequest(_OtlpMessage):
     resource_spans: list[_ResourceSpans] | None = None
     batches: list[_ResourceSpans] | None = None  # Tempo
@@ -92,6 +111,7 @@ class _ExportRequest(_OtlpMessage):
 
 
 _decoder = msgspec.json.Decoder(_ExportRequest, strict=False)  # 64-bit integers come as strings or numbers
+_logs_decoder = msgspec.json.Decoder(list[_ResourceLogs] | None, strict=False)
 _KEYS = {"resourceSpans", "batches", "resourceMetrics", "resourceLogs", "resourceProfiles"}
 _UNSET, _UNNAMED = _OtlpStatus(), _Attributed()
 
@@ -101,10 +121,25 @@ def recognises(document: Mapping[str, Raw]) -> bool:
     return not _KEYS.isdisjoint(document) or b'"resourceSpans"' in bytes(memoryview(envelope)[:100])
 
 
-def read(block: bytes | bytearray) -> Iterable[list[Span]]:
-    return [
-        closing_order(_spans(request.trace or request.result or request)) for request in _decoder.decode_lines(block)
-    ]
+def read(block: bytes | bytearray) -> Iterable[list[Span] | list[LogRecord]]:
+    batches: list[list[Span] | list[LogRecord]] = []
+    for request in _decoder.decode_lines(block):
+        batches.append(closing_order(_spans(request.trace or request.result or request)))
+        if request.resource_logs:
+            batches.append(list(_records(_logs_decoder.decode(request.resource_logs) or [])))
+    return batches
+
+
+def _records(groups: list[_ResourceLogs]) -> Iterator[LogRecord]:
+    """The GenAI ones."""
+    for group in groups:
+        service = as_name(_attributes((group.resource or _UNNAMED).attributes).get("service.name"))
+        for log in (log for scoped in group.scope_logs or () for log in scoped.log_records or ()):
+            attributes, body = _attributes(log.attributes), log.body and _plain(log.body)
+            if is_genai(name := event_name(log.event_name, attributes), body):
+                ids = optional_hex(log.trace_id, TRACE_ID_BYTES), optional_hex(log.span_id, SPAN_ID_BYTES)
+                time = log.observed_time_unix_nano or log.time_unix_nano or 0
+                yield LogRecord(*ids, name, attributes, body, service, time)
 
 
 def _spans(request: _ExportRequest) -> list[Span]:

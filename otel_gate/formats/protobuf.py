@@ -1,14 +1,18 @@
-"""OTLP protobuf messages as the gate's spans."""
+"""OTLP protobuf messages as the gate's spans and log records."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_gate.formats.ids import SPAN_ID_BYTES, TRACE_ID_BYTES
+from otel_gate.model.log_record import LogRecord, is_genai
 from otel_gate.model.span import Event, Span, closing_order
 
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
@@ -21,8 +25,37 @@ class Origin(NamedTuple):
     version: str
 
 
-def read(data: bytes) -> list[Span]:
-    """The spans of one serialised request, in closing order."""
+def read(data: bytes) -> list[Span] | list[LogRecord]:
+    """The spans of one serialised request, in closing order, or else its GenAI log records."""
+    try:
+        return _read_spans(data)
+    except ValueError:
+        with suppress(DecodeError):
+            request = ExportLogsServiceRequest.FromString(data)
+            if any(each.observed_time_unix_nano or each.time_unix_nano for _, each in _log_messages(request)):
+                return list(records_of(request))
+        raise
+
+
+def records_of(request: ExportLogsServiceRequest) -> Iterator[LogRecord]:
+    """The GenAI ones. Of the others, only the name is read."""
+    for service, message in _log_messages(request):
+        name = message.event_name or next(
+            (p.value.string_value for p in message.attributes if p.key == "event.name"), ""
+        )
+        if name and is_genai(name, body := _plain(message.body)):
+            trace_id, span_id = (each.hex() if any(each) else "" for each in (message.trace_id, message.span_id))
+            time = message.observed_time_unix_nano or message.time_unix_nano
+            yield LogRecord(trace_id, span_id, name, _attributes(message.attributes), body, service, time)
+
+
+def _log_messages(request: ExportLogsServiceRequest) -> Iterator[tuple[str, logs_pb2.LogRecord]]:
+    for group in request.resource_logs:
+        service = service_of(group)[0]
+        yield from ((service, message) for scoped in group.scope_logs for message in scoped.log_records)
+
+
+def _read_spans(data: bytes) -> list[Span]:
     try:
         spans = list(spans_of(ExportTraceServiceRequest.FromString(data)))
     except DecodeError:
@@ -44,7 +77,7 @@ def spans_of(request: ExportTraceServiceRequest) -> Iterator[Span]:
             yield from (span_of(message, origin) for message in scoped.spans)
 
 
-def service_of(group: trace_pb2.ResourceSpans) -> tuple[str, str]:
+def service_of(group: trace_pb2.ResourceSpans | logs_pb2.ResourceLogs) -> tuple[str, str]:
     """Its name and version."""
     resource = {pair.key: pair.value.string_value for pair in group.resource.attributes}
     return resource.get("service.name", ""), resource.get("service.version", "")

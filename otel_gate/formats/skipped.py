@@ -8,3 +8,4 @@ class Skipped(Struct):
     text_lines: int = 0
     files: list[str] = []  # in a folder, those with no spans or records
     cut_short: list[str] = []  # where a file ends inside a span or record
+    unjoined_calls: int = 0  # whose log records are there, and whose spans are not

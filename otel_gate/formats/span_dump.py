@@ -51,7 +51,7 @@ def span_of(fields: dict[str, Any], attributes: dict[str, Any]) -> Span:
     """`fields` is folded."""
     status = folded(fields.get("status"))
     code = pick(status, "code", "statuscode") if status else pick(fields, "statuscode", "otelstatuscode", "status")
-    resource = _resource(pick(fields, "resource", "resourceattributes"))
+    resource = resource_of(pick(fields, "resource", "resourceattributes"))
     parent = pick(fields, *_PARENT_CONTEXT)
     parent = pick(fields, "parentspanid", "parentid") or (folded(parent).get("spanid") if mapping(parent) else parent)
     name, start = text(pick(fields, *_NAME)), nanoseconds(pick(fields, *_START))
@@ -92,7 +92,7 @@ def attributes_of(given: Any) -> dict[str, Any]:
     return attributes
 
 
-def _resource(given: Any) -> dict[str, Any]:
+def resource_of(given: Any) -> dict[str, Any]:
     return attributes_of(mapping(given).get("attributes", given)) if isinstance(given, dict | list) else {}
 
 

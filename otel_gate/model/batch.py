@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from otel_gate.model.conversation import Line, StoredStep, digest_of
+from otel_gate.model.feedback import Feedback
+from otel_gate.model.log_record import WaitingRow
 from otel_gate.model.secrets import KnownSecrets
 
 RECORD_BYTES = 700  # beside its messages
@@ -59,6 +61,9 @@ class StepCount(Struct, frozen=True, gc=False):
     lost: str = ""  # why an UNCERTAIN step has no job
     at: float = 0.0
     jobs: int = 1  # that were lost; more when steps that found no room have been added up
+    is_awaited: bool = False  # its content may yet come
+    is_late: bool = False  # it has, and this replaces the count that was made without it
+    lacks_usage: bool = False  # a model call with neither token counts nor a cost
 
 
 class TraceUpdate(Struct, frozen=True, gc=False):
@@ -86,14 +91,20 @@ class Batch(Struct):
     updates: list[TraceUpdate] = []
     size: int = 0  # about how many bytes it keeps alive
     backlog: bool = False
+    waiting: list[WaitingRow] = []
+    joined: list[str] = []  # the ids of the steps whose rows need wait no longer
+    feedback: list[Feedback] = []
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.counts or self.updates)
+        return bool(self.records or self.counts or self.updates or self.waiting or self.joined or self.feedback)
 
     def extend(self, other: "Batch") -> None:
         self.records += other.records
         self.counts += other.counts
         self.updates += other.updates
+        self.waiting += other.waiting
+        self.joined += other.joined
+        self.feedback += other.feedback
         self.size += other.size
 
     @property

@@ -39,6 +39,8 @@ class Triaged(Struct, frozen=True, gc=False):
     billed: bool = False  # this is the one span that carries its call's cost
     is_duplicate: bool = False  # another span already reported this call
     resent: bool = False  # the gate has had this very span before
+    is_awaited: bool = False  # it has no content, which log records may yet bring
+    is_late: bool = False  # they have brought it, after the span was tagged and counted
 
 
 class DecidedStep(Step, frozen=True, gc=False):

@@ -42,16 +42,20 @@ class QueueSink:
         sizes = _riskiest([each for batch in batches for each in batch.records], room - for_counts)
         kept: list[Payload] = []
         summed: list[StepCount] = []
+        dropped_feedback = 0
         for batch in reversed(batches):
             lost = {job.id for job in batch.jobs} - sizes.keys()
             left = Batch([each for each in batch.records if each.step.id in sizes])
             counts = [replace(each, lost=reason) if each.step in lost else each for each in batch.counts]
             if (for_counts := for_counts - _size_of_counts(batch)) >= 0:
-                left.counts, left.updates = counts, batch.updates
+                left.counts, left.updates, left.feedback = counts, batch.updates, batch.feedback
             else:
-                summed += counts
+                summed += [each for each in counts if not each.is_late]  # those were counted without their content
+                dropped_feedback += len(batch.feedback)
             left.size = sum(sizes[each.step.id] for each in left.records) + _size_of_counts(left) - _BATCH_BYTES
             kept += self.payloads((), left)
+        if dropped_feedback:
+            logging.getLogger("otel_gate").warning("%d pieces of feedback were lost: %s", dropped_feedback, reason)
         sums = _added_up(summed)
         return [*self.payloads((), Batch(counts=sums, size=COUNT_BYTES * len(sums))), *reversed(kept)]
 
@@ -123,7 +127,8 @@ def _payload(batch: Batch) -> Payload:
 
 
 def _size_of_counts(batch: Batch) -> int:
-    return _BATCH_BYTES + COUNT_BYTES * (len(batch.counts) + len(batch.updates))
+    notes = sum(COUNT_BYTES + each.note.__sizeof__() for each in batch.feedback)
+    return _BATCH_BYTES + COUNT_BYTES * (len(batch.counts) + len(batch.updates)) + notes
 
 
 def _riskiest(records: list[StepRecord], room: int) -> dict[str, int]:

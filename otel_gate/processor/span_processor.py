@@ -10,18 +10,23 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec.structs import replace
+from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
+from opentelemetry.sdk.resources import OTELResourceDetector
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, SynchronousMultiSpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
+from otel_gate.dialects.evaluations import feedback_of
 from otel_gate.gate import Gate
 from otel_gate.metrics.instruments import publish
 from otel_gate.model.conversation import digest_of
 from otel_gate.model.decision import Verdict
+from otel_gate.model.log_record import LogRecord
 from otel_gate.model.step import Step
 from otel_gate.pricing.published import find
-from otel_gate.processor import attribute_limit, thread_pools
+from otel_gate.processor import attribute_limit, log_records, thread_pools
 from otel_gate.processor.children import flush_before_the_end
 from otel_gate.processor.exporter_sink import ExporterSink
 from otel_gate.processor.phoenix import keep_exporter_beside
@@ -89,6 +94,8 @@ class GateSpanProcessor(SpanProcessor):
             refresh=self._refresh,
         )
         self._start_worker()
+        self._named_service = str(OTELResourceDetector().detect().attributes.get("service.name", ""))
+        log_records.listen(self._on_log_record)
         after_fork = weakref.WeakMethod(self._after_fork)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: (method := after_fork()) and method())
@@ -130,11 +137,34 @@ class GateSpanProcessor(SpanProcessor):
                 fields.tag(span, step.decision.tags())
                 self._writer.submit(step, None if self._exporter is None else span)
                 if not self._has_steps:
-                    self._has_steps = True
-                    flush_before_the_end(self._writer, SHUTDOWN_SECONDS)
+                    self._flush_before_the_end()
         except Exception as error:
             self._gate.lose("unreadable_span", 1)
             self._writer.say(f"spans pass untagged because reading them raised {type(error).__name__}")
+
+    def _on_log_record(self, record: LogRecord) -> bool:
+        if self._writer.stopped:
+            return False
+        try:
+            if (feedback := feedback_of(record)) is None:
+                self._gate.joiner.add(record)
+            else:
+                self._gate.feedback.add(replace(feedback, service=self._service_of(record)), is_local=True)
+                if not self._has_steps:
+                    self._flush_before_the_end()
+        except Exception as error:
+            self._writer.say(f"log records are passed over because reading them raised {type(error).__name__}")
+        return True
+
+    def _service_of(self, record: LogRecord) -> str:
+        """The name that this process's spans would have."""
+        names = log_records.service_of(trace.get_tracer_provider()), record.service, self._named_service
+        named = next((name for name in names if name.partition(":")[0] not in _UNNAMED), "")
+        return named or self._program or names[0] or "unknown_service"
+
+    def _flush_before_the_end(self) -> None:
+        self._has_steps = True
+        flush_before_the_end(self._writer, SHUTDOWN_SECONDS)
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Whether every step that has closed was counted and queued, in half of the time given.

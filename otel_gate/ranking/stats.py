@@ -5,7 +5,9 @@ from typing import get_args
 
 from msgspec import Struct
 
+from otel_gate.dialects.capture import USAGE_REMEDY
 from otel_gate.model.conversation import Outcome, State
+from otel_gate.pages.figures import counted
 from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_history, wilson_interval
 from otel_gate.settings import Settings
 from otel_gate.store.jobs import MAX_FAILURES
@@ -46,6 +48,8 @@ class Stats(Struct):
     calls: int
     outcomes: dict[str, int]
     lost: dict[str, int]
+    feedback: dict[str, int]  # attached, or not_stored as its conversation is not
+    unjoined_content: dict[str, int]  # messages from log records that never met their span, by what became of them
     failure_rate: FailureRate
     ledger: Spending  # the live services', if there are any
     backlog_ledger: Spending | None  # since they were stored, whatever the window
@@ -74,6 +78,8 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
         waiting_because=_reasons(snapshot) + _backlog_reasons(backlogs),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | events["outcome"],
         lost=events["lost"],
+        feedback={"attached": 0, "not_stored": 0} | events["feedback"],
+        unjoined_content=events["unjoined"],
         failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
         ledger=_spending(queue, hours, budget),
         backlog_ledger=_spending(backlogs, hours, budget) if backlogs.services() else None,
@@ -104,6 +110,8 @@ def _reasons(snapshot: Snapshot) -> list[str]:
             reasons.append("no worker is running; start one with `otel-gate work --judge MODEL`")
         elif not reasons and jobs[State.QUEUED]:
             reasons.append("their conversations have not been quiet for long enough, or the worker is busy with others")
+    if (jobs[State.QUEUED] or jobs[State.OVER_BUDGET]) and (count := snapshot.events["no_usage"].get("")):
+        reasons.append(f"{counted(count, 'model call')} had no token counts, and so earned no budget: {USAGE_REMEDY}")
     if count := jobs[State.OVER_BUDGET]:
         reasons.append(
             f"{count} over-budget: each could cost more than the budget allows in a whole window; "

@@ -18,7 +18,7 @@ from otel_gate.ranking.stats import read_stats
 from otel_gate.review import alarms, chat, overview
 from otel_gate.review.view import SCOPE, View
 from otel_gate.settings import Settings
-from otel_gate.store import search
+from otel_gate.store import feedback, search
 from otel_gate.store.labels import set_labels
 from otel_gate.store.queue import Queue
 from otel_gate.store.scope import Scope
@@ -98,6 +98,7 @@ class Site:
             conversation=conversation,
             summary=summary,
             turns=chat.turns_of(conversation, texts),
+            feedback=self._queue.read(lambda tx: feedback.of(tx, conversation)),
             to_review=to_review,
             current=fields.get("step") or (to_review[0] if to_review else summary.step).id,
             remedy=lambda step: alarms.remedy(step.rule, step.tool, self._settings),

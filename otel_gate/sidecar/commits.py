@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.batch import Batch
+from otel_gate.model.log_record import WaitingRow
 from otel_gate.settings import Settings
 from otel_gate.sidecar.protocol import Refusal, ResponseStatus
-from otel_gate.store import QueueError, QueueSettingError, open_queue
+from otel_gate.store import QueueError, QueueSettingError, open_queue, waiting
+from otel_gate.store.database import Transaction
 from otel_gate.store.queue import Queue
 
 _PATIENCE_SECONDS = 2
 _TRANSACTION_BYTES = 4 << 20  # a larger one would keep the worker from the queue, and take several times its size
+_RESTORED_BYTES = 24_000_000
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +55,17 @@ class Commits:
     async def committed(commit: "asyncio.Task[str | None]") -> None:
         if (failure := await asyncio.shield(commit)) is not None:
             raise Refusal(ResponseStatus.RETRY, "queue", f"cannot write to the queue: {failure}")
+
+    async def waiting_rows(self, steps: Collection[str] | None) -> list[WaitingRow]:
+        """The rows of those `steps` that now have both a span and a record. With None, the newest of any step."""
+
+        def read(tx: Transaction) -> list[WaitingRow]:
+            return waiting.newest(tx, _RESTORED_BYTES) if steps is None else waiting.pairs(tx, steps)
+
+        try:
+            return await asyncio.to_thread(self._queue.read, read) if self._queue else []
+        except QueueError as error:
+            raise Refusal(ResponseStatus.RETRY, "queue", f"cannot read the queue: {error}") from None
 
     def waiting(self) -> tuple[int, float] | None:
         """A queue that hangs must not take the other metrics with it."""

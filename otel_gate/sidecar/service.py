@@ -66,6 +66,7 @@ async def serve(settings: Settings) -> None:
                 raise SettingsError(f"forward: {next_hop} is this gate's own address; name the next hop")
 
         pipeline = Pipeline(gate, commits, next_hop)
+        await pipeline.restore()
         http_server, grpc_server = HttpServer(admission, pipeline), GrpcServer(admission, pipeline)
         parts.push_async_callback(http_server.stop)
         http_address = await http_server.start(http_address, http_tls)

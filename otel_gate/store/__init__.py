@@ -8,6 +8,7 @@ jobs  labels  deliveries  models            leases and results; labels; answers 
 budget  totals                              money; the sums that outlive the text
 retention  limits  erasures                 deleting by age, by size and by person
 search  words  reports                      finding and counting
+waiting  feedback                           content that waits for its span or its records; hints from outside
 importing  older/                           copying another queue in; reading formats 1 and 2
 """
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord, TraceUpdate
-from otel_gate.model.conversation import Conversation, digest_of
+from otel_gate.model.conversation import Conversation, State, digest_of
 from otel_gate.settings import Settings
-from otel_gate.store import erasures
+from otel_gate.store import erasures, feedback, waiting
 from otel_gate.store.budget import MAX_CHARGE
 from otel_gate.store.conversations import load_texts
 from otel_gate.store.database import Table, Transaction
@@ -38,10 +38,12 @@ class Intake:
         self._in_parts: set[str] = (
             set()
         )  # the keys of the traces that had earlier parts when they joined a conversation
+        self._late: set[str] = set()  # the steps that were counted with no content, and now have it
 
     def store(self) -> None:
         batch, editor = self._batch, self._editor
-        counted_before = self._count(batch.counts)
+        counted_before = self._count(batch.counts) - self._late
+        waiting.store(self._tx, batch, self._settings)
         by_name: defaultdict[ConversationName, list[StepRecord]] = defaultdict(list)
         for record in erasures.without_erased(editor, batch):
             if not (record.step.is_flagged and record.step.id in counted_before):
@@ -49,6 +51,9 @@ class Intake:
         updates = [(update, self._key_of(update.trace), self._key_of(update.home)) for update in batch.updates]
         keys = {name: self._key_of(name) for name in by_name}
         self._load(list(keys.values()), [(trace, home) for _, trace, home in updates])
+        if self._late:
+            late = (name for name, records in by_name.items() if any(each.step.id in self._late for each in records))
+            self._open |= editor.load(keys[name] for name in late)
         in_updates = {key for _, *named in updates for key in named}
         for name, records in by_name.items():
             if (
@@ -80,8 +85,15 @@ class Intake:
     def _count(self, counts: Sequence[StepCount]) -> set[str]:
         """Add the new steps to the totals, and return the ids of the others."""
         by_id, totals, backlog = {count.step: count for count in counts}, self._editor.totals, self._batch.backlog
+        late = {count.step: count for count in counts if count.is_late}
+        by_id |= late
+        earlier = waiting.take_awaited(self._tx, list(late))
+        for step, counted_as in earlier.items():
+            self._correct(late[step], *counted_as)
         known = remember(self._tx, list(by_id))
+        self._late = earlier.keys() | (late.keys() - known)
         new = [count for step, count in by_id.items() if step not in known]
+        waiting.await_steps(self._tx, [(count, day_of(count.at, self._tx.now)) for count in new if count.is_awaited])
         alike = Counter([(c.service, day_of(c.at, self._tx.now), c.version, c.verdict) for c in new if c.verdict])
         for (service, day, version, verdict), steps in alike.items():
             totals.count((stored_name(service), backlog), "steps", verdict, steps)
@@ -91,7 +103,17 @@ class Intake:
                 totals.costs[stored_name(count.service), backlog]["production"] += min(count.usd, MAX_CHARGE)
             if count.lost:
                 totals.count((stored_name(count.service), backlog), "lost", count.lost, count.jobs)
+            if count.lacks_usage:
+                totals.count((stored_name(count.service), backlog), "no_usage")
         return known
+
+    def _correct(self, count: StepCount, verdict: str, lost: str, day: int) -> None:
+        """Count the step as it now is, in place of how it was. Its cost stays as it was charged."""
+        account, totals = (stored_name(count.service), self._batch.backlog), self._editor.totals
+        for sign, its_verdict, its_loss in ((-1, verdict, lost), (1, count.verdict, count.lost)):
+            totals.count(account, "steps", its_verdict, sign)
+            totals.count(account, "lost", its_loss, sign * bool(its_loss))
+            totals.daily[*account, day, count.version, its_verdict]["steps"] += sign
 
     def _load(self, keys: list[str], moves: list[tuple[str, str]]) -> None:
         """Steps are read only where a trace is about to join a conversation."""
@@ -107,7 +129,8 @@ class Intake:
             records = deque(masked_throughout(self._editor, conversation, list(records)))
             was_unranked, has_grown = self._is_unranked(conversation), False
             while records:
-                if transcript.add(conversation, record := records.popleft(), now):
+                record = _in_place_of_empty(conversation, records.popleft())
+                if transcript.add(conversation, record, now):
                     if not record.step.is_flagged:
                         conversation.steps.append(replace(record.step, created=now))
                     step, has_grown = conversation.steps[-1], True
@@ -127,6 +150,7 @@ class Intake:
             trace.unranked_since = 0.0  # no more steps will come
             self._editor.save(trace)
         elif not trace.lease:
+            feedback.detach(self._editor, trace)
             self._editor.texts |= load_texts(self._tx, [trace] if trace.row_id else [])
             for step in trace.steps:
                 self._editor.seen.setdefault(step.id, digests_seen_by(step, trace))
@@ -183,6 +207,19 @@ class Intake:
 
     def _key_of(self, name: ConversationName) -> str:
         return name.backlog_key if self._batch.backlog else name.key
+
+
+def _in_place_of_empty(conversation: Conversation, record: StepRecord) -> StepRecord:
+    """Take out the step as it was stored with no content. Any label that it was given goes to the new one."""
+    step = record.step
+    if not (record.said and step.id in [line.step for line in conversation.lines if not line.digest]):
+        return record
+    for old in [each for each in conversation.steps if each.id == step.id]:
+        conversation.steps.remove(old)
+        conversation.listed -= old.is_listed
+        state = State.DONE if old.label and step.state else step.state
+        step = replace(step, state=state, label=old.label, label_sent=old.label_sent)
+    return replace(record, step=step)
 
 
 def remember(tx: Transaction, steps: list[str]) -> set[str]:

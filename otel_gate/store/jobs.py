@@ -7,14 +7,17 @@ from msgspec.structs import replace
 
 from otel_gate.conversations.threads import steps_in_order
 from otel_gate.model.conversation import Conversation, Lease, Result, State, StoredStep
+from otel_gate.store import conversations
 from otel_gate.store.budget import ROUNDING, Balance
 from otel_gate.store.database import Row, Table, Transaction
 from otel_gate.store.editor import Editor
+from otel_gate.store.feedback import DISLIKED
 from otel_gate.store.scope import IN_SCOPE
 from otel_gate.store.totals import Account
 
 MAX_FAILURES = 5
 LEASE_EXPIRED = "its worker stopped answering"
+_NO_LIMIT = 1e300
 LEASES = Table("leases", "key", "service backlog token deadline usd pooled")
 
 # While a leap of the clock is in doubt, what has expired is not deleted. But neither is it judged.
@@ -49,11 +52,36 @@ class Settlement(Struct):
     error: str | None = None
 
 
-def first_by(tx: Transaction, column: str, highest: float, limit: int) -> list[str]:
-    """The keys of the conversations that come first by `quiet_since` or `priority`."""
+def to_rank(tx: Transaction, quiet_since: float, limit: int) -> list[str]:
+    """The keys of the conversations that have been quiet since then. One with negative feedback need not have been."""
+    disliked, quiet = _disliked(tx, "quiet_since", limit), _first_by(tx, "quiet_since", quiet_since, limit)
+    return list(dict.fromkeys([*disliked, *quiet]))[:limit]
+
+
+def head_of_line(tx: Transaction, limit: int) -> list[Conversation]:
+    """The random sample, then those with negative feedback, then the rest by worth.
+
+    The sample goes first so that feedback cannot choose which part of it the money reaches. In these copies, which
+    are only for choosing calls, both kinds are `drawn`: they are judged whole, whatever they are worth.
+    """
+    disliked = _disliked(tx, "priority", limit)
+    head = conversations.load(tx, [*_first_by(tx, "priority", _NO_LIMIT, limit), *disliked])
+    head.sort(key=lambda each: (not each.drawn, not each.drawn and each.key not in disliked))
+    return [replace(each, drawn=True) if each.key in disliked else each for each in head[:limit]]
+
+
+def _first_by(tx: Transaction, column: str, highest: float, limit: int) -> list[str]:
     where = f"{column} <= :highest AND {IN_SCOPE} AND {_UNEXPIRED}"
     select = f"SELECT key FROM conversations c WHERE {where} ORDER BY {column}, id LIMIT :limit"
     return tx.column(select, highest=highest, limit=limit)
+
+
+def _disliked(tx: Transaction, column: str, limit: int) -> list[str]:
+    """Sorted by a sum, so that the search starts from the feedback and does not walk the line's own index."""
+    where = f"{column} + 0 IS NOT NULL AND {DISLIKED} AND {IN_SCOPE} AND {_UNEXPIRED}"
+    return tx.column(
+        f"SELECT key FROM conversations c WHERE {where} ORDER BY {column} + 0, id LIMIT :limit", limit=limit
+    )
 
 
 def affordable(tx: Transaction, usd: float, limit: int) -> list[str]:

@@ -15,7 +15,8 @@ CONVERSATION_BYTES_A_MEGABYTE = 900_000  # the rest is for the ledger and the re
 _UNJUDGED = "queued + over_budget + set_aside"
 _FIRST_TO_GO = {
     "unjudged": f"{_UNJUDGED} > 0 AND (shed_as = 'unjudged' OR shed_as = 'settled' AND NOT drawn)"
-    " ORDER BY round(risk * 1000), id DESC",
+    " ORDER BY id IN (SELECT conversation FROM feedback WHERE is_negative AND conversation IS NOT NULL),"
+    " round(risk * 1000), id DESC",
     "settled": "shed_as = 'settled' ORDER BY newest, id",
     "sample": "shed_as = 'sample' ORDER BY key DESC",  # which is by sample_hash
 }

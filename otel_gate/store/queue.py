@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import partial
 from typing import Self
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from otel_gate.model.batch import Batch
 from otel_gate.model.conversation import Conversation, Lease, State
 from otel_gate.settings import Settings
-from otel_gate.store import budget, conversations, erasures, jobs, limits, reports, retention, totals
+from otel_gate.store import budget, conversations, erasures, feedback, jobs, limits, reports, retention, totals, waiting
 from otel_gate.store.budget import Balance
 from otel_gate.store.database import Database, T, Transaction
 from otel_gate.store.editor import Editor
-from otel_gate.store.intake import Intake, forget_counted
+from otel_gate.store.intake import Intake, forget_counted, remember
 from otel_gate.store.jobs import LeaseReply, LeaseRequest, Settlement
 from otel_gate.store.reports import Snapshot, WorkerStatus
 from otel_gate.store.scope import IN_SCOPE, Scope
@@ -39,17 +39,28 @@ class Queue:
         self._database, self._window = database, settings.budget_window_hours * 3600
         self._written, self._room = Scope(frozenset()), limits.Room()  # this process's limits apply to these alone
         self._next_expiry = 0.0
+        self._waiting_services: set[str] = set()  # for which this process has stored content that waits
 
     # Writers
 
     def put(self, batch: Batch) -> dict[str, int]:
         """Store what is new in the batch, and then enforce the limits. Returns how many jobs that lost, by reason."""
 
-        def put(editor: Editor) -> int:
+        def put(editor: Editor) -> tuple[int, bool]:
             Intake(editor, batch, self.settings).store()
-            return editor.bytes_added
+            return editor.bytes_added, bool(batch.records or batch.updates) and feedback.is_any_unattached(editor.tx)
 
-        added, lost = self.edit(put), self.expire()
+        def put_feedback(editor: Editor) -> None:
+            given = {f"{each.id}{'b' * batch.backlog}": each for each in batch.feedback}
+            known = remember(editor.tx, list(given))
+            new = [replace(each, id=id) for id, each in given.items() if id not in known]
+            feedback.store(editor, batch, new, self.settings)
+
+        added, has_unattached = self.edit(put)
+        if batch.feedback or has_unattached:
+            self.edit(put_feedback)
+        self._waiting_services |= {row.service for row in batch.waiting}
+        lost = self.expire()
         written = Scope(
             {record.name.service for record in batch.records}.union(self._written.services or ()), batch.backlog
         )
@@ -72,6 +83,8 @@ class Queue:
             totals.forget_before(editor.tx, now)
             erasures.forget_before(editor.tx, now)
             forget_counted(editor.tx, self.settings)
+            waiting.expire(editor, now, self.settings, self._waiting_services)
+            feedback.expire(editor.tx, now)
             return now
 
         lost = Counter[str]()
@@ -90,11 +103,11 @@ class Queue:
     def quiet(self, seconds: float, limit: int) -> list[Conversation]:
         """The conversations to rank: those with queued jobs that have been quiet for this long, or need not wait."""
         wait = max(seconds, -_NO_LIMIT)
-        return self.to_judge(lambda tx: conversations.load(tx, jobs.first_by(tx, "quiet_since", tx.now - wait, limit)))
+        return self.to_judge(lambda tx: conversations.load(tx, jobs.to_rank(tx, tx.now - wait, limit)))
 
     def ranked(self, limit: int) -> list[Conversation]:
         """The ranked conversations that are most worth a call."""
-        return self.to_judge(lambda tx: conversations.load(tx, jobs.first_by(tx, "priority", _NO_LIMIT, limit)))
+        return self.to_judge(lambda tx: jobs.head_of_line(tx, limit))
 
     def readmit(self, allowance: float) -> int:
         """Queue again some of the over-budget jobs that could now fit."""
@@ -205,11 +218,19 @@ class Queue:
 
     def purge(self, steps: Mapping[str, Collection[str]], *, erase: bool = False) -> int:
         """Delete these steps of these conversations, and return how many jobs went. Follow it with `erase_deleted`."""
-        return self.edit(
-            lambda editor: sum(
-                retention.purge(editor, c, steps[c.key], erase=erase) for c in editor.load(steps).values()
-            )
-        )
+
+        def purge(editor: Editor) -> int:
+            found = editor.load(steps).values()
+            if erase:
+                feedback.erase(editor.tx, steps)
+            return sum(retention.purge(editor, each, steps[each.key], erase=erase) for each in found)
+
+        return self.edit(purge)
+
+    def erase_ownerless(self) -> None:
+        """Delete the text that waits for a span or a conversation, and so could be anyone's."""
+        self.edit(waiting.erase)
+        self.write(feedback.erase_unattached)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         return self._database.read(partial(self._in_scope, work))

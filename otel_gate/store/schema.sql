@@ -124,6 +124,7 @@ CREATE TABLE steps (
     fault TEXT,  -- set if a rule, the judge or a label has failed it: the judge's kind of fault, or empty
     PRIMARY KEY (conversation, step)
 ) {without_rowid};
+CREATE INDEX steps_of_trace ON steps (trace_id);
 CREATE INDEX steps_that_failed ON steps (conversation, rule, tool, fault) WHERE fault IS NOT NULL;
 
 CREATE TABLE jobs (
@@ -181,6 +182,27 @@ CREATE TABLE labels (
     PRIMARY KEY (conversation, step),
     FOREIGN KEY (conversation, step) REFERENCES steps ON DELETE CASCADE
 );
+
+-- An end user's or another tool's hint. See feedback.py.
+CREATE TABLE feedback (
+    id TEXT NOT NULL PRIMARY KEY,
+    conversation BIGINT REFERENCES conversations ON DELETE CASCADE,  -- none while it waits for one
+    service TEXT NOT NULL,  -- that sent it
+    backlog BOOLEAN NOT NULL,
+    key TEXT NOT NULL,  -- these four say what it is about, and any may be empty
+    trace_id TEXT NOT NULL,
+    span_id TEXT NOT NULL,
+    response_id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    label TEXT NOT NULL,
+    score DOUBLE PRECISION,
+    note TEXT NOT NULL,  -- masked, as are the name and the label
+    is_negative BOOLEAN NOT NULL,
+    created DOUBLE PRECISION NOT NULL,  -- or attached
+    expires DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX feedback_of_conversation ON feedback (conversation, is_negative, created);
+CREATE INDEX feedback_to_expire ON feedback (expires);
 
 -- Findings that one change to the agent would fix. It holds no text of any conversation, and outlives them.
 CREATE TABLE problems (
@@ -303,7 +325,28 @@ CREATE TABLE imported_steps (
     conversation BIGINT NOT NULL,
     labelled DOUBLE PRECISION NOT NULL,
     lease TEXT NOT NULL
+);
+
+-- How a step was counted when it came with no content, so that late log records can put that right.
+CREATE TABLE awaited_steps (
+    step TEXT NOT NULL PRIMARY KEY,
+    verdict TEXT NOT NULL,
+    lost TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    expires DOUBLE PRECISION NOT NULL
 ) {without_rowid};
+
+-- Log records that a sidecar has acknowledged before their span came, and spans that came before their records.
+CREATE TABLE waiting_content (
+    id {serial} PRIMARY KEY,  -- in order of arrival
+    step TEXT NOT NULL,
+    part TEXT NOT NULL,  -- empty for the span
+    service TEXT NOT NULL,
+    expires DOUBLE PRECISION NOT NULL,
+    bytes BIGINT NOT NULL,
+    text TEXT NOT NULL,  -- JSON, masked
+    UNIQUE (step, part)
+);
 
 -- The risk that has been learned for each service. A backlog shares its live service's.
 CREATE TABLE models (

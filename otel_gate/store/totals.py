@@ -93,7 +93,8 @@ def read_events(tx: Transaction) -> defaultdict[str, dict[str, int]]:
     events = defaultdict[str, dict[str, int]](dict)
     select = f"SELECT subject, name, sum(count) FROM events WHERE {IN_SCOPE} GROUP BY subject, name"
     for subject, name, count in sorted(tx.rows(select)):
-        events[subject][name] = int(count)
+        if count:  # a correction can take it back to nothing
+            events[subject][name] = int(count)
     return events
 
 

@@ -222,7 +222,8 @@ def _why_short(queue: Queue, call: JudgeCall, balance: Balance, settings: Settin
     if not (balance.production or queue.to_judge(budget.has_production)):
         return (
             "the budget is empty: no production cost has been recorded; "
-            "if the agent's model has no known price, add it to prices"
+            "if the agent's spans have no token counts, as when it streams without include_usage, record them; "
+            "if its model has no known price, add it to prices"
         )
     if call.conversation.backlog:
         return f"the backlog has used up {settings.budget:.1%} of its ${balance.production:,.6f} production cost"

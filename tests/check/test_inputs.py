@@ -31,7 +31,13 @@ def test_a_folder_is_read_as_one_input_and_the_report_says_what_was_left_out(fol
     assert (first["span_id"], second["rule"], report["repeated_spans"]) == ("1" * 16, "duplicate_call", 0)
     cut = f"{folder / 'more' / '2.json'}:4"
     others = [str(folder / "README.md"), str(folder / "logo.png")]
-    assert report["skipped"] == {"objects": 1, "text_lines": 1, "files": others, "cut_short": [cut]}
+    assert report["skipped"] == {
+        "objects": 1,
+        "text_lines": 1,
+        "files": others,
+        "cut_short": [cut],
+        "unjoined_calls": 0,
+    }
     text = check(folder, *PRICED).stdout
     assert all(note in text for note in (f"{cut} is cut short", "1 JSON object", "on 1 line", "2 files"))
 

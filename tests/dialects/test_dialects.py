@@ -69,7 +69,8 @@ def test_every_dialect_gives_the_same_verdicts_and_evidence_for_a_clean_run(name
 def test_with_capture_off_the_variable_is_named_once(dialect, caplog):
     steps, _ = steps_of(f"{dialect}clean")
     assert {step.decision.rule for step in steps} == {"no_content"}
-    assert caplog.text.count("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY") == 1
+    value = "true" if dialect == "openai-v2-default/" else "SPAN_ONLY"
+    assert caplog.text.count(f"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT={value}") == 1
 
 
 REQUEST = {

@@ -15,6 +15,7 @@ def pipeline(folder, config, *overlays):
     listening = {name: free_port() for name in ("grpc", "http", "gated", "metrics")}
     with backend() as traces, backend() as evaluator:
         ends = SimpleNamespace(**listening, gate=free_port(), backend=traces.spans, evaluator=evaluator.spans)
+        ends.logs, ends.bodies = traces.logs, traces.bodies
         env = {f"LISTEN_{name.upper()}": f"127.0.0.1:{port}" for name, port in listening.items()}
         env |= {"BACKEND_ENDPOINT": traces.url, "EVALUATOR_ENDPOINT": evaluator.url, "GATE_ENDPOINT": url(ends.gate)}
         with collector(folder, CONFIGS / config, *overlays, ports=[ends.grpc, ends.http, ends.metrics], env=env):

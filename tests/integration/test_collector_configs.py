@@ -88,7 +88,8 @@ def test_the_load_balanced_configs_exporter_settings_reach_a_gate(tmp_path):
     overlay, port = yaml.safe_load((CONFIGS / "load-balanced.yaml").read_text()), free_port()
     one_gate = overlay["exporters"]["load_balancing"]["protocol"]["otlp"] | {"endpoint": f"127.0.0.1:{port}"}
     overlay["exporters"] = {"otlp_grpc": one_gate}
-    overlay["service"]["pipelines"]["traces/to-gate"]["exporters"] = ["otlp_grpc"]
+    for to_gate in overlay["service"]["pipelines"].values():
+        to_gate["exporters"] = ["otlp_grpc"]
     with (
         pipeline(tmp_path, "sidecar.yaml", overlay) as ends,
         gate(tmp_path, free_port(), "--grpc", f"127.0.0.1:{port}", "--forward", url(ends.gated)),

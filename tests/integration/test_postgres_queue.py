@@ -23,6 +23,7 @@ from tests.integration.postgres_server import PASSWORD, PostgresServer
 from tests.store.contract import QueueContract
 from tests.store.deliveries import OutboxContract
 from tests.store.helpers import batch, charge, ending, home, job, lease_requests, numbers, result, run, states, step_id
+from tests.store.logged import LogsContract
 from tests.store.people import PeopleContract, everything_in, find
 from tests.store.searching import SearchContract
 
@@ -46,7 +47,7 @@ def as_clerk(server, location):
     server.execute("DROP OWNED BY clerk CASCADE; DROP ROLE clerk", location)
 
 
-class TestContract(QueueContract, SearchContract, OutboxContract, PeopleContract):
+class TestContract(QueueContract, SearchContract, OutboxContract, PeopleContract, LogsContract):
     @pytest.fixture
     def location(self, server):
         return server.new_database()

@@ -16,6 +16,7 @@ from otel_gate.store import QueueError, open_queue, sqlite_file, sqlite_log
 from tests.store.contract import QueueContract
 from tests.store.deliveries import OutboxContract
 from tests.store.helpers import batch, job, numbers, states, step_id
+from tests.store.logged import LogsContract
 from tests.store.people import PeopleContract
 from tests.store.searching import SearchContract
 
@@ -28,7 +29,7 @@ settings = Settings(queue=sys.argv[1])
 """
 
 
-class TestContract(QueueContract, SearchContract, OutboxContract, PeopleContract):
+class TestContract(QueueContract, SearchContract, OutboxContract, PeopleContract, LogsContract):
     @pytest.fixture
     def location(self, tmp_path):
         return str(tmp_path / "odd ?#% name.db")

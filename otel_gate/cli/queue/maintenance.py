@@ -92,6 +92,8 @@ def purge(
         chosen = (each for each in steps if is_whole or (each[1].state is (state or State.DONE) and not each[1].label))
         opened.expire()
         purged = sum(opened.purge(some, erase=bool(user)) for some in _by_conversation(chosen))
+        if user:
+            opened.erase_ownerless()
         opened.erase_deleted(thoroughly=bool(user))
         left = sum(opened.snapshot().states.values())
     if format is Format.json:

@@ -77,6 +77,11 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     if rate.steps and not rate.audited:
         yield "", "OK steps count as sound, as none has been audited"
     yield "Lost", counts(stats.lost)
+    if stats.unjoined_content:
+        yield "Logs", f"messages that never met their span: {counts(stats.unjoined_content)}"
+    if any(stats.feedback.values()):
+        attached, others = stats.feedback["attached"], stats.feedback["not_stored"]
+        yield "Feedback", f"{attached} attached, {others} for conversations that are not stored"
     yield "Cost", f"judge ${ledger.judge_cost:,.6f}, production ${ledger.production_cost:,.6f}"
     period = "for the backlog" if ledger == backlog else f"in the last {ledger.window_hours:g} h"
     yield "Share", f"{share} {period}; the budget is {ledger.budget:.1%}"
