@@ -34,7 +34,7 @@ class Recorder:
     ) -> None:
         self._audit_rate, self._stores = settings.audit_rate, settings.queue is not None
         self._messages, self._secrets = Messages(settings, mask), OpenSecrets()
-        self._masked_id = lru_cache(maxsize=1024)(partial(_masked_id, mask))
+        self._masked_id = lru_cache(maxsize=1024)(partial(masked_id, mask))
         self._traces, self._open, self._keeps_texts = traces, opened, keeps_texts
 
     def record(self, triaged: Triaged, step_id: str, batch: Batch) -> StepRecord:
@@ -189,7 +189,7 @@ class Recorder:
             opened.content_bytes //= 2
 
 
-def _masked_id(mask: Callable[[str], str], name: str) -> str:
+def masked_id(mask: Callable[[str], str], name: str) -> str:
     """A session's or a user's id may be an address or a token. Once masked, it needs a digest to stay distinct."""
     try:
         masked = mask(name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from otel_gate.conversations.memory import Memory
-from otel_gate.logs.masking import id_masker
+from otel_gate.evidence.recorder import masked_id
 from otel_gate.model.batch import ConversationName
 from otel_gate.model.feedback import LONGEST_TEXT, Feedback
 
@@ -18,7 +18,7 @@ class FeedbackInbox:
     """`add` is quick, and safe on any thread. `take` is for one at a time."""
 
     def __init__(self, mask: Callable[[str], str], memory: Memory, services: Collection[str]) -> None:
-        self._mask, self._masked_id, self._memory, self._services = mask, id_masker(mask), memory, services
+        self._mask, self._memory, self._services = mask, memory, services
         self._waiting: deque[tuple[Feedback, bool]] = deque()
         self._has_dropped = False
 
@@ -49,10 +49,10 @@ class FeedbackInbox:
             except Exception as error:  # most likely the user's mask function
                 warn(f"feedback is stored without its words, because masking them raised {type(error).__name__}")
                 texts = {"name": "", "label": "", "note": ""}
-            named = feedback.conversation_id and self._masked_id(feedback.conversation_id)
+            named = feedback.conversation_id and masked_id(self._mask, feedback.conversation_id)
             service = self._own_service(feedback.service, named) if is_local else feedback.service
             if not named and (known := self._memory.traces.conversation_of(service, feedback.trace_id)):
-                named = self._masked_id(known)
+                named = masked_id(self._mask, known)
             taken.append(replace(feedback, service=service, conversation_id=named, **texts))
         return taken
 

@@ -1,6 +1,6 @@
 """What waits in the store is masked first, since a step's content is otherwise masked only once it is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -8,23 +8,18 @@ from msgspec.structs import replace
 from otel_gate.conversations.traces import Traces
 from otel_gate.dialects.conversation import CONVERSATION_KEYS, USER_KEYS
 from otel_gate.evidence.masking import masker, named_masker
-from otel_gate.evidence.recorder import _masked_id
+from otel_gate.evidence.recorder import masked_id
 from otel_gate.model.log_record import AwaitedSpan, ContentPart
 from otel_gate.model.span import Event
 from otel_gate.model.values import as_text, parse
 from otel_gate.settings import Settings
 
 
-def id_masker(mask: Callable[[str], str]) -> Callable[[str], str]:
-    """Gives a conversation's or a user's id as the store has it."""
-    return partial(_masked_id, mask)
-
-
 class WaitingMasks:
     """Its methods raise whatever the user's mask function does."""
 
     def __init__(self, settings: Settings, traces: Traces) -> None:
-        self._named, self._id, self._traces = named_masker(settings), id_masker(masker(settings)), traces
+        self._named, self._id, self._traces = named_masker(settings), partial(masked_id, masker(settings)), traces
 
     def parts(self, parts: Sequence[ContentPart]) -> list[ContentPart]:
         """Together, so that a secret that one message gives away is masked in the others."""

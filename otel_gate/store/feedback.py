@@ -1,7 +1,7 @@
 """Feedback, which may come before its conversation does. It waits a while for that, and is counted either way."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from otel_gate.model.batch import Batch, ConversationName
 from otel_gate.model.conversation import Conversation
@@ -77,6 +77,18 @@ def of(tx: Transaction, conversation: Conversation) -> list[Feedback]:
         Feedback(id, service, conversation.id, "", span_id, "", name, label, score, note, bool(is_negative))
         for id, service, span_id, name, label, score, note, is_negative in tx.rows(select, id=conversation.row_id)
     ]
+
+
+def rows_of(tx: Transaction, conversation: Conversation) -> list[Row]:
+    select = f"SELECT {', '.join(FEEDBACK.columns)} FROM feedback WHERE conversation = :id"
+    return tx.rows(select, id=conversation.row_id)
+
+
+def copy(tx: Transaction, rows: Sequence[Row], conversation: int) -> None:
+    """Another queue's, whose totals have counted them."""
+    tx.insert(FEEDBACK, rows)
+    attach = "UPDATE feedback SET conversation = :conversation WHERE id IN :ids AND conversation IS NULL"
+    tx.run(attach, conversation=conversation, ids=[row[0] for row in rows])
 
 
 def expire(tx: Transaction, now: float) -> None:

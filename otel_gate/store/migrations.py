@@ -7,11 +7,8 @@ from importlib.resources import files
 
 from otel_gate.store.database import Transaction
 
-_FILES = {3: ("schema.sql", "secrets.sql")}  # by the format that they lead to. Never edit one that has been released.
-MIGRATIONS = {
-    number: "".join((files(__package__) / name).read_text(encoding="utf-8") for name in names)
-    for number, names in _FILES.items()
-}
+_FILES = {3: "schema.sql"}  # by the format that they lead to. Never edit one that has been released.
+MIGRATIONS = {number: (files(__package__) / name).read_text(encoding="utf-8") for number, name in _FILES.items()}
 FORMAT = max(MIGRATIONS)
 
 

@@ -59,6 +59,9 @@ _TEXT = {
     "results": "explanation error answers notes",
     "labels": "note",
     "findings": "what",
+    "feedback": "name label note",
+    "waiting_content": "text",
+    "secret_hashes": "hash",
 }
 # Transactions, and standbys, that may still see what was deleted before a given transaction.
 _OLDER = """SELECT 1 FROM (SELECT backend_xmin FROM pg_stat_activity WHERE datname = current_database() OR datid IS NULL

@@ -1,5 +1,6 @@
 """What both engines must do with content that comes in log records, and with feedback."""
 
+import subprocess
 import time
 
 import pytest
@@ -10,13 +11,14 @@ from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
 from otel_gate.model.conversation import Label, Segment, id_of_step
 from otel_gate.model.feedback import Feedback
-from otel_gate.store import erasures, feedback, waiting
+from otel_gate.settings import Settings
+from otel_gate.store import erasures, feedback, open_queue, waiting
 from otel_gate.store import queue as queue_module
 from otel_gate.store.labels import set_labels
 from tests import spans
 from tests.logs.records import bare, details, evaluation, messages, whole
 from tests.logs.stored import stored_in
-from tests.store.helpers import TRACE, batch, home, job
+from tests.store.helpers import COMMAND, TRACE, batch, home, job
 from tests.store.people import erase
 
 SESSION = {"session.id": "ann@example.com", "user.id": "ann"}
@@ -140,6 +142,18 @@ class LogsContract:
         queue.put(send(gate, spans.span(9, {"session.id": "s"}, service="shop", parent_id="")))
         assert [each.id for each in queue.conversations()] == ["s"]
         assert (notes_in(queue), queue.snapshot().events["feedback"]) == ([""], {"attached": 1})
+
+    def test_feedback_is_imported_once_and_stays_erased(self, queue, location, tmp_path):
+        queue.put(batch([job(1, within=0, end_user="ann"), job(2, within=0, end_user="bob")]))
+        queue.put(Batch(feedback=[dislike(1, note="Wrong day.")]))
+        command = [*COMMAND, "queue", "import", location, "--queue", str(tmp_path / "copy.db")]
+        with open_queue(Settings(queue=str(tmp_path / "copy.db"))) as copy:
+            for _ in range(2):
+                subprocess.run(command, check=True)
+                assert (notes_in(copy), copy.snapshot().events["feedback"]) == (["Wrong day."], {"attached": 1})
+            erase(copy, "ann")
+            subprocess.run(command, check=True)
+            assert notes_in(copy) == []
 
     def test_feedback_is_bounded_erased_and_expired(self, connect):
         queue = connect()

@@ -1,6 +1,6 @@
 """Storing another queue's conversations among this one's. Nothing is deleted, and no step is stored twice."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from otel_gate.model.batch import ConversationName
 from otel_gate.model.conversation import GAP, UNJUDGED_STATES, Conversation, Line, State, StoredStep, digest_of
-from otel_gate.store import jobs
+from otel_gate.store import feedback, jobs
 from otel_gate.store.conversations import key_of_instructions
-from otel_gate.store.database import Table, Transaction
+from otel_gate.store.database import Row, Table, Transaction
 from otel_gate.store.editor import Editor, digests_seen_by
 from otel_gate.store.secret_hashes import SECRET_HASHES, SecretHash
 
@@ -24,6 +24,7 @@ class Copied(NamedTuple):
     texts: dict[str, str]
     sizes: Mapping[str, int]  # of it and its instructions, by key, as the source counted them; none if it did not
     hashes: Collection[SecretHash] = ()
+    feedback: Sequence[Row] = ()
 
 
 class _Imported(NamedTuple):
@@ -49,6 +50,9 @@ def store(tx: Transaction, page: list[Copied], *, is_repeatable: bool) -> int:
     for merge in merges:
         owners = {row.conversation for _, row in merge.imported()} if merge.copied.hashes else ()
         tx.insert(SECRET_HASHES, [(owner, *each) for owner in owners for each in merge.copied.hashes])
+        # Feedback does not say whose it is, so none comes back once any of the steps has been purged.
+        if merge.copied.feedback and len(steps := merge.imported()) == len(merge.copied.conversation.steps):
+            feedback.copy(tx, merge.copied.feedback, steps[-1][1].conversation)
     new = [(merge.added, merge.copied.sizes, merge.copied.conversation.key) for merge in merges if merge.added]
     # A queue that was within its limit must not be shed for being copied.
     _limit_sizes(tx, "conversations", {added.key: sizes.get(key, 0) for added, sizes, key in new})
