@@ -15,6 +15,12 @@ LOOK_BACK = 50  # replies
 _NO_SESSION = re.compile(r"(?i)default([-_ ]?[a-z]+)?|none|null|nil|undefined|unknown|anonymous|n/?a|[-0]+").fullmatch
 
 
+def is_named(conversation: Conversation) -> bool:
+    """Whether its id stands for one person's session, and not for a trace or for want of one."""
+    own_trace = Origin.of(conversation.id).trace
+    return not _NO_SESSION(conversation.id) and all(line.origin.trace != own_trace for line in conversation.lines)
+
+
 def join_fragments(conversation: Conversation, parents: list[int], replies: list[Path]) -> dict[str, int]:
     """Give each such call's first line a parent. Returns the root of each step's tree."""
     lines, roots = conversation.lines, dict[int, int]()
@@ -42,8 +48,7 @@ class _Joiner:
         }
         self._shows_turns, self._shows_calls = "user" in after_agent, "result" in after_agent
         self._omits_calls = any(lines[root].role == "result" for root in roots)
-        own_trace = Origin.of(conversation.id).trace
-        self._is_named = not _NO_SESSION(conversation.id) and all(line.origin.trace != own_trace for line in lines)
+        self._is_named = is_named(conversation)
         self._users = {step.id: step.end_user or conversation.end_user for step in conversation.steps}
 
     def reply_before(self, root: int, own: Path, earlier: list[Path]) -> Path | None:

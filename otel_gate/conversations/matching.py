@@ -38,7 +38,7 @@ def children_of(lines: list[Line], parent: int) -> list[int]:
     return [index for index, line in enumerate(lines) if line.back == index - parent and line.back]
 
 
-def anchor_of(lines: list[Line], history: list[Line], reply: Line) -> tuple[int, list[Line]]:
+def anchor_of(lines: list[Line], history: list[Line], reply: Line, is_named: bool) -> tuple[int, list[Line]]:
     """The latest of the agent's own messages in the history that the tree has, and what is left to add below it."""
     compared = [place for place, line in enumerate(history) if line.role not in _NOT_COMPARED]
     digests = [history[place].digest for place in compared]
@@ -49,7 +49,8 @@ def anchor_of(lines: list[Line], history: list[Line], reply: Line) -> tuple[int,
     for count in islice((count for count in reversed(own) if digests[count - 1] in places), MOST_ANCHORS):
         shown, rest = history[compared[count - 1]], history[compared[count - 1] + 1 :]
         candidates = sorted(places[shown.digest], key=lambda i: lines[i].origin == reply.origin)[-MOST_CANDIDATES:]
-        if (best := _best_fit(lines, candidates, digests[:count], shown, reply)) >= 0:
+        is_telling = is_named or _is_telling(history[place] for place in compared[:count])
+        if (best := _best_fit(lines, candidates, digests[:count], shown, reply, is_telling)) >= 0:
             return best, rest
         for index in reversed(candidates):
             if _is_surely_the_same(lines[index], shown, reply):  # something before it was rewritten, or summarised
@@ -60,7 +61,9 @@ def anchor_of(lines: list[Line], history: list[Line], reply: Line) -> tuple[int,
     return -1, history
 
 
-def preview_of(lines: list[Line], parent: int, fresh: list[Line], said: list[Line]) -> tuple[int, list[Line], Path]:
+def preview_of(
+    lines: list[Line], parent: int, fresh: list[Line], said: list[Line], is_named: bool
+) -> tuple[int, list[Line], Path]:
     """The lines in which a later history has shown this reply. That history may also know better what came before."""
     own, reply = {line.digest for line in said if line.role in BY_AGENT}, said[0]
     shown = [
@@ -72,15 +75,17 @@ def preview_of(lines: list[Line], parent: int, fresh: list[Line], said: list[Lin
         line, before = lines[start], path_to(lines, start)[:-1]
         if line.at < reply.at - MOST_SKEW_SECONDS or not line.origin.may_be_by(reply.origin):
             continue
-        if line.role == "user" and not before and line.tokens < DISTINCT_TOKENS:
+        theirs, ours = _digests_on(lines, before), _digests_on(lines, path) + given
+        is_telling = is_named or line.origin.is_by(reply.origin) or _is_telling(lines[i] for i in (*before, start))
+        if theirs != ours and (line.role == "user" or not is_telling):
             continue
         preview = [start]
         while len(preview) < len(said) and (more := [i for i in children_of(lines, preview[-1]) if i in shown]):
             preview.append(more[0])
-        theirs, passed = _digests_on(lines, before), before[len(path) :]
+        passed = before[len(path) :]
         # It may have been taken for another step's reply, rewritten.
         is_mistaken = not fresh and before[: len(path)] == path and len({lines[i].step for i in passed}) == 1
-        if (is_mistaken and lines[passed[0]].step) or _is_within(theirs, _digests_on(lines, path) + given, lines, path):
+        if (is_mistaken and lines[passed[0]].step) or _is_within(theirs, ours, lines, path):
             return parent, fresh, preview
         if parent < 0 and theirs[len(theirs) - len(given) :] == given:
             return before[-1], [], preview
@@ -112,14 +117,22 @@ def _places_by_digest(lines: list[Line]) -> dict[str, list[int]]:
     return places
 
 
-def _best_fit(lines: list[Line], candidates: list[int], digests: list[str], shown: Line, reply: Line) -> int:
+def _is_telling(messages: Iterable[Line]) -> bool:
+    """Whether a part of a history says whose it is. Strangers may both have been greeted, or told "Done."."""
+    compared = [line for line in messages if line.role not in _NOT_COMPARED]
+    return sum(line.tokens for line in compared) >= DISTINCT_TOKENS or any(line.call_id for line in compared)
+
+
+def _best_fit(
+    lines: list[Line], candidates: list[int], digests: list[str], shown: Line, reply: Line, is_telling: bool
+) -> int:
     """Of the lines whose paths have all these messages, the one with fewest others, and then the latest."""
     best, least, fits = -1, None, 0
     for index in reversed(candidates):
         if (fit := _fit(lines, index, digests)) is None:
             continue
         line, (skipped, is_partial) = lines[index], fit
-        if (skipped or is_partial) and not line.origin.may_be_by(reply.origin):
+        if (skipped or is_partial) and not _may_be_window_of(lines, index, reply, is_telling):
             continue
         has_other_id = bool(line.call_id and shown.call_id and line.call_id != shown.call_id)
         rank = (has_other_id, skipped, is_partial, not line.origin.may_be_by(reply.origin), not line.step)
@@ -128,6 +141,15 @@ def _best_fit(lines: list[Line], candidates: list[int], digests: list[str], show
         if not any(rank) or (fits := fits + 1) == MOST_FITS:
             break
     return best
+
+
+def _may_be_window_of(lines: list[Line], index: int, reply: Line, is_telling: bool) -> bool:
+    line = lines[index]
+    if line.role == "user" or not line.origin.may_be_by(reply.origin):  # as `user`, it is in the thread of its reader
+        return False
+    if is_telling or line.origin.is_by(reply.origin):
+        return True
+    return line.origin == reply.origin and any(lines[each].role == "call" for each in path_to(lines, index))  # one run
 
 
 def _fit(lines: list[Line], index: int, digests: list[str]) -> tuple[int, bool] | None:

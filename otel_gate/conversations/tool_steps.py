@@ -23,6 +23,9 @@ class ToolSteps:
         self.unplaced: list[list[Line]] = []  # threads of their own
         self._lines, self._parents, self._roots, self._apart = lines, parents, roots, apart
         self._answers: dict[int, list[ToolStep]] = {}  # by call
+        self._guessed: set[int] = set()  # the calls whose answer may be another thread's
+        results = Counter(up for line, up in zip(lines, parents, strict=True) if line.role == "result")
+        self._forks = {index for index, count in results.items() if count > 1}  # histories differ on what came next
         by_step: dict[str, ToolStep] = {}
         for line in lines:
             if line.step and line.back is None:
@@ -36,10 +39,13 @@ class ToolSteps:
         calls = [place for place, line in enumerate(own) if line.role == "call"]
         seen, left = _paired([own[place] for place in calls], [self._lines[index] for index in shown], self._own(turn))
         ids = [own[place].call_id for place in calls]
+        is_forked = bool(shown) and not self._forks.isdisjoint([turn[-1], *shown[:-1]])
         for place, call_id, shown_result in zip(calls, ids, seen, strict=True):
             if not call_id or ids.count(call_id) > 1:
                 own[place] = replace(own[place], call_id=(call_id := f"call_{turn[place]}"))
             answers = [line for step in self._answers.get(turn[place], ()) for line in step] or shown_result
+            if (is_forked or turn[place] in self._guessed) and shown_result:
+                answers = answers if any(line.digest == shown_result[0].digest for line in answers) else shown_result
             results += [line if line.call_id == call_id else replace(line, call_id=call_id) for line in answers]
         return own + results + left
 
@@ -80,6 +86,9 @@ class ToolSteps:
         for own, calls in waiting:
             free = [index for index in calls if index not in self._answers]
             index, *_ = [index for index in free if self._lines[index].origin == own[0].origin] or free or calls[-1:]
+            rivals = (other for other in calls if self._lines[other].origin == self._lines[index].origin)
+            if any(self._roots.get(self._lines[i].step) != self._roots.get(self._lines[index].step) for i in rivals):
+                self._guessed.add(index)
             self._answers[index] = sorted([*self._answers.get(index, ()), own], key=lambda each: each[0].at)
         return [own for own, calls in zip(steps, candidates, strict=True) if not calls]
 

@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from otel_gate.conversations.fragments import is_named
 from otel_gate.conversations.matching import Path, anchor_of, children_of, path_to, preview_of
 from otel_gate.model.batch import ConversationName, StepRecord
 from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Origin
@@ -45,7 +46,7 @@ def add(conversation: Conversation, record: StepRecord, now: float = 0.0) -> boo
     if said[0].role == "result":
         _add_result(lines, seen, said)
     else:
-        _add_reply(lines, seen, said, record.quotes)
+        _add_reply(conversation, seen, said, record.quotes)
     if step.is_flagged:
         conversation.steps.append(replace(step, created=now))
         conversation.listed += 1
@@ -69,7 +70,7 @@ def absorb(conversation: Conversation, trace: Conversation) -> None:
             given = [apart[digest] for digest in first.under if digest in apart]
             given += [trace.lines[index] for index in path_to(trace.lines, own[0])[:-1]]
             seen = [replace(line, step="", agent="", under=(), message=0) for line in given]
-            _add_reply(lines, seen, said, [digest for digest in first.under if digest not in apart])
+            _add_reply(conversation, seen, said, [digest for digest in first.under if digest not in apart])
     steps = {step.id: step for step in conversation.steps}
     for step in trace.steps:
         if step.id not in steps or (step.is_listed and not steps[step.id].is_listed):
@@ -102,7 +103,8 @@ def _keep_apart(lines: list[Line], wanted: Sequence[Line]) -> None:
     lines += [replace(line, back=None) for line in wanted if line.digest not in known]
 
 
-def _add_reply(lines: list[Line], seen: list[Line], said: list[Line], quotes: Sequence[str]) -> None:
+def _add_reply(conversation: Conversation, seen: list[Line], said: list[Line], quotes: Sequence[str]) -> None:
+    lines, named = conversation.lines, is_named(conversation)
     instructions = list(takewhile(lambda line: line.role == "instructions", seen))
     history, first = seen[len(instructions) :], said[0]
     _keep_apart(lines, instructions)
@@ -110,9 +112,9 @@ def _add_reply(lines: list[Line], seen: list[Line], said: list[Line], quotes: Se
     if not history and first.role == "note":  # nothing says where it belongs but its time
         lines += [replace(line, back=None) for line in said]
         return
-    parent, fresh = _follow(lines, *anchor_of(lines, history, first), first)
+    parent, fresh = _follow(lines, *anchor_of(lines, history, first, named), first)
     parent, fresh = _past_rewritten_reply(lines, parent, fresh, history, first)
-    parent, fresh, preview = preview_of(lines, parent, fresh, said)
+    parent, fresh, preview = preview_of(lines, parent, fresh, said, named)
     later = [] if preview or fresh else _later_replies(lines, parent, said)
     for line in fresh:
         lines.append(_as_shown(lines, line, first, back=len(lines) - parent if parent >= 0 else 0))

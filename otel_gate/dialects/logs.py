@@ -7,7 +7,7 @@
 A `*_ref` attribute names content that is stored elsewhere, and is never followed.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
@@ -53,11 +53,14 @@ def parts_of(record: LogRecord) -> Iterator[ContentPart]:
 
 def named_parts(records: Iterable[LogRecord]) -> Iterator[tuple[LogRecord, ContentPart]]:
     """For one request or file that may come again. Equal messages can have one time, so they are also numbered."""
-    seen = Counter[str]()
+    by_span = defaultdict[str, Counter[str]](Counter)
     for record in records:
+        seen = by_span[record.span_id]
         for part in parts_of(record):
             seen[digest := digest_of(record.span_id, str(part.time), part.kind, part.text)] += 1
             yield record, replace(part, id=f"{digest}-{seen[digest]}")
+            if part.kind not in (_MESSAGE, _BARE_MESSAGE):  # the call's messages have ended, so any more are a resend
+                seen.clear()
 
 
 def with_content(span: Span, parts: Sequence[ContentPart]) -> Span | None:

@@ -44,6 +44,9 @@ class Origin(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
         """Whether one end user can be behind both."""
         return self.user == other.user or not (self.user and other.user)
 
+    def is_by(self, other: "Origin") -> bool:
+        return self.user == other.user != ""
+
 
 class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One message's place in a conversation's tree. Its text is kept apart, once, under its digest.

@@ -29,6 +29,10 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 ).fullmatch
 
+# Cutting text can leave half of an emoji, which Python and JavaScript write as JSON but the decoder refuses.
+_HAS_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]").search
+_ESCAPES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
+
 
 class Unparsed(Enum):
     NOT_JSON = 1
@@ -47,9 +51,15 @@ def parse(value: Any, at_once: int = _MAX_AT_ONCE) -> Any:
     try:
         return _decode(value) if len(value) <= at_once else parse_in_pieces(value)
     except ValueError:
+        if value[:1] in '{["' and _HAS_SURROGATE(value) and (whole := _ESCAPES.sub(_mended, value)) != value:
+            return parse(whole, at_once)
         return NOT_JSON
     except RecursionError:
         return OVER_LIMIT
+
+
+def _mended(escape: re.Match[str]) -> str:
+    return escape[1] or "\ufffd"
 
 
 def parse_quickly(value: Any) -> Any:

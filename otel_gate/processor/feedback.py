@@ -8,10 +8,13 @@ from opentelemetry import trace
 
 from otel_gate.model.feedback import EVALUATION_EVENT, USER_FEEDBACK
 from otel_gate.model.log_record import LogRecord
+from otel_gate.model.values import truth_of
 from otel_gate.processor import log_records
 
+_THUMBS = {True: "thumbs_up", False: "thumbs_down", None: ""}  # a form may send "false", or nothing
 
-def feedback(conversation_id: str, good: bool = False, note: str | None = None) -> None:
+
+def feedback(conversation_id: str, good: bool | None = False, note: str | None = None) -> None:
     """Attach feedback to a conversation. Unless it is `good`, that conversation goes to the front of the judge's line.
 
     The id is the conversation or session id on its spans or, where they have none, the trace id in hexadecimal.
@@ -21,7 +24,9 @@ def feedback(conversation_id: str, good: bool = False, note: str | None = None) 
         attributes = {
             "gen_ai.conversation.id": str(conversation_id),
             "gen_ai.evaluation.name": USER_FEEDBACK,
-            "gen_ai.evaluation.score.label": "thumbs_up" if good else "thumbs_down",
+            "gen_ai.evaluation.score.label": _THUMBS[
+                truth_of(good if good is None or isinstance(good, str) else bool(good))
+            ],
             "log.record.uid": os.urandom(16).hex(),
         } | ({"gen_ai.evaluation.explanation": str(note)} if note else {})
         if not log_records.tell_gates(LogRecord("", "", EVALUATION_EVENT, attributes)):

@@ -117,7 +117,7 @@ def _as_chat(messages: list[Message]) -> list[tuple[str, Json]]:
             continue
         if line.role == "result":
             message |= {"name": line.tool, "tool_call_id": call_id}
-        elif line.agent and not line.step:
-            message["name"] = line.agent
+        elif line.agent and not line.step:  # another agent wrote it, and this model was given it as a user's
+            message |= {"role": "user", "name": line.agent}
         chat.append((line.step, message if each.text or line.role != "note" else {}))
     return chat

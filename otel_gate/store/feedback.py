@@ -1,7 +1,7 @@
 """Feedback, which may come before its conversation does. It waits a while for that, and is counted either way."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from otel_gate.model.batch import Batch, ConversationName
 from otel_gate.model.conversation import Conversation
@@ -11,6 +11,7 @@ from otel_gate.settings import Settings
 from otel_gate.store.database import Row, Table, Transaction
 from otel_gate.store.editor import Editor
 from otel_gate.store.scope import IN_SCOPE, stored_name
+from otel_gate.store.secret_hashes import recognise, stored_hashes
 from otel_gate.store.totals import DAY
 
 MOST_A_CONVERSATION = 20  # the newest, and negative ones first
@@ -91,6 +92,13 @@ def copy(tx: Transaction, rows: Sequence[Row], conversation: int) -> None:
     tx.run(attach, conversation=conversation, ids=[row[0] for row in rows])
 
 
+def mask(tx: Transaction, conversation: int, by: Callable[[str], str]) -> None:
+    for id, *texts in _texts(tx, conversation):
+        if (masked := [*map(by, texts)]) != texts:
+            update = "UPDATE feedback SET name = :name, label = :label, note = :note WHERE id = :id"
+            tx.run(update, id=id, name=masked[0], label=masked[1], note=masked[2])
+
+
 def expire(tx: Transaction, now: float) -> None:
     newest = "SELECT id FROM feedback WHERE conversation IS NULL ORDER BY created DESC LIMIT :most"
     tx.run("DELETE FROM feedback WHERE expires < :trusted", trusted=now)
@@ -139,6 +147,9 @@ def _attach(editor: Editor, row: Row, conversation: int) -> None:
         conversation=conversation,
         id=row[0],
     )
+    if hashes := stored_hashes(tx, conversation):
+        texts = [text for _, *each in _texts(tx, conversation) for text in each]
+        mask(tx, conversation, recognise(hashes, (), texts).mask)
     kept = f"SELECT id {own} ORDER BY is_negative DESC, created DESC LIMIT {MOST_A_CONVERSATION}"
     if tx.row(f"SELECT count(*) {own}", conversation=conversation)[0] > MOST_A_CONVERSATION:
         tx.run(f"DELETE {own} AND id NOT IN ({kept})", conversation=conversation)
@@ -147,6 +158,10 @@ def _attach(editor: Editor, row: Row, conversation: int) -> None:
         grow = f"UPDATE conversations SET bytes = bytes + ({size}) WHERE id = :conversation"
         tx.run(grow, conversation=conversation, id=row[0])
     _count(editor, row[1], row[2], attached=1)
+
+
+def _texts(tx: Transaction, conversation: int) -> Sequence[Row]:
+    return tx.rows("SELECT id, name, label, note FROM feedback WHERE conversation = :id", id=conversation)
 
 
 def _count(editor: Editor, service: str, backlog: bool, attached: int) -> None:

@@ -178,7 +178,7 @@ class CurrentFormat(Source):
             texts = conversations.load_texts(tx, found)
             shared = "SELECT key, bytes FROM instructions WHERE key IN :keys"
             sizes |= tx.rows(shared, keys=[key for each in found for key in merging.instructions_of(each)])
-            page = [Copied(c, texts, sizes, stored_hashes(tx, c), feedback.rows_of(tx, c)) for c in found]
+            page = [Copied(c, texts, sizes, stored_hashes(tx, c.row_id), feedback.rows_of(tx, c)) for c in found]
             return [*page], found[-1].row_id if found else None
 
         return self._read(read)

@@ -25,14 +25,14 @@ class SecretHash(NamedTuple):
     number: int
 
 
-def stored_hashes(tx: Transaction, conversation: Conversation) -> list[SecretHash]:
-    return [SecretHash(*row) for row in tx.rows(f"{_SELECT} :id", id=conversation.row_id)]
+def stored_hashes(tx: Transaction, row_id: int) -> list[SecretHash]:
+    return [SecretHash(*row) for row in tx.rows(f"{_SELECT} :id", id=row_id)]
 
 
 def load_hashes(editor: Editor, conversation: Conversation) -> list[SecretHash]:
     """A new part of a long conversation takes over those of the part before."""
     if conversation.row_id:
-        return stored_hashes(editor.tx, conversation)
+        return stored_hashes(editor.tx, conversation.row_id)
     if not conversation.continued:
         return []
     name = {"name": conversation.id, "service": conversation.service, "backlog": conversation.backlog}

@@ -16,6 +16,7 @@ from otel_gate.model.batch import Message, StepRecord
 from otel_gate.model.conversation import Conversation, Line, StoredStep
 from otel_gate.model.pacing import pause
 from otel_gate.model.secrets import forms_of
+from otel_gate.store import feedback
 from otel_gate.store.conversations import load_texts
 from otel_gate.store.editor import Editor, digests_seen_by
 from otel_gate.store.secret_hashes import hashes_of, load_hashes, recognise, save_hashes
@@ -109,6 +110,7 @@ def _rewrite(
         if rewritten:
             step.asked = ""  # a hash of the evidence
         _mask_remarks(step, mask)
+    feedback.mask(editor.tx, conversation.row_id, mask)
     editor.save(conversation)
 
 

@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from itertools import count
+from itertools import count, permutations
 
 import pytest
 
@@ -14,7 +14,7 @@ from otel_gate.model.conversation import id_of_step
 from otel_gate.review.datasets import examples_of
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from tests.spans import assistant, call, chat, closed, span, system, tool, user
+from tests.spans import assistant, call, chat, closed, result, span, system, tool, user
 
 SECOND = 10**9
 
@@ -173,6 +173,54 @@ def test_what_one_agent_writes_and_the_next_reads_is_there_once_under_its_author
     }
     found = evidence(writer, reader)["transcript"]
     assert [each for each in found if draft in each.values()] == [{"agent": "researcher", "assistant": draft}]
+
+
+def texts_of_each_thread(*spans):
+    [opened] = closed(*spans)
+    return [" ".join(opened.texts[line.digest] for line in each) for each in threads_of(opened.conversation)]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_equal_calls_of_two_customers_keep_the_results_that_their_histories_show(wrapped):
+    asked, made = [user("My balance?")], call("get_profile")
+    first = [span(number, chat(made, history=asked)) for number in (0, 1)]
+    tools = [
+        span(n, tool("get_profile", {}, {"output": name} if wrapped else name)) for n, name in ((2, "Eve"), (3, "Dee"))
+    ]
+    last = [
+        span(number, chat(f"Hello, {name}.", history=[*asked, assistant(made), result(name)]))
+        for number, name in ((4, "Dee"), (5, "Eve"))
+    ]
+    for order in permutations([*first, *last]):
+        answered = [each for each in texts_of_each_thread(*order, *tools) if "Hello" in each]
+        assert sorted((each.count("Dee"), each.count("Eve")) for each in answered) == [(0, 2), (2, 0)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stock_greeting_does_not_join_strangers(order):
+    greeting = "Hello! How can I help you today?"
+    first = span(0, chat(greeting, history=[user("I am Hal, of 5 Elm Street.")]))
+    second = span(1, chat("Which order?", history=[assistant(greeting), user("Ivy wants a refund.")]))
+    assert not any("Hal" in each and "Ivy" in each for each in texts_of_each_thread(*[first, second][::order]))
+
+
+def test_two_agents_that_answer_each_other_keep_their_own_threads_in_any_order():
+    said = ["I offer 10 for the lamp.", "I want 20 for the lamp.", "I can go to 15 at most.", "Deal at 15 then."]
+    buyer, seller = [system("Buyer."), user("Start.")], [system("Seller."), user(said[0])]
+    histories = [
+        buyer,
+        seller,
+        [*buyer, assistant(said[0]), user(said[1])],
+        [*seller, assistant(said[1]), user(said[2])],
+    ]
+    spans = [span(n, chat(said[n], history=history) | {"session.id": "s"}) for n, history in enumerate(histories)]
+    for order in permutations(spans):
+        assert not any("Buyer" in each and "Seller" in each for each in texts_of_each_thread(*order))
+
+
+def test_half_of_an_emoji_loses_no_message():
+    found = evidence(chat("Cut \ud83d", history=[user("A \U0001f600, a \\ud83d and a \udc00")]))["transcript"]
+    assert found == [{"user": "A \U0001f600, a \\ud83d and a \ufffd"}, {"step": 1, "assistant": "Cut \ufffd"}]
 
 
 def test_an_attempt_that_failed_stands_before_its_retry():

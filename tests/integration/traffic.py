@@ -34,19 +34,20 @@ def command(*arguments):
 def play(tracer, input_tokens):
     order = f"ORD-{uuid.uuid4().hex[:8]}"  # or the judge would answer every run but the first from its cache
     question = {"role": "user", "parts": [{"type": "text", "content": f"Where is order {order}?"}]}
-    arguments = {"order_id": order}
+    arguments, history = {"order_id": order}, [question]
 
     def chat(model, *parts):
         reply = {"role": "assistant", "parts": parts, "finish_reason": "stop"}
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": model,
-            "gen_ai.input.messages": json.dumps([question]),
+            "gen_ai.input.messages": json.dumps(history),
             "gen_ai.output.messages": json.dumps([reply]),
             "gen_ai.usage.input_tokens": input_tokens,
             "gen_ai.usage.output_tokens": OUTPUT_TOKENS,
         }
         tracer.start_span(f"chat {model}", attributes=attributes).end()
+        history.append(reply)
 
     def tool(name, result):
         attributes = {

@@ -10,7 +10,7 @@ from otel_gate.conversations import waiting
 from otel_gate.dialects import read_step
 from otel_gate.dialects.capture import remedy
 from otel_gate.dialects.evaluations import feedback_of
-from otel_gate.dialects.logs import parts_of, with_content
+from otel_gate.dialects.logs import named_parts, parts_of, with_content
 from otel_gate.logs import joining
 from otel_gate.model.span import Span
 from tests import spans
@@ -98,6 +98,12 @@ def test_half_of_a_call_and_records_with_content_off_give_nothing():
     off = [record(SPAN, "gen_ai.tool.message", {"id": "1"}), record(SPAN, "gen_ai.choice", {"message": {"role": "x"}})]
     assert [joined(SPAN, records) for records in (messages(SPAN)[:1], messages(SPAN)[1:], off)] == [None] * 3
     assert joined(replace(SPAN, failed=True), messages(SPAN)[:1]).history[0].text == QUESTION
+
+
+def test_a_calls_records_that_come_twice_in_one_request_have_the_same_ids():
+    records = messages(SPAN)
+    ids = [part.id for _, part in named_parts([records[0], *records] * 2)]
+    assert len(set(ids)) == len(records) + 1
 
 
 def test_records_that_outgrow_their_room_are_dropped_whole(monkeypatch, caplog):

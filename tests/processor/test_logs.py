@@ -54,7 +54,7 @@ def test_content_is_read_from_records_and_stays_off_the_span(tmp_path, has_provi
 def test_feedback_shows_on_its_conversations_page_or_is_counted(tmp_path):
     with Service(queue=tmp_path / "queue.db") as service:
         service.play(whole(more={"session.id": "chat-1"}).attributes)
-        otel_gate.feedback("chat-1", note="<b>Wrong day.</b> password: hunter2secret")
+        otel_gate.feedback("chat-1", good="false", note="<b>Wrong day.</b> password: hunter2secret")
         otel_gate.feedback("chat-2", good=True)
     with open_queue(settings := Settings(queue=str(tmp_path / "queue.db"))) as queue:
         [conversation] = queue.conversations()

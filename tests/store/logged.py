@@ -143,6 +143,14 @@ class LogsContract:
         assert [each.id for each in queue.conversations()] == ["s"]
         assert (notes_in(queue), queue.snapshot().events["feedback"]) == ([""], {"attached": 1})
 
+    @pytest.mark.parametrize("order", [1, -1])
+    def test_feedback_is_masked_by_its_conversations_secrets(self, queue, order):
+        login = whole(1, spans.call("login", password="marmotRiver77"), more={"session.id": "s"})
+        given = evaluation("fail", **{"session.id": "s", "gen_ai.evaluation.explanation": "marmotRiver77 fails"})
+        for each in [whole(more={"session.id": "s"}), *[login, given][::order]]:
+            queue.put(send(Gate(queue.settings), each))
+        assert notes_in(queue) == ["[masked:1] fails"]
+
     def test_feedback_is_imported_once_and_stays_erased(self, queue, location, tmp_path):
         queue.put(batch([job(1, within=0, end_user="ann"), job(2, within=0, end_user="bob")]))
         queue.put(Batch(feedback=[dislike(1, note="Wrong day.")]))
