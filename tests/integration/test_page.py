@@ -32,7 +32,7 @@ def test_the_page_stands_alone_and_span_text_stays_text(page):
     assert page.title().startswith("otel-gate: judge cost share")
     assert "within the budget of 25%" in page.inner_text("h1")
     assert (len(page.requested), page.locator("img").count(), page.locator("script").count()) == (1, 0, 1)
-    assert f"{MARKUP} Card [masked:1]." in page.inner_text("#steps")
+    assert f"{MARKUP} Card [masked]." in page.inner_text("#steps")
     assert "<b>x</b> may change state" in page.inner_text("ul")
 
 
