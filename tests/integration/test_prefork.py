@@ -106,7 +106,7 @@ with Service(queue=sys.argv[1]) as service, psycopg.connect(sys.argv[1]) as othe
 """
     command = [sys.executable, "-c", GEVENT_HOSTS[host] + program, postgres.url()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
-    assert (done.returncode, done.stderr, len(jobs_in(postgres.url()))) == (0, "", 2)
+    assert (done.returncode, done.stderr, len(jobs_in(postgres.url()))) == (0, "", 2), done.stderr
 
 
 def eventually(attempt):

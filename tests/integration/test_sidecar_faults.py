@@ -60,7 +60,9 @@ def test_twenty_kills_under_load_lose_no_acknowledged_job_and_charge_nothing_twi
 
     with next_hop() as hop, ThreadPoolExecutor(4) as senders:
         cut_off = [None] * 4
-        for _ in range(20):
+        for kills in range(100):
+            if kills >= 20 and interrupted:  # where a kill falls is chance, so go on until one has tested a resend
+                break
             with sidecar(tmp_path, "--queue", location, "--forward", hop.urls["http"]) as gate:
                 flowing = threading.Event()
                 sending = [senders.submit(send, gate, n % 2, request, flowing) for n, request in enumerate(cut_off)]
