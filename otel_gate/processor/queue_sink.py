@@ -91,7 +91,9 @@ class QueueSink:
         monkey = sys.modules.get("gevent.monkey")
         if not (monkey and monkey.is_module_patched("threading")):
             return call()
-        result, error = sys.modules["gevent"].get_hub().threadpool.apply(_caught, (call,))
+        gevent = sys.modules["gevent"]
+        gevent.sleep(0.001)  # after a fork, the hub's next turn empties its pool, and our task would go with it
+        result, error = gevent.get_hub().threadpool.apply(_caught, (call,))
         if error:
             raise error
         return result  # type: ignore[no-any-return]
