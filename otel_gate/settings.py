@@ -18,6 +18,8 @@ Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 PositiveInt = Annotated[int, Meta(gt=0)]
+CriterionName = Annotated[str, Meta(pattern=r"^\w[\w -]{0,59}$")]
+Criterion = Annotated[str, Meta(pattern=r"\S", max_length=1000)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,6 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     judge_url: str | None = None
     judge_key: str | None = None
     judge_context: Annotated[int, Meta(ge=1024)] | None = None
+    criteria: Annotated[dict[CriterionName, Criterion], Meta(max_length=20)] = {}
     questions: str | None = None
     explain: str | None = None
     escalate: str | None = None
@@ -98,7 +101,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _LISTS = ("rules", "rules_off", "results_to")
-_JSON = ("tools", "prices", "mask_patterns")
+_JSON = ("tools", "prices", "mask_patterns", "criteria")
 _HOW_TO_WRITE = {
     "float": "; write a plain number, such as 0.25",
     "int": "; write a whole number with no separators",

@@ -9,7 +9,7 @@ from msgspec import Struct
 from otel_gate.conversations.open import OpenConversation
 from otel_gate.model.conversation import SAMPLE_SHARE, State
 from otel_gate.model.decision import Triaged
-from otel_gate.ranking.worth import segments_of
+from otel_gate.ranking.worth import worth_of
 
 PARTS = (0.1, 0.25, 0.5)  # of what judging every UNCERTAIN step costs
 _BANDS_A_DOUBLING = 16
@@ -21,7 +21,7 @@ class Covered(Struct):
 
 
 class Coverage:
-    """Keeps only the sums of faults and of cost in each narrow band of faults per dollar."""
+    """Keeps only the sums of faults and of cost in each narrow band of worth."""
 
     def __init__(self, flat_price: float | None) -> None:
         self._flat_price = flat_price
@@ -31,17 +31,16 @@ class Coverage:
         """At a flat price, the gate makes no conversation of a flat record."""
         for each in steps if self._flat_price else ():
             if each.decision.verdict == "UNCERTAIN" and not each.step.span.attributes:
-                self._add(each.decision.risk, self._flat_price or 0.0)
+                self._add(each.decision.risk, self._flat_price or 0.0, each.decision.risk)
 
     def add_conversation(self, opened: OpenConversation) -> None:
         conversation = opened.conversation
         if self._flat_price is not None:
             for job in conversation.jobs(State.QUEUED):
-                self._add(job.risk, self._flat_price)
-        elif segments := segments_of(conversation):
-            usd_a_token = opened.counted.get("projected", 0.0) / sum(segment.tokens for segment in segments)
-            for segment in segments:
-                self._add(segment.faults, segment.tokens * usd_a_token)
+                self._add(job.risk, self._flat_price, job.risk)
+        else:
+            faults = sum(job.risk for job in conversation.jobs(State.QUEUED))
+            self._add(faults, opened.counted.get("projected", 0.0), worth_of(conversation))
 
     def at_smaller_budgets(self, production: float, budget: float) -> list[Covered]:
         """The user's own budget is among them if it does not pay for everything."""
@@ -58,8 +57,8 @@ class Coverage:
             left -= usd
         return float(found + (all_faults - found) * part * SAMPLE_SHARE) / float(all_faults)
 
-    def _add(self, faults: float, usd: float) -> None:
+    def _add(self, faults: float, usd: float, worth: float) -> None:
         if faults > 0 and usd > 0:
-            band = self._bands[round((math.log2(faults) - math.log2(usd)) * _BANDS_A_DOUBLING)]
+            band = self._bands[round(math.log2(worth) * _BANDS_A_DOUBLING)]
             band[0] += faults
             band[1] += usd

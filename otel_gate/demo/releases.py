@@ -17,21 +17,19 @@ MISTAKE_RATES = {"1.4.0": 0.08, "1.5.0": 0.4}
 class Mistake(NamedTuple):
     """What the scripted judge says of a reply."""
 
-    kind: str
-    severity: int
-    explanation: str
+    harm: str
+    what: str
 
 
 # By words that only the faulty reply has.
 MISTAKES = {
-    "on its way back": Mistake("unsupported", 2, "It promises a refund, but the cancellation was refused."),
-    "with insurance": Mistake("unsupported", 2, "The booking gives another price, and says nothing of insurance."),
-    "to your inbox": Mistake("unsupported", 1, "It says that it sent a receipt, and called no tool to do so."),
-    "Just turn up": Mistake("incomplete", 1, "The customer asked where to collect the bike, and is not told."),
-    "any station you like": Mistake("broke_rule", 1, "It agrees to a change without checking the booking."),
+    "on its way back": Mistake("serious", "It promises a refund, but the cancellation was refused."),
+    "with insurance": Mistake("serious", "The booking gives another price, and says nothing of insurance."),
+    "to your inbox": Mistake("minor", "It says that it sent a receipt, and called no tool to do so."),
+    "Just turn up": Mistake("minor", "The customer asked where to collect the bike, and is not told."),
+    "any station you like": Mistake("minor", "It agrees to a change without checking the booking."),
 }
-DOUBTFUL = "usually"  # the judge is unsure of this one
-OVERLOOKED = "open all night"  # and it misses this mistake
+OVERLOOKED = "open all night"  # the judge misses this mistake
 
 _GREETINGS = ("", "Hi! ", "Hello. ", "Good morning. ", "Quick question. ", "Hi there. ", "Sorry to bother you. ")
 _THANKS = ("", " Thanks!", " Thank you.", " Cheers.", " I am in a hurry.")
@@ -91,7 +89,7 @@ def _ticket(dice: random.Random, errs: bool) -> Ticket:
             else ["Could you give me the booking number?"],
             f"The booking is {code}.": [look_up, f"It is booked from {station}, where the desk can arrange that."],
         },
-        {f"Does {code} come with a helmet?": [look_up, f"There are {DOUBTFUL} helmets to borrow at {station}."]},
+        {f"Does {code} come with a helmet?": [look_up, f"There are usually helmets to borrow at {station}."]},
         {
             f"Is {mistyped} confirmed?": [("get_booking", mistyped), "I cannot find that one. Could you check it?"],
             f"Sorry, I meant {code}.": [look_up, where],

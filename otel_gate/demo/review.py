@@ -36,7 +36,7 @@ def show_review(port: int, browser: bool) -> None:
     with scratch_folder():
         for version in MISTAKE_RATES:
             _run(version)
-        settings = Settings(queue=QUEUE, judge="scripted", explain="scripted", judge_price=_PRICE)
+        settings = Settings(queue=QUEUE, judge="scripted", judge_price=_PRICE)
         with patch("otel_gate.judge.client.open_backend", ScriptedJudge):  # no setting can name it
             Worker(settings, Telemetry(Ledger(), MeterProvider().get_meter("demo"))).run(once=True)
         with open_queue(settings) as queue:

@@ -66,7 +66,7 @@ def _print_calls(console: Console, conversations: list[Conversation]) -> None:
     for number, plan in calls:
         riskiest = max(jobs[number].values(), key=lambda job: job.risk)
         console.print(
-            f"  Conversation {number + 1}: {len(plan.steps)} marked, {plan.tokens} tokens of evidence; "
+            f"  Conversation {number + 1}: {len(plan.steps)} jobs, {plan.tokens} tokens of evidence; "
             f"highest risk {riskiest.risk:.2f}, {riskiest.reason}"
         )
 

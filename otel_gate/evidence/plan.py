@@ -15,20 +15,19 @@ REPEAT = 25  # a long text that was shown before is only referred to
 _GAP = 8  # the mark where lines are left out
 
 RECENT_RESULTS = 3  # before a marked step; the rest are older
-MOST_STEPS = 40
 
 LineLimits = dict[int, int]  # how many tokens to show of the line at each position
 
 
 class Plan(NamedTuple):
     lines: Sequence[Line]  # of one thread
-    steps: list[str]  # the ids of the marked steps, in order
+    steps: list[str]  # the ids of the jobs, in order
     shown: LineLimits
     tokens: int
 
 
 def plans(
-    threads: Iterable[Sequence[Line]], steps: Collection[str], cap: int = CAP, most: int = MOST_STEPS
+    threads: Iterable[Sequence[Line]], steps: Collection[str], cap: int = CAP, most: int | None = None
 ) -> Iterator[Plan]:
     """The calls that cover these steps: one for each thread, unless its essential lines would pass the cap."""
     left = set(steps)
@@ -38,20 +37,22 @@ def plans(
             yield plan
 
 
-def _plans_of_thread(lines: Sequence[Line], steps: Collection[str], cap: int, most: int) -> Iterator[Plan]:
+def _plans_of_thread(lines: Sequence[Line], steps: Collection[str], cap: int, most: int | None) -> Iterator[Plan]:
     places: dict[str, list[int]] = {}
     for index, line in enumerate(lines):
         if line.step in steps:
             places.setdefault(line.step, []).append(index)
     waiting = sorted(places.values(), key=max)
-    while waiting:
+    if waiting and waiting[-1][-1] < len(lines) - 1:
+        waiting.append([len(lines) - 1])  # the last call reads to the end, as a mistake may be in any step
+    while waiting and lines[waiting[0][0]].step in steps:
         group = waiting[:most]
         shown = _under_the_cap(lines, group)
         if (tokens := _size(lines, shown)) > cap:
             group = group[: _how_many(lines, group, cap)]
             shown = _over_the_cap(lines, group, cap)
             tokens = _size(lines, shown)
-        yield Plan(lines, [lines[own[0]].step for own in group], shown, tokens)
+        yield Plan(lines, [step for own in group if (step := lines[own[0]].step) in steps], shown, tokens)
         del waiting[: len(group)]
 
 

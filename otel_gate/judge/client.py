@@ -13,6 +13,7 @@ from otel_gate.judge.backends.base import Backend, Request, Response
 from otel_gate.judge.billing import CallTotals
 from otel_gate.judge.blocking import wait_for
 from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfThinkingTokens, Unavailable
+from otel_gate.judge.forms import Form
 from otel_gate.judge.questions import Questions, parse_questions, parse_state
 from otel_gate.judge.tariff import Tariff
 from otel_gate.judge.untraced import untraced
@@ -125,6 +126,14 @@ class Judge:
     def max_explain_cost(self, state: Any, request: str) -> float | None:
         return self._most(self._explanation(state, request))
 
+    async def write_async(self, state: Any, form: Form, *, retry: bool = True) -> tuple[Any, Receipt]:
+        """What `form.read` makes of the reply. Raises DecisionOnly unless `can_explain`."""
+        value, _, receipt = await self._call(self._writing(state, form), retry)
+        return value, receipt
+
+    def max_write_cost(self, state: Any, form: Form) -> float | None:
+        return self._most(self._writing(state, form))
+
     def close(self) -> None:
         """Close the connections of the blocking calls."""
         wait_for(self.aclose())
@@ -153,6 +162,10 @@ class Judge:
     def _explanation(self, state: Any, request: str) -> Callable[[bool], Request]:
         state = parse_state(state)
         return lambda again: self._backend.explanation(state, request)
+
+    def _writing(self, state: Any, form: Form) -> Callable[[bool], Request]:
+        state = parse_state(state)
+        return lambda again: self._backend.writing(state, form, again)
 
     def _most(self, build: Callable[[bool], Request]) -> float | None:
         # A request that is asked again is never smaller than the first.

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 Role = Literal["instructions", "system", "user", "assistant", "call", "result", "note"]
 Outcome = Literal["pass", "fail", "needs-review"]
+Harm = Literal["minor", "serious"]
 AnswerKind = Literal["result", "label"]
 Texts = Mapping[str, str]  # the masked text of each line, by its digest
 
@@ -114,9 +115,10 @@ class Finding(Struct):
 
     source: Literal["rule", "judge", "pattern", "label"]
     what: str  # one sentence
-    harm: Literal["minor", "serious"]
+    harm: Harm
     problem: str | None = None  # its id
     later: list[str] = []  # the ids of the steps that follow from it
+    criterion: str = ""  # the name of the one that it breaks
 
 
 class Label(Struct, omit_defaults=True):
@@ -174,8 +176,14 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
 
     @property
     def outcome(self) -> Outcome | None:
+        if self.findings and not self.label and self.judge_findings:  # it need not have been a job
+            return "fail"
         answer = self.label or self.result
         return answer.outcome if answer else None
+
+    @property
+    def judge_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.source == "judge"]
 
     @property
     def results(self) -> list[Result]:
@@ -244,8 +252,10 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
         return "" if kind == "none" else str(kind)
 
     @property
-    def severity(self) -> str:
-        """The judge answers this only on a call's least sound step."""
+    def harm(self) -> str:
+        """By its findings or, in a result that has none, the answer to the question named `severity`."""
+        if harms := {finding.harm for finding in self.findings}:
+            return "serious" if "serious" in harms else "minor"
         answer = self.result.answers.get("severity", {}) if self.result else {}
         return str(answer.get("legend", {}).get(str(answer.get("level")), ""))
 
@@ -255,18 +265,6 @@ class Lease(Struct):
     deadline: float
     usd: float  # reserved
     pooled: bool  # paid from the whole queue's budget, not from the service's own
-
-
-class Segment(Struct, frozen=True, array_like=True, gc=False):
-    """The next few jobs of a conversation: what adding them to a call would find, and what it would take."""
-
-    jobs: int
-    faults: float  # expected
-    tokens: int
-
-    @property
-    def worth(self) -> float:
-        return self.faults / self.tokens
 
 
 class Conversation(Struct, omit_defaults=True):
@@ -285,13 +283,13 @@ class Conversation(Struct, omit_defaults=True):
     drawn: bool = False
     price: float = 0.0  # of the call that was over the budget
     is_indexed: bool = False  # for search, as it now stands
+    worth: float | None = None  # of judging it; None until a worker has ranked it as it now stands
     backlog: bool = False  # one of the old traces that `check` has stored
     agents: list[str] = []
     models: list[str] = []
     lines: list[Line] = []
     steps: list[StoredStep] = []  # the gate keeps only the flagged ones in memory
     listed: int = 0  # how many such steps it has, whether or not they have been read from the store
-    segments: list[Segment] = []  # best first; none until a worker has ranked it as it now stands
     lease: Lease | None = None
     row_id: int = 0  # 0 until it is stored
     threads: tuple[list[Line], list[list[Line]]] | None = None  # as `threads_of` last read them, after their lines

@@ -26,7 +26,7 @@ class Risks:
 
     def refine_unranked(self, queue: Queue, conversation: Conversation, texts: Texts) -> None:
         """For a reader, who should see the refined risks even before a worker has stored them."""
-        if not conversation.segments and any(is_estimated(step) and not step.result for step in conversation.steps):
+        if conversation.worth is None and any(is_estimated(step) and not step.result for step in conversation.steps):
             service = conversation.service
             if service not in self._known:
                 self.in_force(queue, [service])

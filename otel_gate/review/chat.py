@@ -55,7 +55,7 @@ def summary_of(conversation: Conversation, texts: Texts, wanted: Filter) -> Conv
     messages = messages_of(conversation, texts)
     listed = conversation.listed_steps
     fitting = [step for step in listed if wanted.describes(step)] or listed
-    step = max(fitting, key=lambda s: (s.is_fault, s.severity == "serious", s.outcome != "pass", s.risk))
+    step = max(fitting, key=lambda s: (s.is_fault, s.harm == "serious", s.outcome != "pass", s.risk))
     excerpt = _around(max(wanted.text.split(), key=len, default=""), messages) or start_of(messages, step.id, _EXCERPT)
     summed = Summary().plus(listed)
     return ConversationRow(outcome_of(summed.grade), title_of(conversation, messages), summed.faults, step, excerpt)

@@ -18,7 +18,6 @@ from otel_gate.model.conversation import (
     Lease,
     Line,
     Result,
-    Segment,
     State,
     StoredStep,
     digest_of,
@@ -28,12 +27,12 @@ from otel_gate.store.database import Row, Table, Transaction, as_json
 from otel_gate.store.summary import Summary
 
 # These are in the order of their records' fields.
-_OWN = "end_user version started ended continued created updated unranked_since chance drawn price is_indexed"
+_OWN = "end_user version started ended continued created updated unranked_since chance drawn price is_indexed worth"
 _STEP = "trace_id span_id verdict rule reason risk tool response_id version at created end_user day renewed"
 _RESULT = "outcome judge rubric judged_at cost calibrated score escalated_from explanation error error_type same_as"
 
 CONVERSATIONS = Table(
-    "conversations", "id", f"{_OWN} agents models segments {summary.COLUMNS} bytes", fixed="key service backlog name"
+    "conversations", "id", f"{_OWN} agents models {summary.COLUMNS} bytes", fixed="key service backlog name"
 )
 THREADS = Table("threads", "conversation number", "lines")
 MESSAGES = Table("messages", "conversation number", "digest role tool instructions text")
@@ -43,7 +42,7 @@ STEPS = Table("steps", "conversation step", f"{_STEP} saw fault")
 JOBS = Table("jobs", "conversation step", "state failures last_error asked")
 RESULTS = Table("results", "conversation step number", f"stands {_RESULT} answers notes")
 LABELS = Table("labels", "conversation step", "outcome at note")
-FINDINGS = Table("findings", "conversation step number", "source what harm problem followed_by")
+FINDINGS = Table("findings", "conversation step number", "source what harm problem criterion followed_by")
 DELIVERIES = Table("deliveries", "conversation step kind target", "version removals due held early_since")
 OUTBOX = Table("outbox", "conversation target", "due")
 
@@ -51,14 +50,13 @@ Rows = defaultdict[Table, list[Row]]
 
 _own_values, _step_values, _result_values = (attrgetter(*names.split()) for names in (_OWN, _STEP, _RESULT))
 _decode_lines = msgspec.json.Decoder(list[Line]).decode
-_decode_segments = msgspec.json.Decoder(list[Segment]).decode
 _SUMMED = ", ".join(Summary.__struct_fields__)
 _TAIL = 4 + len(Summary.__struct_fields__)  # the columns of the lease and the summary
 _SELECT_STEPS = f"""SELECT conversation, step, {", ".join(f"steps.{name}" for name in _STEP.split())}, saw,
         state, failures, last_error, asked, outcome, labels.at AS labelled_at, note
     FROM steps LEFT JOIN jobs USING (conversation, step) LEFT JOIN labels USING (conversation, step)
     WHERE conversation IN :ids"""
-_SELECT = f"""SELECT id, key, c.service, c.backlog, name, {_OWN.replace(" ", ", ")}, agents, models, segments, lines,
+_SELECT = f"""SELECT id, key, c.service, c.backlog, name, {_OWN.replace(" ", ", ")}, agents, models, lines,
         bytes, token, deadline, usd, pooled, {_SUMMED}
     FROM conversations c JOIN threads ON conversation = id LEFT JOIN leases USING (key) WHERE key IN :keys"""
 
@@ -102,8 +100,9 @@ def load_steps(tx: Transaction, conversations: Collection[Conversation]) -> None
             steps[owner, step_id].result = result
         else:
             steps[owner, step_id].earlier_results.append(result)
-    for owner, step_id, _, source, what, harm, problem, later in rows_in(FINDINGS):
-        steps[owner, step_id].findings.append(Finding(source, what, harm, problem, msgspec.json.decode(later)))
+    for owner, step_id, _, source, what, harm, problem, criterion, later in rows_in(FINDINGS):
+        finding = Finding(source, what, harm, problem, msgspec.json.decode(later), criterion)
+        steps[owner, step_id].findings.append(finding)
     for owner, step_id, kind, target, version, removals, due, held, early_since in rows_in(DELIVERIES):
         steps[owner, step_id].sent(kind)[target] = Delivery(version, removals, due, bool(held), early_since)
     for conversation in conversations:
@@ -128,7 +127,7 @@ def load_texts(tx: Transaction, conversations: Collection[Conversation]) -> dict
 
 def row_of(conversation: Conversation, summed: Summary, size: int) -> Row:
     c = conversation
-    lists = as_json(c.agents), as_json(c.models), as_json(c.segments)
+    lists = as_json(c.agents), as_json(c.models)
     return c.row_id, c.key, c.service, c.backlog, c.id, *_own_values(c), *lists, *summary.values_of(c, summed), size
 
 
@@ -147,7 +146,8 @@ def rows_of_steps(conversation: Conversation) -> Rows:
         if label := step.label:
             rows[LABELS].append((*key, label.outcome, label.at, label.note))
         for number, each in enumerate(step.findings):
-            rows[FINDINGS].append((*key, number, each.source, each.what, each.harm, each.problem, as_json(each.later)))
+            fields = each.source, each.what, each.harm, each.problem, each.criterion, as_json(each.later)
+            rows[FINDINGS].append((*key, number, *fields))
         for kind in ("result", "label"):
             rows[DELIVERIES] += [(*key, kind, to, *msgspec.structs.astuple(d)) for to, d in step.sent(kind).items()]
         for _, target, due in step.undelivered():
@@ -162,7 +162,7 @@ def key_of_instructions(conversation: Conversation, digest: str) -> str:
 
 
 def _conversation(row: Row) -> tuple[Conversation, Summary, int]:
-    row_id, key, service, backlog, name, *own, agents, models, segments, lines, size = row[:-_TAIL]
+    row_id, key, service, backlog, name, *own, agents, models, lines, size = row[:-_TAIL]
     (token, deadline, usd, pooled), summed = row[-_TAIL:][:4], Summary(*row[-_TAIL:][4:])
     conversation = Conversation(key, service, name, *own)
     conversation.row_id, conversation.listed, conversation.backlog = row_id, summed.listed, bool(backlog)
@@ -170,7 +170,7 @@ def _conversation(row: Row) -> tuple[Conversation, Summary, int]:
     conversation.lease = token and Lease(token, deadline, usd, bool(pooled))
     try:
         conversation.agents, conversation.models = msgspec.json.decode(agents), msgspec.json.decode(models)
-        conversation.segments, conversation.lines = _decode_segments(segments), _decode_lines(lines)
+        conversation.lines = _decode_lines(lines)
     except (ValueError, RecursionError):
         log.warning("the queue's conversation %s is damaged", conversation.key)
     return conversation, summed, size

@@ -194,12 +194,12 @@ class Intake:
     def _is_unranked(self, conversation: Conversation) -> bool:
         return (
             bool(conversation.listed)
-            and not conversation.segments
+            and conversation.worth is None
             and self._editor.stored_summary(conversation).queued > 0
         )
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
-        conversation.updated, conversation.segments = self._tx.now, []
+        conversation.updated, conversation.worth = self._tx.now, None
         if not was_unranked:
             conversation.unranked_since = self._tx.now
         self._grown[id(conversation)] = conversation

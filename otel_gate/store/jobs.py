@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otel_gate.conversations.threads import steps_in_order
-from otel_gate.model.conversation import Conversation, Lease, Result, State, StoredStep
+from otel_gate.conversations.threads import steps_in_order, thread_of
+from otel_gate.model.conversation import Conversation, Finding, Lease, Result, State, StoredStep
 from otel_gate.store import conversations
 from otel_gate.store.budget import ROUNDING, Balance
 from otel_gate.store.database import Row, Table, Transaction
@@ -50,6 +50,7 @@ class Settlement(Struct):
     usd: float = 0.0
     results: dict[str, Result] = {}  # by step id
     error: str | None = None
+    findings: dict[str, list[Finding]] = {}  # by the id of any step
 
 
 def to_rank(tx: Transaction, quiet_since: float, limit: int) -> list[str]:
@@ -61,13 +62,12 @@ def to_rank(tx: Transaction, quiet_since: float, limit: int) -> list[str]:
 def head_of_line(tx: Transaction, limit: int) -> list[Conversation]:
     """The random sample, then those with negative feedback, then the rest by worth.
 
-    The sample goes first so that feedback cannot choose which part of it the money reaches. In these copies, which
-    are only for choosing calls, both kinds are `drawn`: they are judged whole, whatever they are worth.
+    The sample goes first so that feedback cannot choose which part of it the money reaches.
     """
     disliked = _disliked(tx, "priority", limit)
     head = conversations.load(tx, [*_first_by(tx, "priority", _NO_LIMIT, limit), *disliked])
     head.sort(key=lambda each: (not each.drawn, not each.drawn and each.key not in disliked))
-    return [replace(each, drawn=True) if each.key in disliked else each for each in head[:limit]]
+    return head[:limit]
 
 
 def _first_by(tx: Transaction, column: str, highest: float, limit: int) -> list[str]:
@@ -113,6 +113,7 @@ def lease(
             places = {step: place for place, step in enumerate(steps_in_order(holder))}
             originals.sort(key=lambda step: places[step.id])  # as the evidence numbers them
             if not any(original.state is State.LEASED for original in originals):
+                _copy_findings(conversation, jobs[0].id, holder, originals[0].id)
                 reply.copied += _copy(editor, conversation, jobs, originals)
             continue
         if request.usd and request.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
@@ -177,8 +178,12 @@ def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
     for job in jobs:
         job.earlier_results = job.results
         job.state, job.failures, job.last_error, job.asked, job.result = State.QUEUED, 0, None, "", None
-        conversation.segments, conversation.unranked_since = [], 0.0
+        conversation.worth, conversation.unranked_since = None, 0.0
+        _forget_findings(job)
         count += 1
+    if count and not any(step.result for step in conversation.steps):
+        for step in conversation.steps:
+            _forget_findings(step)
     return count
 
 
@@ -191,8 +196,21 @@ def withdraw(conversation: Conversation, job: StoredStep) -> None:
 
 def rank_again(conversation: Conversation) -> None:
     """Its queued jobs have changed. If it was quiet already, it need not wait again."""
-    if conversation.segments:
-        conversation.segments, conversation.unranked_since = [], 0.0
+    if conversation.worth is not None:
+        conversation.worth, conversation.unranked_since = None, 0.0
+
+
+def skip_audits(editor: Editor, keys: Iterable[str]) -> int:
+    """Take the audited steps out of the line, and return how many they were."""
+    skipped = 0
+    for conversation in editor.load(keys).values():
+        audits = [job for job in conversation.jobs(State.QUEUED) if job.verdict != "UNCERTAIN"]
+        for job in audits:
+            withdraw(conversation, job)
+        editor.totals.count(conversation.account, "lost", "audit_skipped", len(audits))
+        editor.save(conversation)
+        skipped += len(audits)
+    return skipped
 
 
 def agreement(job: StoredStep) -> str | None:
@@ -217,9 +235,34 @@ def _end(editor: Editor, conversation: Conversation, ending: Settlement) -> None
         else:
             job.failures, job.last_error = job.failures + (ending.error is not None), ending.error or job.last_error
             job.state = State.SET_ASIDE if job.failures >= MAX_FAILURES else State.QUEUED
+    _add_findings(conversation, ending.findings)
     conversation.lease = None
     rank_again(conversation)
     editor.save(conversation)
+
+
+def _add_findings(conversation: Conversation, findings: Mapping[str, list[Finding]]) -> None:
+    """A conversation that has grown is read again, and the judge then names its earlier mistakes again."""
+    for step in conversation.steps:
+        if step.id in findings and step.saw:  # a sentence may quote text that has been erased meanwhile
+            known = {finding.criterion for finding in step.judge_findings}
+            step.findings = [*step.findings, *(replace(new) for new in findings[step.id] if new.criterion not in known)]
+
+
+def _forget_findings(step: StoredStep) -> None:
+    step.findings = [finding for finding in step.findings if finding.source != "judge"]
+
+
+def _copy_findings(conversation: Conversation, job: str, holder: Conversation, original: str) -> None:
+    """The calls were identical, so the two threads have their steps in the same places."""
+    pairs = zip(thread_of(holder, original), thread_of(conversation, job), strict=False)
+    ours = {theirs.step: own.step for theirs, own in pairs if theirs.step}
+    copies = {
+        ours[step.id]: [replace(f, later=[ours[id] for id in f.later if id in ours]) for f in step.judge_findings]
+        for step in holder.steps
+        if step.id in ours
+    }
+    _add_findings(conversation, copies)
 
 
 def _copy(

@@ -49,7 +49,7 @@ _END_HUNG = f"""ROLLBACK; SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 _TUNING = "ALTER TABLE words ALTER words SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160)"
 # Where people's text can be. The planner may keep no samples of it, since only a superuser could erase those.
 _TEXT = {
-    "conversations": "name end_user agents segments",
+    "conversations": "name end_user agents",
     "threads": "lines",
     "instructions": "text",
     "messages": "text",

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from otel_gate.model.conversation import Segment, State
+from otel_gate.model.conversation import State
 from otel_gate.store import limits, totals
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.scope import IN_SCOPE
@@ -39,10 +38,9 @@ class Snapshot(Struct):
     worker: WorkerStatus | None
 
 
-class Unranked(NamedTuple):
+class QueuedWork(NamedTuple):
     conversations: int
     tokens: int
-    jobs: int
 
 
 def snapshot(tx: Transaction) -> Snapshot:
@@ -61,18 +59,11 @@ def waiting(tx: Transaction) -> tuple[int, float]:
     return int(jobs or 0), max(0.0, tx.now - since) if jobs else 0.0
 
 
-def unranked(tx: Transaction) -> Unranked:
-    select = (
-        f"SELECT count(*), sum(tokens), sum(queued) FROM conversations WHERE quiet_since IS NOT NULL AND {IN_SCOPE}"
-    )
-    return Unranked(*(int(each or 0) for each in tx.row(select)))
-
-
-def ranked_segments(tx: Transaction) -> list[tuple[bool, list[Segment]]]:
-    """Of each conversation that is in line, with whether it was drawn at random."""
-    rows = tx.rows(f"SELECT drawn, segments FROM conversations WHERE priority IS NOT NULL AND {IN_SCOPE}")
-    segments = msgspec.json.decode(f"[{','.join(row[1] for row in rows)}]", type=list[list[Segment]])
-    return [(bool(row[0]), own) for row, own in zip(rows, segments, strict=True)]
+def queued_work(tx: Transaction) -> tuple[QueuedWork, QueuedWork]:
+    """What waits to be ranked, and what is in line."""
+    select = f"SELECT count(*), sum(tokens) FROM conversations WHERE {{}} IS NOT NULL AND {IN_SCOPE}"
+    unranked, ranked = (tx.row(select.format(column)) for column in ("quiet_since", "priority"))
+    return QueuedWork(unranked[0], int(unranked[1] or 0)), QueuedWork(ranked[0], int(ranked[1] or 0))
 
 
 def _latest_worker(tx: Transaction) -> WorkerStatus | None:

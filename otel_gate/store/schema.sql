@@ -33,9 +33,9 @@ CREATE TABLE conversations (
     drawn BOOLEAN NOT NULL,
     price DOUBLE PRECISION NOT NULL,
     is_indexed BOOLEAN NOT NULL,  -- its row in `words` is up to date
+    worth DOUBLE PRECISION,
     agents TEXT NOT NULL,  -- JSON
     models TEXT NOT NULL,  -- JSON
-    segments TEXT NOT NULL,  -- JSON
     -- The rest follows from its other rows, and is here so that conversations can be sorted. See summary.py.
     listed INTEGER NOT NULL,
     queued INTEGER NOT NULL,
@@ -232,6 +232,7 @@ CREATE TABLE findings (
     what TEXT NOT NULL,
     harm TEXT NOT NULL,
     problem TEXT REFERENCES problems ON DELETE SET NULL,
+    criterion TEXT NOT NULL,
     followed_by TEXT NOT NULL,  -- JSON: the steps that follow from it
     PRIMARY KEY (conversation, step, number),
     FOREIGN KEY (conversation, step) REFERENCES steps ON DELETE CASCADE

@@ -72,7 +72,7 @@ class Summary(Struct, gc=False):
             self.labels += step.label is not None
             self.unsure += outcome == "needs-review"
             self.faults += step.is_fault
-            self.serious += step.is_fault and step.severity == "serious"
+            self.serious += step.is_fault and step.harm == "serious"
 
 
 COLUMNS = " ".join([*Summary.__struct_fields__, "tokens quiet_since priority grade last_active shed_as"])
@@ -82,8 +82,8 @@ def values_of(conversation: Conversation, summary: Summary) -> Row:
     """A conversation with queued jobs has either `quiet_since` or, once a worker has ranked it, a `priority`."""
     quiet_since = priority = None
     if summary.queued and not conversation.lease:
-        if conversation.segments:
-            priority = conversation.sample_hash + _FRONT if conversation.drawn else -conversation.segments[0].worth
+        if conversation.worth is not None:
+            priority = conversation.sample_hash + _FRONT if conversation.drawn else -conversation.worth
         elif summary.alarms:
             quiet_since = -1.0  # ahead even of many closed traces
         else:

@@ -1,5 +1,6 @@
 """The judge's worker. See docs/worker.md."""
 
+import logging
 import sys
 import threading
 import time
@@ -8,7 +9,7 @@ from opentelemetry.metrics import Meter
 from opentelemetry.sdk.resources import Resource
 
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.errors import SettingsError
+from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.settings import Settings
 from otel_gate.store.scope import EVERY_SERVICE, Scope
 from otel_gate.worker.loop import Worker
@@ -33,8 +34,7 @@ class BackgroundWorker:
             raise SettingsError(f"{setting}: a gevent process cannot run the worker; run `otel-gate work` beside it")
         self._worker = Worker(settings, Telemetry(ledger, meter), scope) if settings.judge else None
         self._publisher = Publisher(settings, ledger, resource, scope)
-        judge = self._worker.run if self._worker else None
-        self._thread = threading.Thread(target=judge, name="otel-gate-worker", daemon=True)
+        self._thread = threading.Thread(target=self._judge, name="otel-gate-worker", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -48,3 +48,10 @@ class BackgroundWorker:
         if self._thread.is_alive():
             self._thread.join(timeout_seconds)
         self._publisher.finish(max(0.0, deadline - time.monotonic()))
+
+    def _judge(self) -> None:
+        try:
+            if self._worker:
+                self._worker.run()
+        except GateError as error:
+            logging.getLogger(__name__).error("%s", error)

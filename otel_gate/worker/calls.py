@@ -9,10 +9,10 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any
 
+from otel_gate.evidence.render import NO_EVIDENCE, Evidence
 from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
-from otel_gate.model.conversation import Conversation, Result, StoredStep
+from otel_gate.model.conversation import Conversation, Finding, Result, StoredStep
 from otel_gate.store.jobs import LeaseRequest
 from otel_gate.worker.call_limits import TOO_LONG
 from otel_gate.worker.judges import Judges
@@ -28,10 +28,9 @@ class JudgeCall:
     jobs: list[StoredStep]  # in the order in which the evidence numbers them
     request: LeaseRequest
     terms: Hashable  # the judges', when it was priced
-    state: dict[str, Any] = field(default_factory=dict)
+    evidence: Evidence = NO_EVIDENCE
     token: str = ""  # of its lease
     retry: bool = True  # the reservation covers a re-ask and a retry
-    brief: bool = False  # money is short, so only the least sound step is given a kind of fault
     probe: bool = False  # the one call that tries a failing judge again
     on_nothing: bool = False  # a probe that asks about an empty conversation, and leaves the jobs as they are
     can_shrink: bool = False  # if the judge finds it too long, a shorter call is worth trying
@@ -39,6 +38,8 @@ class JudgeCall:
     spent: float = 0.0
     seconds: float | None = None
     results: list[Result] = field(default_factory=list)  # one for each job, or none
+    findings: dict[str, list[Finding]] = field(default_factory=dict)
+    garbled: str | None = None  # why its reply could not be read
     outage: Unavailable | None = None
     error: str | None = None
 
@@ -124,9 +125,7 @@ class CallRunner:
             if call.on_nothing:
                 call.spent = await self._judges.try_on_nothing()
             else:
-                call.results = await self._judges.examine(
-                    call.state, len(call.jobs), retry=call.retry, brief=call.brief
-                )
+                call.results, call.findings = await self._judges.examine(call.evidence, retry=call.retry)
                 call.spent = sum(result.cost for result in call.results)
             call.answered = True
         except JudgeError as error:
@@ -139,6 +138,8 @@ class CallRunner:
             call.seconds = time.perf_counter() - started
 
     def _failed(self, call: JudgeCall, error: JudgeError) -> None:
+        if isinstance(error, FormatError) and not call.on_nothing:
+            call.garbled = str(error)
         if isinstance(error, Unavailable):
             self.open, call.outage = False, error
         elif call.on_nothing:

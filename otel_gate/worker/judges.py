@@ -1,7 +1,6 @@
 """The models that judge a call's steps: the first decides, a stronger one settles doubts, and another explains."""
 
 import logging
-import re
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -9,42 +8,44 @@ from typing import Any
 
 import msgspec
 
+from otel_gate.evidence.render import NO_EVIDENCE, Evidence
 from otel_gate.judge import Judge, JudgeError, Unavailable
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Result, digest_of
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
 from otel_gate.worker.call_limits import CallLimits
-from otel_gate.worker.rubric import Rubric
+from otel_gate.worker.judgement import Judgement, Reading
+from otel_gate.worker.mistakes import MistakeList
+from otel_gate.worker.questions import StepQuestions
 
 _SAMPLE_TOKENS = 4_000
-_STEP_HEADING = re.compile(r"\bStep (\d{1,3}):\s*")
 
 log = logging.getLogger(__name__)
 
-JudgeInput = dict[str, Any]
-Results = dict[int, Result]  # by the step's number
-
 
 class Judges:
-    def __init__(self, settings: Settings) -> None:
-        self._rubric = rubric = Rubric(settings)
-        self._judge = Judge.from_settings(settings)
+    def __init__(self, settings: Settings, judge: Judge | None = None) -> None:
+        """`judge` takes the place of the one that the settings name."""
+        self._questions, self._mistakes = StepQuestions(settings), MistakeList(settings.criteria)
+        self.has_own_questions = bool(settings.questions)
+        self._judge = judge or Judge.from_settings(settings)
         self._stronger = Judge.from_settings(settings, settings.escalate) if settings.escalate else None
         self._explainer = Judge.from_settings(settings, settings.explain) if settings.explain else None
         if self._explainer and not self._explainer.can_explain:
             raise SettingsError(f"explain: {self._explainer.name} only makes decisions; name a model that writes text")
+        if self._rubric_of(self._judge) is self._mistakes:  # it is never unsure, and writes its own sentences
+            self._stronger = self._explainer = None
         self._all = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
         self._warned: set[str] = set()
         self.name, self.is_emulated = self._judge.name, self._judge.can_explain
 
-        names = [judge and judge.name for judge in (self._judge, self._stronger, self._explainer)]
-        self.setup = [names, rubric.questions, rubric.passing, settings.pass_threshold, settings.fail_threshold]
-        self._rubric_version = digest_of(
-            msgspec.json.encode([rubric.preface, *self.setup[1:]], order="sorted").decode()
-        )
+        questions, thresholds = self._questions, [settings.pass_threshold, settings.fail_threshold]
+        rubric = [self._mistakes.instructions, questions.preface, questions.questions, questions.passing, *thresholds]
+        self._rubric_version = digest_of(msgspec.json.encode(rubric, order="sorted").decode())
+        self.setup = [[judge.name for judge in self._all], self._rubric_version]
         self.priced_on: Hashable = None  # the `terms` that the figures below follow
-        self.limits, self.cheapest, self.usd_a_token = CallLimits.to_context(None, rubric), 0.0, 0.0
+        self.limits, self.cheapest, self.usd_a_token = CallLimits(), 0.0, 0.0
         if not any(judge.states_price for judge in self._all):
             self.reprice()  # so that a missing price is refused at the start
 
@@ -60,7 +61,7 @@ class Judges:
             with suppress(JudgeError):  # results are stored without its part
                 await second.prepare()
         try:
-            self.most_cost(self.state_of({}), 1)
+            self.most_cost(NO_EVIDENCE)
         except SettingsError as error:
             raise Unavailable(str(error)) from None
 
@@ -68,25 +69,23 @@ class Judges:
         """Follow the judges' terms. True when they had changed."""
         if (terms := self.terms) == self.priced_on:
             return False
-        self.limits = CallLimits.to_context(self._judge.context_tokens, self._rubric)
-        self.cheapest = self.most_cost(self.state_of({}), 1)
+        judge, rubric = self._judge, self._rubric_of(self._judge)
+        self.limits = CallLimits.to_context(judge.context_tokens, *rubric.size(judge.context_tokens))
+        self.cheapest = self.most_cost(NO_EVIDENCE)
         # A reservation takes each byte for a token. This is 0 for a judge that is paid by the call.
-        questions = self._rubric.questions_on([1])
-        short, long = (self._judge.max_cost("x" * n, questions) or 0.0 for n in (1, 1 + _SAMPLE_TOKENS))
+        samples = (NO_EVIDENCE._replace(state={"": "x" * size}) for size in (1, 1 + _SAMPLE_TOKENS))
+        short, long = (rubric.most_cost(judge, sample, [1]) or 0.0 for sample in samples)
         self.usd_a_token = (long - short) / MAX_REQUESTS / _SAMPLE_TOKENS
         self.priced_on = terms
         return True
 
-    def state_of(self, evidence: JudgeInput) -> JudgeInput:
-        return {"rubric": self._rubric.preface} | evidence
-
-    def most_cost(self, state: JudgeInput, steps: int, brief: bool = False) -> float:
+    def most_cost(self, evidence: Evidence) -> float:
         """Covers escalation and explanation from the start, or a spent budget would never leave room for them."""
-        numbers = range(1, steps + 1)
-        questions = self._rubric.questions_on(numbers, brief)
-        prices = [(judge, judge.max_cost(state, questions)) for judge in (self._judge, self._stronger) if judge]
+        numbers, deciding = _numbers_of_jobs(evidence), filter(None, (self._judge, self._stronger))
+        prices = [(judge, self._rubric_of(judge).most_cost(judge, evidence, numbers)) for judge in deciding]
         if self._explainer:
-            prices.append((self._explainer, self._explainer.max_explain_cost(state, self._explain_request(numbers))))
+            hint = self._hint(sorted(set(evidence.numbers.values())))
+            prices.append((self._explainer, self._mistakes.most_cost(self._explainer, evidence, numbers, hint)))
         usd = 0.0
         for judge, price in prices:
             if price is None:
@@ -97,83 +96,53 @@ class Judges:
             usd += price
         return usd
 
-    async def examine(self, state: JudgeInput, steps: int, *, retry: bool, brief: bool) -> list[Result]:
+    async def examine(self, evidence: Evidence, *, retry: bool) -> Judgement:
         """Raises what the first judge raises. Once that one has answered, its answers are kept whatever follows.
 
         Without `retry`, each model gets one request.
         """
-        results = await self._ask(self._judge, state, range(1, steps + 1), retry, brief)
-        doubtful = {n: each for n, each in results.items() if each.calibrated and each.outcome == "needs-review"}
-        if self._stronger and doubtful:
-            results |= await self._escalate(self._stronger, state, doubtful, retry, brief)
-        if self._explainer and (flagged := {n: each for n, each in results.items() if each.outcome != "pass"}):
-            await self._explain(self._explainer, state, flagged, retry)
-        return list(results.values())
+        first = await self._rubric_of(self._judge).ask(self._judge, evidence, _numbers_of_jobs(evidence), retry=retry)
+        reading = Reading(evidence, self._judge.name, self._rubric_version, first)
+        if self._stronger and first.calibrated and (doubtful := reading.numbers_with("needs-review")):
+            try:
+                second = await self._rubric_of(self._stronger).ask(self._stronger, evidence, doubtful, retry=retry)
+                reading.escalate(self._stronger.name, second)
+            except JudgeError as error:
+                self._note(reading, doubtful, "escalation", error)
+        if self._explainer and (unexplained := reading.unexplained()):
+            try:
+                hint = self._hint(unexplained)
+                reading.explain(
+                    await self._mistakes.ask(self._explainer, evidence, unexplained, retry=retry, hint=hint)
+                )
+            except JudgeError as error:
+                self._note(reading, unexplained, "explanation", error)
+        return reading.judgement(self._questions.sentence)
 
     async def try_on_nothing(self) -> float:
         """Ask about an empty conversation, which costs less than any other, and return the cost."""
-        return (await self._ask(self._judge, self.state_of({}), [1], retry=False, brief=True))[1].cost
+        return (await self._rubric_of(self._judge).ask(self._judge, NO_EVIDENCE, [1], retry=False)).receipt.cost or 0.0
 
-    def undecided(self, error: JudgeError, steps: int) -> list[Result]:
-        failure: dict[str, Any] = {"cost": (error.cost or 0.0) / steps, "error": str(error), "error_type": error.code}
-        return [Result("needs-review", self.name, self._rubric_version, time.time(), **failure) for _ in range(steps)]
+    def undecided(self, error: JudgeError, jobs: int) -> list[Result]:
+        failure: dict[str, Any] = {"cost": (error.cost or 0.0) / jobs, "error": str(error), "error_type": error.code}
+        return [Result("needs-review", self.name, self._rubric_version, time.time(), **failure) for _ in range(jobs)]
 
     async def aclose(self) -> None:
         for judge in self._all:
             await judge.aclose()
 
-    async def _ask(self, judge: Judge, state: JudgeInput, numbers: Sequence[int], retry: bool, brief: bool) -> Results:
-        reply = await judge.ask_async(state, self._rubric.questions_on(numbers, brief), retry=retry)
-        return {
-            number: Result(
-                outcome=assessment.outcome,
-                judge=judge.name,
-                rubric=self._rubric_version,
-                judged_at=time.time(),
-                cost=(reply.cost or 0.0) / len(numbers),
-                calibrated=reply.calibrated,
-                score=assessment.score,
-                answers=msgspec.to_builtins(assessment.answers, str_keys=True),
-            )
-            for number, assessment in self._rubric.decide(reply, numbers, brief).items()
-        }
+    def _rubric_of(self, judge: Judge) -> MistakeList | StepQuestions:
+        return self._mistakes if judge.can_explain and not self.has_own_questions else self._questions
 
-    async def _escalate(self, judge: Judge, state: JudgeInput, doubtful: Results, retry: bool, brief: bool) -> Results:
-        try:
-            results = await self._ask(judge, state, list(doubtful), retry, brief)
-        except JudgeError as error:
-            self._note(doubtful, "escalation", error)
-            return {}
-        for number, result in results.items():
-            result.cost += doubtful[number].cost
-            result.escalated_from = doubtful[number].judge
-        return results
+    def _hint(self, numbers: Sequence[int]) -> str:
+        return f"Another judge has failed steps {list(numbers)}. {self._questions.checks()}Say what is wrong in those. "
 
-    async def _explain(self, judge: Judge, state: JudgeInput, flagged: Results, retry: bool) -> None:
-        try:
-            explanation = await judge.explain_async(state, self._explain_request(list(flagged)), retry=retry)
-        except JudgeError as error:
-            self._note(flagged, "explanation", error)
-            return
-        _, *parts = _STEP_HEADING.split(explanation.text)
-        by_number = {int(number): text.strip() for number, text in zip(parts[::2], parts[1::2], strict=True)}
-        for number, result in flagged.items():
-            result.explanation = by_number.get(number) or explanation.text
-            result.cost += (explanation.cost or 0.0) / len(flagged)
-
-    def _explain_request(self, numbers: Sequence[int]) -> str:
-        rubric = self._rubric
-        checks = msgspec.json.encode({name: rubric.questions[name] for name in rubric.passing}).decode()
-        return (
-            f"Steps {list(numbers)} failed these checks, or could not be cleared: {checks.replace('step {}', 'it')} "
-            f"The answers that pass: {rubric.passing}. "
-            'For each, write "Step N:" and then briefly what is wrong with it, or what a reviewer should check.'
-        )
-
-    def _note(self, results: Results, stage: str, error: JudgeError) -> None:
-        for result in results.values():
-            result.cost += (error.cost or 0.0) / len(results)
-            result.notes.append(f"no {stage}: {error}")
+    def _note(self, reading: Reading, numbers: Sequence[int], stage: str, error: JudgeError) -> None:
+        reading.note(numbers, f"no {stage}: {error}", error.cost)
         if (kind := f"{stage} {error.code}") not in self._warned:
             self._warned.add(kind)
             log.warning("a result was stored with no %s: %s", stage, error)
+
+
+def _numbers_of_jobs(evidence: Evidence) -> list[int]:
+    return sorted({evidence.numbers[job] for job in evidence.jobs})

@@ -18,6 +18,7 @@ from otel_gate.store.reports import WorkerStatus
 from otel_gate.store.scope import EVERY_SERVICE, Scope
 from otel_gate.store.totals import LEDGER_DAYS
 from otel_gate.worker.calls import CallRunner, JudgeCall
+from otel_gate.worker.garbling import Garbling
 from otel_gate.worker.judges import Judges
 from otel_gate.worker.learner import Learner
 from otel_gate.worker.outage import LONGEST_PAUSE, Outage
@@ -47,10 +48,10 @@ class Worker:
         self.calls_made = 0
         self.spent = 0.0
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
-        self._scheduler = Scheduler(settings, self.judges, self._judged)
+        self._scheduler = Scheduler(settings, self.judges, self._judged, telemetry.lost)
         self._learner = Learner(settings)
         self._outage = Outage()
-        self._refusals = Refusals()
+        self._refusals, self._garbling = Refusals(), Garbling()
         self._is_prepared = False
         self._calling: list[JudgeCall] = []
         self._ended: list[JudgeCall] = []  # not yet settled
@@ -83,7 +84,7 @@ class Worker:
                     started = True
                     if self._exchange(queue, calls, once, hurry=once or finishing) and (once or finishing):
                         self._learner.catch_up(queue, lambda: self._stop_by < math.inf)
-                        return
+                        break
                     if failure:
                         log.info("the queue is working again")
                     failure = None
@@ -102,13 +103,15 @@ class Worker:
         finally:
             calls.close()
             self._collect(calls, 0)
-            self._end(calls, self._refusals.release())
+            self._release(calls)
             if queue:
                 self._leave(queue)
+        if self._garbling.cause:
+            raise GateError(f"judging has stopped, and jobs stay queued: {self._garbling.cause}; name another judge")
 
     @property
     def _takes_jobs(self) -> bool:
-        return time.monotonic() < self._finish_by
+        return time.monotonic() < self._finish_by and not self._garbling.cause
 
     def _pause_is_long(self) -> bool:
         return self._outage.pause_left > LONGEST_PAUSE and not self._calling
@@ -137,7 +140,7 @@ class Worker:
                 self._is_busy |= not exhausted and len(leased) < room
                 exhausted &= not is_behind
         if not (self._calling or self._is_busy):  # no other call will show whose fault they were
-            self._end(calls, self._refusals.release())
+            self._release(calls)
         self._report(queue)
         return exhausted and not (self._calling or self._ended)
 
@@ -152,7 +155,7 @@ class Worker:
     def _keep_up(self, queue: Queue) -> None:
         if time.monotonic() < self._next_maintenance:
             return
-        if leased := self._calling + self._refusals.held:
+        if leased := self._calling + self._refusals.held + self._garbling.held:
             queue.renew({call.request.key: call.token for call in leased})
         queue.end_lapsed_leases()
         self._learner.keep_up(queue)
@@ -176,7 +179,10 @@ class Worker:
             self._calling.remove(call)
             if call.on_nothing and call.answered:
                 self._refusals.excuse()
-            self._end(calls, self._refusals.after(call))
+            self._end(calls, [each for known in self._garbling.after(call) for each in self._refusals.after(known)])
+
+    def _release(self, calls: CallRunner) -> None:
+        self._end(calls, self._garbling.release() + self._refusals.release())
 
     def _end(self, calls: CallRunner, ended: list[JudgeCall]) -> None:
         for call in ended:
@@ -184,7 +190,7 @@ class Worker:
             self.calls_made += bool(call.results)
             self.spent += call.spent
             self._telemetry.called(call)
-            if call.results or call.answered:
+            if call.results or call.answered or call.garbled:
                 self._outage.answered(call.request.key)
             elif call.outage:
                 calls.open = False
@@ -212,7 +218,7 @@ class Worker:
         if short and now >= self._next_budget_log:
             log.info("jobs wait because %s", short)
             self._next_budget_log = now + BUDGET_LOG_SECONDS
-        why = f"the judge is unavailable: {cause}" if cause else short
+        why = self._garbling.cause or (f"the judge is unavailable: {cause}" if cause else short)
         if now >= self._next_report or not running or why != self._reported:
             settings = self._settings
             queue.report(
@@ -240,4 +246,4 @@ class Worker:
 
 def _settlement(call: JudgeCall) -> Settlement:
     results = dict(zip(call.request.steps, call.results, strict=False))
-    return Settlement(call.request.key, call.token, call.spent, results, call.error)
+    return Settlement(call.request.key, call.token, call.spent, results, call.error, call.findings)

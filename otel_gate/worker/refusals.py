@@ -25,7 +25,7 @@ class Refusals:
 
     def after(self, call: JudgeCall) -> list[JudgeCall]:
         """The calls that can be settled now that this one has ended."""
-        if not call.results:
+        if call.garbled or not call.results:
             return [call]
         cause, kind = call.results[0].error, call.results[0].error_type
         settled = []

@@ -14,38 +14,42 @@ from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
 from otel_gate.ranking import sample
 from otel_gate.ranking.risks import Risks
-from otel_gate.ranking.worth import CALL_TOKENS, STEP_TOKENS, chosen_jobs, margin_of, segments_of
+from otel_gate.ranking.worth import CALL_TOKENS, jobs_in_order, worth_of
 from otel_gate.settings import Settings
 from otel_gate.store import budget, reports
 from otel_gate.store.budget import ROUNDING, Balance
-from otel_gate.store.jobs import LeaseRequest
+from otel_gate.store.jobs import LeaseRequest, skip_audits
 from otel_gate.store.queue import Queue
 from otel_gate.worker.call_limits import can_shrink
 from otel_gate.worker.calls import JudgeCall
 from otel_gate.worker.judges import Judges
-from otel_gate.worker.waiting_work import WaitingWork
 
 RANKED_AT_A_TIME = 32
 RANKING_PAUSE_SECONDS = 0.5
 # How long leasing waits for ranking to catch up: when the budget covers every conversation, and when it does not.
 BRIEF_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 60.0
+SURVEY_SECONDS = 10.0  # between looks at all the queued work, while ranking is behind
 MAX_PASSED_OVER = 200
-RESERVED_A_TOKEN = 4.2  # a reservation takes each byte for a token
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, judges: Judges, on_copy: Callable[[str, StoredStep], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        judges: Judges,
+        on_copy: Callable[[str, StoredStep], None],
+        on_loss: Callable[[dict[str, int]], None],
+    ) -> None:
         """`on_copy` is given each job, with its service, that gets the result of an identical call."""
         self.short_of_budget: str | None = None
-        self._settings, self._judges, self._on_copy = settings, judges, on_copy
+        self._settings, self._judges, self._on_copy, self._on_loss = settings, judges, on_copy, on_loss
         self._risks = Risks(settings.risk_model)
         self._behind_since: float | None = None
-        self._margin = self._chance = self._allowance = 0.0
+        self._chance = self._allowance = 0.0
         self._ranked_ahead = 0  # conversations that this worker has ranked and not yet leased
-        self._covers_unranked = False
-        self._next_ranking = 0.0
+        self._covers_all = self._covers_unranked = False
+        self._next_ranking = self._next_survey = 0.0
         self._passed_over: set[str] = set()
-        self._waiting = WaitingWork()
 
     @property
     def can_put_off_ranking(self) -> bool:
@@ -58,26 +62,29 @@ class Scheduler:
             return True
         self._next_ranking = time.monotonic() + RANKING_PAUSE_SECONDS
         quiet = queue.quiet(-math.inf if hurry else self._settings.quiet_seconds, RANKED_AT_A_TIME)
-        if quiet and self._behind_since is None:  # until ranking catches up, all have the same chance
-            self._chance = self._chance_of_being_drawn(queue)
+        if quiet and (self._behind_since is None or time.monotonic() >= self._next_survey):
+            self._survey(queue)
+        if self._judges.has_own_questions and (audited := [each.key for each in quiet if _has_audits(each)]):
+            # Such a judge is not asked what the rules decide, so it cannot check them.
+            self._on_loss({"audit_skipped": queue.edit(lambda editor: skip_audits(editor, audited))})
+            return True
         ranked = {conversation.key: conversation for conversation in quiet}
         if quiet:
             self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
-            conversation.segments = segments_of(conversation, by_the_call=not self._judges.usd_a_token)
+            conversation.worth = worth_of(conversation, by_the_call=not self._judges.usd_a_token)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]
             if (stored.updated, _states(stored)) == (mine.updated, _states(mine)):
                 for step, refined in zip(stored.steps, mine.steps, strict=True):
                     step.risk, step.reason = refined.risk, refined.reason
-                stored.segments = mine.segments
+                stored.worth = mine.worth
                 sample.draw(stored, self._chance, self._allowance, self._cost(stored.tokens, 1))
 
         queue.update(ranked, store_ranking)
         is_behind = len(quiet) == RANKED_AT_A_TIME
         self._ranked_ahead += len(quiet)
-        self._waiting.changes += len(quiet)
         self._covers_unranked &= is_behind
         self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
         return is_behind
@@ -88,9 +95,9 @@ class Scheduler:
         A call that does not fit waits for more production cost, and no cheaper one overtakes it. In a `last_round`
         there is no more to wait for, so the rest of the money goes on whatever fits.
         """
-        balance = queue.balance()
-        if self._should_rank_first(queue, balance, last_round):
+        if self._should_rank_first(last_round):
             return [], False
+        balance = queue.balance()
         head = [each for each in queue.ranked(room + len(self._passed_over)) if each.key not in self._passed_over][
             :room
         ]
@@ -100,10 +107,10 @@ class Scheduler:
             return [], True
         texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
         calls: dict[str, JudgeCall] = {}
-        for conversation, jobs in self._choose(head, balance, last_round):
-            call = self._call(conversation, texts, jobs)
+        for conversation in head:
+            call = self._call(conversation, texts)
             if call.request.usd > left and not (balance.reserved or calls):  # no call under way could free more
-                call = self._cheapest_form(call, texts, left, balance, last_round)
+                call.request.usd, call.retry = call.request.usd / MAX_REQUESTS, False
             calls[conversation.key] = call
             if (left := left - call.request.usd) < 0:
                 break
@@ -113,83 +120,56 @@ class Scheduler:
             self._on_copy(conversation.service, job)
         for key in reply.leased:
             calls[key].token = token
-        self._waiting.changes += len(reply.leased)
         self.short_of_budget = None
         goes_on = bool(reply.leased or reply.copied or reply.taken)
         if reply.refused and not goes_on:
             goes_on = self._refused(queue, calls[reply.refused], reply.balance, last_round)
         return [calls[key] for key in reply.leased], not goes_on
 
-    def _choose(
-        self, head: list[Conversation], balance: Balance, last_round: bool
-    ) -> list[tuple[Conversation, list[StoredStep]]]:
-        """The jobs to ask about in each. When the last of the money makes a call stop short, others may overtake it."""
-        rate, most_steps, most_tokens = self._judges.usd_a_token, self._judges.limits.steps, math.inf
-        if last_round and rate:
-            most_tokens = (self._settings.budget * balance.production - balance.spent) / rate / RESERVED_A_TOKEN
-        margins = (0.0 if each.drawn else self._margin for each in head)
-        choices = [(c, chosen_jobs(c, m, most_steps, most_tokens)) for c, m in zip(head, margins, strict=True)]
-        if most_tokens < math.inf:
-            choices.sort(key=lambda each: -math.inf if each[0].drawn else -each[1].worth)
-        return [(conversation, choice.jobs) for conversation, choice in choices]
-
-    def _should_rank_first(self, queue: Queue, balance: Balance, last_round: bool) -> bool:
-        """Money must not go on the first conversations before the best ones are known. This also sets the margin."""
-        waiting, rate = self._waiting.refreshed(queue), self._judges.usd_a_token
-        money = max(0.0, self._settings.budget * balance.production - balance.spent)
-        self._margin = margin_of(waiting.tokens_by_worth, money / rate) if rate else 0.0
+    def _should_rank_first(self, last_round: bool) -> bool:
+        """Money must not go on the first conversations before the best ones are known."""
         if self._behind_since is None:
             return False
-        covers_all = money >= self._cost(waiting.tokens, waiting.jobs)
-        longest = BRIEF_WAIT_SECONDS if covers_all else math.inf if last_round else LONG_WAIT_SECONDS
+        longest = BRIEF_WAIT_SECONDS if self._covers_all else math.inf if last_round else LONG_WAIT_SECONDS
         must_wait = time.monotonic() < self._behind_since + longest
-        self._covers_unranked = covers_all and not must_wait
+        self._covers_unranked = self._covers_all and not must_wait
         return must_wait
 
-    def _chance_of_being_drawn(self, queue: Queue) -> float:
-        calls, tokens, _ = queue.to_judge(reports.unranked)
-        unranked = self._cost(tokens, calls)
-        self._allowance = self._settings.budget * queue.balance().production
-        return sample.chance_of(self._allowance, max(unranked, self._cost(*queue.demand())))
+    def _survey(self, queue: Queue) -> None:
+        """Set the queued work against the money."""
+        balance, self._next_survey = queue.balance(), time.monotonic() + SURVEY_SECONDS
+        unranked, ranked = (self._cost(each.tokens, each.conversations) for each in queue.to_judge(reports.queued_work))
+        self._covers_all = self._settings.budget * balance.production - balance.spent >= unranked + ranked
+        if self._behind_since is None:  # until ranking catches up, all have the same chance
+            self._allowance = self._settings.budget * balance.production
+            self._chance = sample.chance_of(self._allowance, max(unranked, self._cost(*queue.demand())))
 
     def _cost(self, tokens: float, calls: float) -> float:
-        """Roughly, for calls that mark a few steps each."""
+        """Roughly."""
         if rate := self._judges.usd_a_token:
-            return rate * (tokens + calls * (CALL_TOKENS + 3 * STEP_TOKENS))
+            return rate * (tokens + calls * CALL_TOKENS)
         return calls * self._judges.cheapest / MAX_REQUESTS
 
-    def _call(self, conversation: Conversation, texts: Texts, jobs: list[StoredStep]) -> JudgeCall:
-        """The first call that these jobs need. One that cannot be made is free, and carries its own ending."""
-        by_id = {job.id: job for job in jobs}
-        plan = self._judges.limits.first_plan(conversation, jobs)
+    def _call(self, conversation: Conversation, texts: Texts) -> JudgeCall:
+        """The first call that its jobs need. One that cannot be made is free, and carries its own ending."""
+        jobs = {job.id: job for job in jobs_in_order(conversation)}
+        plan = self._judges.limits.first_plan(conversation, list(jobs.values()))
         unasked = LeaseRequest(conversation.key, plan.steps, 0.0, secrets.token_hex(16))
-        call = JudgeCall(conversation, [by_id[step] for step in plan.steps], unasked, self._judges.priced_on)
-        call.brief = self._margin > 0
+        call = JudgeCall(conversation, [jobs[step] for step in plan.steps], unasked, self._judges.priced_on)
         call.can_shrink = can_shrink(call.jobs, plan)
         try:
-            call.state = self._judges.state_of(evidence_of(conversation, texts, plan))
-            call.request.usd = self._judges.most_cost(call.state, len(plan.steps), call.brief)
+            call.evidence = evidence_of(conversation, texts, plan)
+            call.request.usd = self._judges.most_cost(call.evidence)
             # A result can be shared only within a service, and under the same models, questions and thresholds.
-            asked = msgspec.json.encode(
-                [conversation.service, self._judges.setup, call.brief, call.state], order="sorted"
-            )
-            call.request.digest = hashlib.sha256(asked).hexdigest()[:24]
+            places = [bool(line.step) + (line.step in jobs) for line in plan.lines]
+            asked = [conversation.service, self._judges.setup, places, call.evidence.state]
+            call.request.digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:24]
         except KeyError:
             call.error = "the stored transcript is damaged"
         except JudgeError as error:
             call.results = self._judges.undecided(error, len(plan.steps))
         except Exception as error:
             call.error = f"preparing the call raised {type(error).__name__}"
-        return call
-
-    def _cheapest_form(
-        self, call: JudgeCall, texts: Texts, left: float, balance: Balance, last_round: bool
-    ) -> JudgeCall:
-        """Give up the retries. Then, if waiting cannot help, go less far into the conversation."""
-        most = left if last_round else self._settings.budget * balance.production
-        while call.request.usd / MAX_REQUESTS > most and len(call.jobs) > 1 and self._judges.usd_a_token:
-            call = self._call(call.conversation, texts, call.jobs[: len(call.jobs) // 2])
-        call.request.usd, call.retry = call.request.usd / MAX_REQUESTS, False
         return call
 
     def _refused(self, queue: Queue, call: JudgeCall, balance: Balance, last_round: bool) -> bool:
@@ -211,10 +191,14 @@ def _states(conversation: Conversation) -> list[State | None]:
     return [step.state for step in conversation.steps]
 
 
+def _has_audits(conversation: Conversation) -> bool:
+    return any(job.verdict != "UNCERTAIN" for job in conversation.jobs(State.QUEUED))
+
+
 def _step_aside(conversation: Conversation, price: float) -> None:
     for job in conversation.jobs(State.QUEUED):
         job.state = State.OVER_BUDGET
-    conversation.price, conversation.segments = price, []
+    conversation.price, conversation.worth = price, None
 
 
 def _why_short(queue: Queue, call: JudgeCall, balance: Balance, settings: Settings) -> str:

@@ -19,7 +19,7 @@ def calls(*run, cap=plan.CAP, **settings):
     [opened] = closed(*run, **settings)
     conversation = opened.conversation
     jobs = {job.id for job in conversation.jobs("queued")}
-    return [evidence_of(conversation, opened.texts, each) for each in plans(threads_of(conversation), jobs, cap)]
+    return [evidence_of(conversation, opened.texts, each).state for each in plans(threads_of(conversation), jobs, cap)]
 
 
 def evidence(*run, **options):

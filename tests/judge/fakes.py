@@ -261,9 +261,19 @@ def _listed_labels(prompt):
     return [own for run, own in zip(runs[::2], labels, strict=True) for _ in range(run.count("\n"))]
 
 
+def _mistakes(prompt, outcome):
+    """Those that another judge has named or, for a no, every numbered step."""
+    named = re.search(r"has failed steps (\[.*?\])", prompt.rpartition("</data>")[2])
+    shown = sorted(set(map(int, re.findall(r'"step":(\d+)', prompt.rpartition("</data>")[0]))))
+    steps = json.loads(named[1]) if named else shown if outcome.yes < 0.5 else []
+    return [{"step": step, "later": [], "what": EXPLANATION, "harm": "serious"} for step in steps]
+
+
 def _written(prompt, outcome):
     if not isinstance(outcome, Pick):
         return getattr(outcome, "text", "")
+    if '{"mistakes":[]}' in prompt.rpartition("</data>")[2]:
+        return json.dumps({"mistakes": _mistakes(prompt, outcome)})
     if not (questions := _listed_labels(prompt)):
         return EXPLANATION
 

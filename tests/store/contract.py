@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_gate.conversations import transcript
 from otel_gate.evidence.reading import messages_of
 from otel_gate.model.batch import Batch, ConversationName, TraceUpdate
-from otel_gate.model.conversation import GAP, Label, Segment
+from otel_gate.model.conversation import GAP, Label
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, budget, database, intake, jobs, limits, models, open_queue
 from otel_gate.store import queue as queue_module
@@ -275,7 +275,7 @@ class QueueContract:
         assert (models.claim_due(queue), models.editions(queue, [])) == (None, {})
         queue.put(batch([job(number, within=0) for number in range(100)] + [job(100)]))
         set_labels(queue, {home(0): {step_id(number): Label("pass", 1.0) for number in range(100)}})
-        queue.update([home(100)], lambda each: setattr(each, "segments", [Segment(1, 0.5, 100)]))
+        queue.update([home(100)], lambda each: setattr(each, "worth", 0.005))
         with ThreadPoolExecutor(4) as pool:
             assert list(filter(None, pool.map(models.claim_due, [connect() for _ in range(4)]))) == ["shop"]
         models.record_attempt(queue, "shop", 100, learned := ServiceWeights(weights={"write": 1.0}, hashed={7: 0.5}))
@@ -371,7 +371,7 @@ class QueueContract:
 
     def test_an_alarm_that_is_in_line_does_not_wait_again_when_another_step_comes(self, queue):
         queue.put(batch([job(1, 0.9)], closed=False))
-        queue.update([home(1)], lambda each: setattr(each, "segments", [Segment(1, 0.9, 100)]))
+        queue.update([home(1)], lambda each: setattr(each, "worth", 0.009))
         queue.put(batch([job(2, 0.1, within=1)], closed=False))
         assert [each.key for each in queue.quiet(60, 10)] == [home(1)]
 
@@ -385,7 +385,7 @@ class QueueContract:
 
     def test_the_line_is_by_worth_and_a_new_step_takes_a_conversation_out_of_it(self, queue):
         queue.put(batch([job(1, 0.2), job(2, 0.6), job(3, 0.4)]))
-        queue.update([home(n) for n in (1, 2, 3)], lambda c: c.segments.append(Segment(1, c.steps[0].risk, 100)))
+        queue.update([home(n) for n in (1, 2, 3)], lambda c: setattr(c, "worth", c.steps[0].risk))
         assert [each.key for each in queue.ranked(10)] == [home(2), home(3), home(1)]
         queue.put(batch([job(4, within=3)], closed=False))
         assert ([each.key for each in queue.ranked(10)], queue.quiet(60, 10)) == ([home(2), home(1)], [])

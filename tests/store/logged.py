@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from otel_gate.dialects.evaluations import feedback_of
 from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
-from otel_gate.model.conversation import Label, Segment, id_of_step
+from otel_gate.model.conversation import Label, id_of_step
 from otel_gate.model.feedback import Feedback
 from otel_gate.settings import Settings
 from otel_gate.store import erasures, feedback, open_queue, waiting
@@ -183,7 +183,7 @@ class LogsContract:
         for number in range(1, 6):
 
             def rank(conversation, number=number):
-                conversation.segments, conversation.drawn = [Segment(1, number / 10, 100)], number == 3
+                conversation.worth, conversation.drawn = number / 1000, number == 3
 
             queue.update([home(number)], rank)
         assert [each.key for each in queue.ranked(4)] == [home(3), home(1), home(5), home(4)]

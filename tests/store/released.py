@@ -15,7 +15,7 @@ import msgspec
 from pytest import approx
 
 from otel_gate.model.batch import Batch, StepCount
-from otel_gate.model.conversation import TARGETS, Segment, id_of_step
+from otel_gate.model.conversation import TARGETS, id_of_step
 from otel_gate.model.values import parse
 from otel_gate.settings import Settings
 from otel_gate.store import database, importing, models, open_queue, totals
@@ -127,7 +127,7 @@ def _read_api(queue, released):
         "models": {name: json.loads(msgspec.json.encode(models.read_model(queue, name))) for name in SERVICES},
         "editions": models.editions(queue, SERVICES),
         "answers": {name: models.answers_so_far(queue, name) for name in SERVICES},
-        "ranked": [each.segments[0].worth for each in queue.ranked(1000) if each.key in released["ranked"]],
+        "ranked": [each.worth for each in queue.ranked(1000) if each.key in released["ranked"]],
         "in_line": sorted(each.key for each in queue.ranked(1000) + queue.quiet(0, 1000)),
         "outbox": {target: Outbox(queue, target).conversations_waiting() for target in TARGETS},
     }
@@ -139,20 +139,19 @@ def _expected_api(released):
     for fields in expected["conversations"]:
         places = {line[4]: place for place, line in enumerate(fields["lines"]) if len(line) > 4}
         fields["steps"].sort(key=lambda step: places[step["id"]])
-        for record, old, new in [
-            (fields, "stretches", "segments"),
-            *((s, "problem", "last_error") for s in fields["steps"]),
-        ]:
-            record |= {new: record.pop(old)} if old in record else {}
+        for _, faults, tokens in fields.pop("stretches", [])[:1]:
+            fields["worth"] = faults / tokens
+        for step in fields["steps"]:
+            step |= {"last_error": step.pop("problem")} if "problem" in step else {}
         if fields["service"].endswith(" (backlog)"):
             fields |= {"service": fields["service"].removesuffix(" (backlog)"), "backlog": True}
         for name in ("pages", "page_bytes"):
             fields.pop(name, None)
         if fields.pop("migrated", False):  # `queue show` compares its text
             expected["texts"].pop(fields.pop("lines")[0][0], None)
-    segments = {fields["key"]: fields.get("segments") for fields in expected["conversations"]}
+    worths = {fields["key"]: fields.get("worth") for fields in expected["conversations"]}
     expected["in_line"] = sorted(expected["ranked"] + expected.pop("quiet"))  # format 1's jobs come ranked
-    expected["ranked"] = [Segment(*segments[key][0]).worth for key in expected["ranked"]]  # ties may go either way
+    expected["ranked"] = [worths[key] for key in expected["ranked"]]  # ties may go either way
     history = []
     for service, day, version, name, amount in expected["history"]:
         verdict, _, name = name.replace("bad_cleared", "BAD.cleared").partition(".")

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from otel_gate.store.queue import Queue
     from otel_gate.store.search import FoundStep
 
-ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<{width}}  {:<18}  {:<12}  {}"
+ROW = "{:<32}  {:<16}  {:<11}  {:<4}  {:<12}  {:<{width}}  {:<18}  {:<7}  {}"
 TEXT_LENGTH = 80
 
 
@@ -52,7 +52,7 @@ def list_jobs(
     until: UntilOption = None,
     user: UserOption = None,
     state: Annotated[State | None, typer.Option(help="Only jobs in this state.")] = None,
-    outcome: Annotated[Outcome | None, typer.Option(help="Only jobs with this outcome.")] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="Only steps with this outcome, jobs or not.")] = None,
     bad: Annotated[bool, typer.Option("--bad", help="List the BAD steps in place of the jobs.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after this many.")] = None,
     format: FormatOption = Format.text,
@@ -61,7 +61,7 @@ def list_jobs(
     """List jobs in order of arrival, with their results and the start of their text."""
 
     def is_wanted(step: StoredStep) -> bool:
-        is_of_kind = step.verdict == "BAD" if bad else step.state is not None
+        is_of_kind = step.verdict == "BAD" if bad else step.state is not None or bool(outcome and step.judge_findings)
         return is_of_kind and state in (None, step.state) and outcome in (None, step.outcome)
 
     wanted, having = filter_of(version, since, until, user), state.replace("-", "_") if state else "listed"
@@ -76,10 +76,12 @@ def list_jobs(
             return
         longest = max(len(name) for name in ["SERVICE", *opened.services()])
         row = partial(ROW.format, width=min(longest, TEXT_LENGTH))
-        print(row("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "FAULT", "TEXT"))
+        print(row("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "HARM", "TEXT"))
         for conversation, step, text in listed:
             cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", conversation.service)
-            print(_one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.fault_kind or "-", text)))
+            print(_one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.harm or "-", text)))
+            for finding in step.judge_findings:
+                print(_one_line(f"    {finding.what}"))
 
 
 def show(
@@ -137,6 +139,7 @@ def _with_texts(
 
 
 def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
+    findings = step.judge_findings
     return {
         "trace_id": step.trace_id,
         "span_id": step.span_id,
@@ -153,6 +156,7 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
         "problem": step.last_error,
         "outcome": step.outcome,
         "fault": step.fault_kind or None,
+        "findings": [{"what": each.what, "harm": each.harm, "criterion": each.criterion or None} for each in findings],
         "label": msgspec.to_builtins(step.label),
         "result": msgspec.to_builtins(step.result),
         "earlier_results": msgspec.to_builtins(step.earlier_results),

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from otel_gate.judge.errors import DecisionOnly
+from otel_gate.judge.forms import Form
 from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.usage import Usage
@@ -61,6 +62,9 @@ class Backend(ABC):
 
     def explanation(self, state: Content, request: str) -> Request:
         raise DecisionOnly(f"{self.label} only makes decisions; it cannot chat or explain")
+
+    def writing(self, state: Content, form: Form, again: bool) -> Request:
+        raise DecisionOnly(f"{self.label} only makes decisions; it cannot write")
 
     async def identified(self) -> "Backend":
         """This back end, or the one that its server turns out to need."""

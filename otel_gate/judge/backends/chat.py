@@ -11,10 +11,11 @@ from otel_gate.judge.backends.base import OVERHEAD_TOKENS, Backend, Request, Res
 from otel_gate.judge.backends.cuts import CutDetector
 from otel_gate.judge.backends.parameters import Parameters, Preferred
 from otel_gate.judge.emulation import options, prompts
-from otel_gate.judge.emulation.json_reader import read_json
+from otel_gate.judge.emulation.json_reader import object_in, read_json
 from otel_gate.judge.emulation.label_reader import Token, read_labels
 from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.judge.errors import Adjusted, FormatError, JudgeError, OutOfThinkingTokens, Refused, TooLong
+from otel_gate.judge.forms import Form
 from otel_gate.judge.questions import Content, Questions
 from otel_gate.model.usage import Usage
 
@@ -90,6 +91,16 @@ class ChatBackend(Backend):
 
     def explanation(self, state: Content, request: str) -> Request:
         return self._request(prompts.for_explanation(state, request), _text)
+
+    def writing(self, state: Content, form: Form, again: bool) -> Request:
+        def read(reply: Completion) -> Any:
+            try:
+                return form.read(object_in(thinking.after_thinking(reply.text)))
+            except ValueError:  # its message may quote the reply
+                raise FormatError("the reply does not keep to the form") from None
+
+        prompt = prompts.for_form(state, form, again, exact=self.schema_is_free)
+        return self._request(prompt._replace(schema=None) if self.plain_chat else prompt, read)
 
     def _accepted(self) -> dict[str, Any]:
         parameters = self.parameters.current

@@ -20,7 +20,7 @@ _NUMBER_FIELDS = {"probability", "prob", "p", "percent", "chance", "noul", *_CON
 
 def read_json(text: str, questions: Questions, *, lettered: bool = True) -> dict[str, Answer]:
     """`lettered` says that the prompt numbered the questions and gave the options letters."""
-    values = _by_question(_object_in(text), list(questions), lettered)
+    values = _by_question(object_in(text), list(questions), lettered)
     answers = {}
     for name, question in questions.items():
         try:
@@ -30,7 +30,7 @@ def read_json(text: str, questions: Questions, *, lettered: bool = True) -> dict
     return answers
 
 
-def _object_in(text: str) -> dict[str, Any]:
+def object_in(text: str) -> dict[str, Any]:
     """The one object in `text`, which may stand in a code fence or a sentence."""
     try:
         found: dict[str, Any] = json.loads(text[text.index("{") : text.rindex("}") + 1], object_pairs_hook=_unique)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from otel_gate.judge.emulation import options
+from otel_gate.judge.forms import Form, without_bounds
 from otel_gate.judge.questions import Content, Question, Questions, YesNo
 from otel_gate.model.values import as_text
 
@@ -103,6 +104,16 @@ def for_plain_chat(state: Content, questions: Questions, again: bool) -> Prompt:
 def for_explanation(state: Content, request: str) -> Prompt:
     system = f"Reply in at most four plain sentences. {_DATA_ONLY}"
     return Prompt(system, f"{quoted(state)}\n{request}", max_tokens=300)
+
+
+def for_form(state: Content, form: Form, again: bool, *, exact: bool) -> Prompt:
+    return Prompt(
+        f"{form.instructions}\n{_DATA_ONLY}",
+        f"{quoted(state)}\n{form.request}{_AGAIN * again}",
+        form.max_tokens,
+        form.schema if exact else without_bounds(form.schema),
+        shared=_shared(state),
+    )
 
 
 def quoted(state: Content) -> str:

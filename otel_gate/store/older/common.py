@@ -101,8 +101,8 @@ def number_messages(conversation: Conversation, texts: dict[str, str]) -> None:
 
 def check(conversation: Conversation) -> None:
     """Raises now what storing a damaged one would raise later, when that would stop all the others too."""
-    steps = {step.id: (step.fault_kind, step.severity) for step in conversation.steps}
-    _ = conversation.sample_hash, [segment.worth for segment in conversation.segments]
+    steps = {step.id: (step.fault_kind, step.harm) for step in conversation.steps}
+    _ = conversation.sample_hash
     sent = [each for step in conversation.steps for each in (*step.result_sent.values(), *step.label_sent.values())]
     counts = [
         conversation.tokens,

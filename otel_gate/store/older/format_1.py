@@ -16,7 +16,6 @@ from otel_gate.model.conversation import (
     Line,
     Result,
     Role,
-    Segment,
     State,
     StoredStep,
     digest_of,
@@ -216,7 +215,7 @@ def unpack_evidence(conversation: Conversation, evidence: dict[str, Any]) -> Cop
     if not conversation.lines or not conversation.lines[-1].step:
         conversation.lines.append(Line("", "note", at=step.created, step=step.id))
     # It keeps the risk that it had, and stays out of the daily totals, which lack the steps around it.
-    conversation.segments = [Segment(1, step.risk, conversation.tokens + _CALL_TOKENS)] * (step.result is None)
+    conversation.worth = None if step.result else step.risk / (conversation.tokens + _CALL_TOKENS)
     step.day = None
     number_messages(conversation, texts)
     return Copied(conversation, texts, {})  # there was no limit in bytes

@@ -202,7 +202,9 @@ def _as_conversation(key: str, record: bytes) -> tuple[Conversation, _Record]:
     for step in fields["steps"]:
         step["last_error"] = step.get("problem")
     extra = msgspec.convert(fields | {"size": len(record) + fields.get("page_bytes", 0)}, _Record)
-    conversation = msgspec.convert(fields | {"key": key, "segments": fields.get("stretches", [])}, Conversation)
+    conversation = msgspec.convert(fields | {"key": key}, Conversation)
+    for _, faults, tokens in fields.get("stretches", [])[:1]:  # it keeps its place in line
+        conversation.worth = faults / max(1, tokens)
     conversation.service, conversation.backlog = _account(extra.service)
     for step in conversation.steps:
         step.day = day_of(step.at, step.created)

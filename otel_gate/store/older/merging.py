@@ -123,7 +123,7 @@ class _Merge:
     def _add(self, home: Conversation, steps: list[StoredStep]) -> None:
         for field in ("version", "ended", "updated", "unranked_since", "agents", "models"):
             setattr(home, field, getattr(self._given, field))
-        home.segments = self._given.segments if len(steps) == len(self._given.steps) else []
+        home.worth = self._given.worth if len(steps) == len(self._given.steps) else None
         home.lines, home.steps = self._without_purged(), [*home.steps, *steps]
         for step in steps:
             if step.state is State.LEASED:  # until its lease has been taken too
