@@ -131,8 +131,9 @@ class _SparseRows:
     def add(self, conversation: Conversation, texts: Texts) -> None:
         self._conversations += 1
         fold = int(conversation.key[-4:], 16) % FOLDS
+        consequences = _consequences(conversation)
         for features in features_of(conversation, texts):
-            if at := _answered_at(features.step):
+            if features.step.id not in consequences and (at := _answered_at(features.step)):
                 tool, words = hashes_of(features)
                 self._named.extend(
                     [_COLUMNS[features.kind], len(NAMES) + tool, *map(_COLUMNS.__getitem__, features.signs)]
@@ -158,6 +159,21 @@ def _answered_at(step: StoredStep) -> float | None:
         return step.label.at
     result = step.result
     return result.judged_at if result and result.outcome != "needs-review" and not result.same_as else None
+
+
+def _consequences(conversation: Conversation) -> set[str]:
+    """The steps that only follow from an earlier mistake, and so teach nothing as a pass or as a fail.
+
+    A mistake counts once. An OK step has no risk to learn, so one that began there counts on the first UNCERTAIN step
+    that follows from it, which is the one that can bring it to the judge. A label always counts.
+    """
+    steps, later, counted = {step.id: step for step in conversation.steps}, set[str](), set[str]()
+    for step in conversation.steps:
+        for finding in step.judge_findings:
+            later.update(finding.later)
+            flagged = [id for id in (step.id, *finding.later) if id in steps and steps[id].verdict != "OK"]
+            counted.update(flagged[:1] if step.outcome == "fail" else ())
+    return later - counted - {step.id for step in conversation.steps if step.label}
 
 
 def _as_vector(model: ServiceWeights) -> Array:

@@ -6,6 +6,7 @@ import pytest
 from otel_gate.cli.label import label
 from otel_gate.cli.learn import fit, learn
 from otel_gate.cli.queue.jobs import list_jobs, show
+from otel_gate.model.conversation import Finding, Label, Result, State
 from otel_gate.model.errors import GateError
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
@@ -13,7 +14,7 @@ from otel_gate.triage.risk.model import load_model
 from otel_gate.triage.risk.refined import refine
 from tests.cli.invoking import invoke
 from tests.ranking.agents import as_otlp, clerk, dispatcher, label_all, librarian, runs_of, store
-from tests.spans import closed
+from tests.spans import call, chat, closed, span
 from tests.store.helpers import entries
 
 SETTINGS = Settings(queue="q.db")
@@ -78,6 +79,34 @@ def test_a_model_outlives_its_answers_and_is_replaced_when_the_agent_changes(que
     label_all(queue, lambda step: step.tool == "create_van", at=2.0)
     [report] = reports()
     assert report["adopted"] and report["auc_before"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("began", "labels", "counted"),
+    [
+        ("UNCERTAIN", {}, (2, 1)),
+        ("OK", {}, (2, 1)),
+        ("UNCERTAIN", {2: "fail"}, (3, 2)),
+        ("UNCERTAIN", {0: "pass"}, (2, 0)),
+        ("OK", {0: "pass"}, (1, 0)),
+    ],
+)
+def test_a_mistake_is_learned_from_once_however_many_steps_follow_from_it(queue, began, labels, counted):
+    """Of four steps, the first is a mistake, the next two follow from it, and the last is sound."""
+
+    def judge(conversation):
+        first, second, third, _ = steps = conversation.steps_in_order()
+        for place, step in enumerate(steps):
+            step.state, step.result = State.DONE, Result("fail" if place < 3 else "pass", "test", judged_at=1.0)
+            step.label = Label(labels[place], 2.0) if place in labels else None
+        first.findings = [Finding("judge", "It chose the wrong van.", "serious", later=[second.id, third.id])]
+        if began == "OK":
+            first.verdict, first.state, first.result = "OK", None, None
+
+    store([[span(n, chat(call("create_van", seats=n))) for n in range(4)]], SETTINGS)
+    queue.update([each.key for each in queue.conversations()], judge)
+    [report] = reports()
+    assert (report["answers"], report["failed"]) == counted
 
 
 def test_list_and_show_give_the_refined_risk_before_any_worker_has_run(queue):
