@@ -32,6 +32,10 @@ class Risks:
                 self.in_force(queue, [service])
             refine(conversation, texts, self._known[service][1])
 
+    def are_learned(self, service: str) -> bool:
+        """Whether its conversations were last refined with weights that were fitted to its own answers."""
+        return self._known[service][1].answers > 0
+
     def in_force(self, queue: Queue, services: Collection[str]) -> dict[str, ServiceWeights]:
         for service, edition in models.editions(queue, services).items():
             if service not in self._known or self._known[service][0] != edition:

@@ -72,7 +72,8 @@ class Scheduler:
         if quiet:
             self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
-            conversation.worth = worth_of(conversation, by_the_call=not self._judges.usd_a_token)
+            learned = self._risks.are_learned(conversation.service)
+            conversation.worth = worth_of(conversation, by_the_call=not self._judges.usd_a_token, learned=learned)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]

@@ -43,6 +43,35 @@ def clerk(chance):
     return run, len(run) - 3 if faulty else None
 
 
+def support(chance):
+    """Chats in its own words. Most chats are short, and the faults are among the writes of the long ones.
+
+    No sign tells a wrong write from a right one, and some short chats end in a write too, a transfer to a person.
+    """
+    history, run, writes = [system(prose(random.Random(0), 400))], [], []
+
+    def talk():
+        history.append(user(prose(chance, 15)))
+        run.append(chat(reply := prose(chance, 30), history=history))
+        history.append(assistant(reply))
+
+    def use(name, output):
+        arguments = {"note": prose(chance, 3)}
+        run.extend([chat(call(name, **arguments), history=history), tool(name, arguments, output)])
+        history.extend([assistant(call(name, **arguments)), result(output)])
+
+    for _ in range(chance.randint(2, 4)):
+        talk()
+    for _ in range(chance.randint(2, 3) if chance.random() < 0.2 else 0):
+        use("get_booking", {"booking": prose(chance, 250)})
+        writes.append(len(run))
+        use("update_booking", {"ok": prose(chance, 2)})
+        talk()
+    if not writes and chance.random() < 0.2:
+        use("transfer_to_human", {"ok": True})
+    return run, chance.choice(writes) if writes and chance.random() < 0.6 else None
+
+
 def dispatcher(chance):
     """What goes wrong here, one tool and one word, is nothing that shipped weights could know."""
     name, speed = chance.choice(["create_van", "create_bike", "create_barge"]), chance.choice(["standard", "express"])

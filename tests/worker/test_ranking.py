@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from otel_gate.evidence.plan import whole_tokens
 from otel_gate.pricing.tokens import count_tokens
-from otel_gate.ranking.worth import CALL_TOKENS
+from otel_gate.ranking.worth import CALL_TOKENS, worth_of
 from otel_gate.store import models
 from otel_gate.triage.risk.features import KINDS
 from otel_gate.triage.risk.model import load_model
 from otel_gate.worker import learner
 from tests.judge.fakes import Body, Pick, _system_one
-from tests.ranking.agents import clerk, dispatcher, label_all, librarian, runs_of, store
+from tests.ranking.agents import clerk, dispatcher, label_all, librarian, runs_of, store, support
 from tests.store.helpers import entries, wait_for
 
 PRICE = {"judge_price": None, "prices": {"house": {"input": 1_000_000, "output": 0}}}  # a dollar a token
@@ -40,15 +40,15 @@ def caught(api, queue, settings, work):
     return caught
 
 
-@pytest.mark.parametrize(("agent", "least"), [(librarian, 0.65), (clerk, 0.65)])
+@pytest.mark.parametrize(("agent", "least"), [(librarian, 0.65), (clerk, 0.65), (support, 0.5)])
 def test_a_quarter_of_the_money_finds_most_faults(caught, agent, least):
     assert caught(agent) >= least
 
 
-@pytest.mark.parametrize("agent", [librarian, clerk])
-def test_weights_that_say_nothing_do_much_worse(caught, agent, tmp_path):
+@pytest.mark.parametrize(("agent", "most"), [(librarian, 0.35), (clerk, 0.55)])  # the clerk's writes still come first
+def test_weights_that_say_nothing_do_much_worse(caught, agent, most, tmp_path):
     (tmp_path / "flat.json").write_bytes(replace(load_model(None), weights=dict.fromkeys(KINDS, -2.0)).as_json())
-    assert caught(agent, risk_model=tmp_path / "flat.json") < 0.35
+    assert caught(agent, risk_model=tmp_path / "flat.json") < most
 
 
 @pytest.fixture
@@ -67,6 +67,14 @@ def test_a_worker_learns_by_itself_once_and_the_next_ranks_with_that(taught, que
     waiting = sorted((job for job in entries(queue) if not job.label), key=lambda job: -job.risk)
     assert {job.tool for job in waiting[:5]} == {"create_barge"}
     assert waiting[0].reason.endswith("steps like it have failed in this service")
+
+
+def test_learned_risks_set_the_order_as_they_are(taught, queue, settings, work):
+    store(runs_of(dispatcher, 40, seed=2)[0], settings())
+    work(budget=0, **PRICE)
+    work(budget=0, **PRICE)
+    ranked = [each for each in queue.conversations() if each.worth]
+    assert ranked and all(each.worth == pytest.approx(worth_of(each, learned=True)) for each in ranked)
 
 
 def test_learning_goes_on_beside_the_loop_and_a_stop_hands_it_back(taught, queue, settings, monkeypatch):
