@@ -113,7 +113,7 @@ class PostgresServer:
     def files_with(self, text):
         """Among those of tables, indexes and catalogs. The write-ahead log is not one of them."""
         self.execute("CHECKPOINT")
-        return [path.name for path in self._data.glob("base/*/*") if text.encode() in path.read_bytes()]
+        return [path.name for path in self._data.glob("base/*/*") if text.encode() in _content_of(path)]
 
     def _run(self, program, *arguments):
         done = subprocess.run([self._programs / program, *arguments], cwd=self.folder, capture_output=True, **_USER)
@@ -132,6 +132,13 @@ class PostgresServer:
 def on_both(first, second):
     """A URL that names two servers."""
     return first.url().replace(f":{first.port}/", f":{first.port},127.0.0.1:{second.port}/")
+
+
+def _content_of(path):
+    """The server removes files as it runs, such as its cache of the catalog."""
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""
 
 
 def _is_running(process):
