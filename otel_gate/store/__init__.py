@@ -2,7 +2,7 @@
 
 queue                                       what the rest of the program opens; each method is one transaction
 schema  migrations                          the tables
-database  sqlite  sqlite_file  postgres     connections, and the few things that the two engines do differently
+database  sqlite*  postgres*                connections, and the few things that the two engines do differently
 conversations  summary  editor  intake      conversations as rows; changing them; new steps
 jobs  labels  deliveries  models            leases and results; labels; answers on their way to tools; learned risk
 budget  totals                              money; the sums that outlive the text

@@ -95,7 +95,7 @@ def test_a_connection_that_was_closed_while_idle_costs_no_error(server, location
 def test_a_frozen_server_is_given_up_on_and_used_again_when_it_wakes(postgres, monkeypatch):
     with connect(postgres.url() + "?connect_timeout=2") as queue:
         with postgres.frozen(), monkeypatch.context() as patch:
-            patch.setattr(engine._Connection, "reply_seconds", 0.5)
+            patch.setattr(engine.Connection, "reply_seconds", 0.5)
             for _ in ("the open connection", "a new one"):
                 with pytest.raises(QueueError, match=r"is unreachable .*timeout"):
                     queue.put(batch([job(1)]))
@@ -149,6 +149,59 @@ for action in (lambda: None, database.close, backend):
     assert (os.waitpid(child, 0)[1], backend()) == (0, own)
 """
     subprocess.run([sys.executable, "-c", program, location], check=True)
+
+
+FORKING_HOST = """
+import os, signal, sys, threading, time
+from otel_gate.store import postgres_connection
+from otel_gate.store.postgres import PostgresDatabase
+
+url, authority, pipe, during, call = sys.argv[1:]
+os.mkfifo(pipe)
+forking, is_released = threading.Event(), False
+os.register_at_fork(before=forking.set)
+
+def reads_the_pipe():
+    open(pipe).read()
+    yield from ()
+
+def work():
+    if during == "the handshake":  # OpenSSL reads the certificate
+        PostgresDatabase(url.replace(authority, pipe), "create")
+    else:
+        PostgresDatabase(url, "create").read(lambda tx: tx._db.wait(reads_the_pipe()))
+
+def release():
+    global is_released
+    forking.wait()
+    time.sleep(0.3)  # for a fork that does not wait to get ahead
+    is_released = True
+    with writing:
+        writing.write(open(authority).read())
+
+threading.Thread(target=work).start()
+writing = open(pipe, "w")  # this returns once the other thread is in its call
+if call == "returns":
+    threading.Thread(target=release).start()
+postgres_connection.FORK_SECONDS = 60 if call == "returns" else 0.1
+if not (child := os.fork()):
+    signal.alarm(30)  # a child that hangs must not outlive the test
+    writing.close()
+    print(is_released, PostgresDatabase(url, "create").read(lambda tx: tx.column("SELECT 1")), flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+if call == "hangs":
+    release()
+"""
+
+
+@pytest.mark.parametrize(
+    ("during", "call"), [("the handshake", "returns"), ("a statement", "returns"), ("a statement", "hangs")]
+)
+def test_a_fork_waits_for_a_call_into_libpq_unless_it_hangs(during, call, server, location, tmp_path):
+    arguments = [location, server.folder / "ca.pem", tmp_path / "pipe", during, call]
+    done = subprocess.run([sys.executable, "-c", FORKING_HOST, *arguments], capture_output=True, text=True, timeout=90)
+    assert (done.stdout, done.stderr) == (f"{call == 'returns'} [1]\n", "")
 
 
 # Setting up
