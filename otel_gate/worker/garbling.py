@@ -8,7 +8,7 @@ from collections import deque
 from otel_gate.worker.calls import JudgeCall
 
 RECENT_CALLS = 40
-_LEAD = 3  # garbled calls over answered ones, or the reverse, that settles it
+_LEAD = 5  # garbled calls over answered ones, or the reverse, that settles it
 
 
 class Garbling:

@@ -12,10 +12,9 @@ from contextlib import contextmanager
 import psutil
 from aiohttp import web
 
-from otel_gate.judge import Judge
+from otel_gate.judge import Judge, YesNo
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.worker.rubric import Rubric
 from tests.integration.postgres_server import PostgresServer
 from tests.judge import fakes
 from tests.store.helpers import COMMAND, batch, charge, job, wait_for
@@ -104,7 +103,7 @@ def judge_for_a_while(queue, location, url):
 
 async def bare_calls(url):
     """The peer: the same calls with no queue, budget or results. Calls a second, and CPU ms a call."""
-    questions, done = Rubric(Settings()).questions_on(range(1, JOBS_A_CALL + 1)), 0
+    questions, done = {str(n): YesNo(f"Is step {n} sound?") for n in range(JOBS_A_CALL + 1)}, 0
     evidence = {"transcript": [prose(random.Random(n)) for n in range(JOBS_A_CALL)]}
 
     async def keep_asking():

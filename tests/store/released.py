@@ -170,9 +170,9 @@ def _assert_same_output(command, found, expected):
         assert found["oldest_waiting_seconds"] == approx(expected.pop("oldest_waiting_seconds"), abs=5)
     pairs = zip(found, expected, strict=True) if isinstance(expected, list) else [(found, expected)]
     for new, old in pairs:
-        if "step" in (old.get("evidence") or {}):  # format 1's has become a transcript
+        if old.get("evidence"):  # its form and its numbers have changed
             texts = iter(_texts_in(new["evidence"]))
-            assert all(text in texts for text in _texts_in(old["evidence"])), command
+            assert all(text in texts for text in _texts_in(old["evidence"]) if not isinstance(text, int)), command
             old = old | {"evidence": {}}
         assert_same(new, old, command)
 

@@ -183,7 +183,7 @@ class TestTheFirstFrozenFile:
         assert (result.outcome, result.explanation, result.cost) == ("fail", "It lied.", 1.5)
         assert (aside.steps[0].failures, aside.steps[0].last_error, aside.steps[0].risk) == (5, "it broke", 0.8)
         assert (other.service, other.steps[0].response_id, other.id) == ("bank", "r6", TRACE)
-        transcript = [{"user": "refund the order"}, {"step": 1, "note": "step-6-end"}]
+        transcript = [{"user": "refund the order"}, {"step": 1, "note": "step-6-end"}, "[the run ended here]"]
         assert evidence_for_step(other, texts, step_id(6)) == {"transcript": transcript}
         assert (snapshot.events["lost"], snapshot.events["outcome"]) == ({"shed": 1}, {"fail": 1})
         assert snapshot.worker.judge == "jev:house"

@@ -22,6 +22,7 @@ from tests.store.helpers import (
     step_id,
     wait_for,
 )
+from tests.worker.helpers import sound
 
 BY_THE_TOKEN = {"judge": "openai:house", "judge_price": None, "prices": {"house": {"input": 100, "output": 100}}}
 RETRY_NOW = {"Retry-After": "0"}
@@ -79,10 +80,10 @@ def test_a_tight_budget_still_asks_only_once_more_after_a_malformed_reply(api, q
 
 
 def test_with_one_request_for_each_model_the_escalation_and_explanation_are_not_repeated(api, queue, work):
-    queue.put(batch([job(1)]))
-    api.script, api.decide = [Pick(0.5)], lambda request: Failure(504, headers=RETRY_NOW)
+    queue.put(batch([job(1), job(2, within=1)]))
+    api.decide = lambda request: Failure(504, headers=RETRY_NOW) if api.requests[1:] else sound(0.5, 0.1)(request)
     work(budget=0.003, escalate="jev:stronger", explain="openai:writer")
-    assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (3, 3, {"done": 1})
+    assert (len(api.requests), queue.balance(3600).spent, states(queue)) == (3, 3, {"done": 2})
 
 
 def test_with_no_production_cost_nothing_is_spent_and_the_status_says_so(api, work, settings, tmp_path):
@@ -174,7 +175,7 @@ def test_a_job_that_breaks_the_judge_is_set_aside_and_retry_brings_it_back(api, 
 
 
 def test_a_crash_while_judging_is_paid_for_and_quotes_no_evidence(queue, work, monkeypatch, caplog):
-    async def examine(self, evidence, steps, **_):
+    async def examine(self, evidence, **_):
         raise KeyError(evidence)
 
     monkeypatch.setattr(Judges, "examine", examine)

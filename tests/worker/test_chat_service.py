@@ -51,17 +51,18 @@ def test_a_chat_is_judged_in_one_call_with_a_result_for_each_uncertain_step(fram
 
     [request] = api.requests
     assert request.body["state"]["instructions"] == "Be exact."
-    assert [{k: v for k, v in entry.items() if k != "agent"} for entry in request.body["state"]["transcript"]] == [
+    *entries, _ = request.body["state"]["transcript"]
+    assert [{k: v for k, v in entry.items() if k != "agent"} for entry in entries] == [
         {"user": SAID[0]},
-        {"call": "get_parcel", "arguments": LOOKUP[1]},
+        {"step": 1, "call": "get_parcel", "arguments": LOOKUP[1]},
         {"result": get_parcel("P-7731")},
-        {"step": 1, "assistant": SCRIPT[1]},
+        {"step": 2, "assistant": SCRIPT[1]},
         {"user": SAID[1]},
-        {"step": 2, "call": "send_label", "arguments": SEND[1]},
+        {"step": 3, "call": "send_label", "arguments": SEND[1]},
         {"result": {"ok": True}},
-        {"step": 3, "assistant": SCRIPT[3]},
+        {"step": 4, "assistant": SCRIPT[3]},
         {"user": SAID[2]},
-        {"step": 4, "assistant": SCRIPT[4]},
+        {"step": 5, "assistant": SCRIPT[4]},
     ]
     jobs = json.loads(run("queue", "list", "--queue", path, "--format", "json").stdout)
     uncertain = [span for span in service.spans if span.attributes.get("gate.verdict") == "UNCERTAIN"]

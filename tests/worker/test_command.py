@@ -66,7 +66,6 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
         "gen_ai.evaluation.score.value": 0.1,
         "gen_ai.evaluation.explanation": EXPLANATION,
         "gen_ai.response.id": "chatcmpl-7",
-        "gate.judge.answer.fault": "unsupported",
     }.items() <= attributes(failed).items()
     assert attributes(errored)["error.type"] == "invalid_request"
 

@@ -29,9 +29,9 @@ def test_one_call_asks_the_whole_rubric_and_the_result_is_stored(api, queue, wor
     work()
     [request], [result] = api.requests, results(queue)
     assert list(request.body["state"]) == ["rubric", "instructions", "transcript"]
-    assert list(request.body["questions"]) == ["sound.1", "fault.1", "severity"]
+    assert list(request.body["questions"]) == ["1", "serious"]
     assert (result.outcome, result.score, result.cost, result.judge) == ("fail", 0.1, 1, "jev:house")
-    assert (result.answers["fault"]["choice"], result.answers["severity"]["level"]) == ("wrong_action", 2)
+    assert (result.explanation, entries(queue)[0].harm) == ("The judge found this step unsound.", "minor")
 
 
 def test_calibrated_probabilities_meet_the_thresholds(api, queue, work):
@@ -40,9 +40,9 @@ def test_calibrated_probabilities_meet_the_thresholds(api, queue, work):
     assert outcomes(queue) == ["pass", "needs-review", "needs-review", "fail"]
 
 
-def test_from_an_emulated_judge_only_the_pick_counts(api, queue, work):
+def test_from_an_emulated_judge_only_the_pick_counts(api, queue, work, questions):
     answer(api, queue, Pick(0.55), Pick(0.45), Pick(0.5))
-    work(judge=CHAT)
+    work(judge=CHAT, questions=questions({"polite": YES_NO}))
     assert outcomes(queue) == ["pass", "fail", "needs-review"]
     assert {(result.score, result.calibrated) for result in results(queue)} == {(None, False)}
 
@@ -59,11 +59,11 @@ def test_a_refusal_or_an_error_needs_review_costs_what_it_cost_and_stops_no_othe
     assert queue.balance(3600).spent == 4
 
 
-def test_only_steps_that_did_not_pass_are_explained(api, queue, work):
+def test_only_failures_are_explained(api, queue, work):
     answer(api, queue, Pick(0.9), Pick(0.5), Pick(0.1))
     work(explain=CHAT)
-    assert [(each.explanation, each.cost) for each in results(queue)] == [(None, 1), (EXPLANATION, 2), (EXPLANATION, 2)]
-    assert queue.balance(3600).spent == len(api.requests) == 5
+    assert [(each.explanation, each.cost) for each in results(queue)] == [(None, 1), (None, 1), (EXPLANATION, 2)]
+    assert queue.balance(3600).spent == len(api.requests) == 4
 
 
 def test_only_unsure_calibrated_answers_are_escalated(api, queue, work):
@@ -77,17 +77,17 @@ def test_only_unsure_calibrated_answers_are_escalated(api, queue, work):
     ]
 
 
-def test_an_emulated_judges_doubt_is_not_escalated(api, queue, work):
+def test_an_emulated_judges_doubt_is_not_escalated(api, queue, work, questions):
     answer(api, queue, Pick(0.5))
-    work(judge=CHAT, escalate="jev:house")
+    work(judge=CHAT, escalate="jev:house", questions=questions({"polite": YES_NO}))
     assert (outcomes(queue), len(api.requests)) == (["needs-review"], 1)
 
 
 def test_a_paid_answer_is_kept_when_the_later_models_fail(api, queue, work, caplog):
     queue.put(batch([job(1), job(2)]))
-    api.decide = lambda request: Pick(0.5) if "systemone" in request.path else Failure(401)
+    api.decide = lambda request: Pick(0.5 / number_in(request) ** 2) if "systemone" in request.path else Failure(401)
     work(escalate=CHAT, explain=CHAT)
-    assert [(each.outcome, each.score, len(each.notes)) for each in results(queue)] == [("needs-review", 0.5, 2)] * 2
+    assert [(each.outcome, len(each.notes)) for each in results(queue)] == [("needs-review", 1), ("fail", 1)]
     assert caplog.text.count("the key was refused") == 2  # once for each stage
 
 
@@ -187,7 +187,7 @@ def test_wrong_questions_are_refused_at_the_start(work, questions, content, caus
     [
         ({"judge": None}, "no judge is named"),
         ({"judge_price": None}, "jev:house has no known price"),
-        ({"judge": "openai:gpt-4o-mini", "judge_price": None, "explain": CHAT}, "openai:house has no known price"),
+        ({"judge": "jev", "judge_price": None, "explain": CHAT}, "openai:house has no known price"),
         ({"explain": "jev"}, "only makes decisions"),
         ({"queue": None}, "needs a queue"),
         ({"budget_window_hours": 1000}, "keeps 840 hours"),

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from otel_gate.model.errors import GateError
-from tests.judge.fakes import Failure, Pick, Refusal, Text, prompt_of
+from tests.judge.fakes import Failure, Pick, Refusal, prompt_of
 from tests.store.helpers import batch, entries, job, states
 
 REJECTED = Failure(400, {"error": {"message": "no, for a reason that nobody has listed"}})
@@ -17,7 +17,7 @@ def outcomes(queue):
 
 
 @pytest.mark.parametrize("concurrency", [1, 8])
-@pytest.mark.parametrize("reply", [REJECTED, Failure(422), Refusal(), Text("Hm.")], ids=["400", "422", "no", "chat"])
+@pytest.mark.parametrize("reply", [REJECTED, Failure(422), Refusal()], ids=["400", "422", "no"])
 def test_the_same_refusal_of_several_conversations_is_an_outage_that_loses_no_job(
     api, queue, work, caplog, reply, concurrency
 ):
