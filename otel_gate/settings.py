@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -72,6 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     judge_url: str | None = None
     judge_key: str | None = None
     judge_context: Annotated[int, Meta(ge=1024)] | None = None
+    judge_tier: Literal["auto", "standard"] = "auto"
     criteria: Annotated[dict[CriterionName, Criterion], Meta(max_length=20)] = {}
     questions: str | None = None
     explain: str | None = None

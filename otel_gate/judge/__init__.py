@@ -3,6 +3,7 @@
 from otel_gate.judge.answers import Answer, ChoiceAnswer, Explanation, Receipt, Reply, ScoreAnswer, YesNoAnswer
 from otel_gate.judge.client import Judge
 from otel_gate.judge.errors import DecisionOnly, FormatError, InvalidRequest, JudgeError, Refused, TooLong, Unavailable
+from otel_gate.judge.flex import flex_tier
 from otel_gate.judge.questions import Choice, Question, Score, YesNo, parse_questions
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "Unavailable",
     "YesNo",
     "YesNoAnswer",
+    "flex_tier",
     "parse_questions",
 ]

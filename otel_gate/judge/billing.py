@@ -31,7 +31,7 @@ class CallTotals:
     def answered(self, request: Request, response: Response, seconds: float) -> None:
         self._responses.append(response)
         self._requests += 1
-        self._costs.append(self._tariff.charge(self._backend, request.limit, response.usage, response.cost))
+        self._costs.append(self._tariff.charge(self._backend, request.limit, response))
         self._working += min(seconds, response.working_seconds or seconds)
 
     def failed(self, request: Request, billed: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import asdict
 
+from otel_gate.judge import flex
 from otel_gate.judge.answers import Explanation, Receipt, Reply
 from otel_gate.judge.backends import open_backend, shares_url
 from otel_gate.judge.backends.base import Backend, Request, Response
@@ -48,6 +49,7 @@ class Judge:
         self._tariff = Tariff(prices or {}, price, priced_as)
         self._timeout = timeout
         self._replaced: Backend | None = None
+        self._flex_pause = flex.FlexPause()
 
     @classmethod
     def from_settings(cls, settings: Settings, name: str | None = None) -> Self:
@@ -75,6 +77,11 @@ class Judge:
     @property
     def can_explain(self) -> bool:
         return self._backend.writes_text
+
+    @property
+    def offers_flex(self) -> bool:
+        """Whether a call within `flex_tier()` would now try that tier."""
+        return self._backend.has_flex and not self._flex_pause.is_on
 
     @property
     def states_price(self) -> bool:
@@ -176,11 +183,13 @@ class Judge:
         await self.prepare()
         most = self._most(build)
         totals = CallTotals(self._backend, self._tariff, most and (most if retry else most / MAX_REQUESTS))
+        if flex_calls := flex.flex_calls.get():
+            flex_calls.totals.append(totals)
         request = build(False)
         with untraced():
             while True:
                 try:
-                    response = await self._send(request, totals)
+                    response = await self._send_cheapest(request, totals, flex_calls)
                     return response.read(), response, totals.receipt()
                 except JudgeError as error:
                     pause = _pause_after(error, totals, retry)
@@ -196,14 +205,49 @@ class Judge:
         error.args = (f"{self.name}: {error}",)
         return error
 
-    async def _send(self, request: Request, totals: CallTotals) -> Response:
+    async def _send_cheapest(self, request: Request, totals: CallTotals, calls: flex.FlexCalls | None) -> Response:
+        """At most one of its two requests can be billed."""
+        if not (calls and request.send_flex and self.offers_flex and calls.can_wait()):
+            return await self._send(request, totals)
+        try:
+            return await self._send_flex(request._replace(send=request.send_flex), totals, calls)
+        except JudgeError as error:
+            if not flex.was_declined(error):
+                raise
+            declined = error
+        response = await self._send(request, totals)
+        if not flex.was_busy(declined):  # only now is it clear that the tier was to blame
+            self._flex_pause.start(self.name, f"a flex request was rejected (HTTP {declined.status})")
+        return response
+
+    async def _send_flex(self, request: Request, totals: CallTotals, calls: flex.FlexCalls) -> Response:
+        calls.waiting.add(deadline := asyncio.timeout(self._timeout or flex.TIMEOUT_SECONDS))
+        try:
+            response = await self._send(request, totals, deadline)
+        except Unavailable as error:
+            if flex.was_too_slow(error):
+                error.retry_after = error.retry_after or 0
+                if calls.can_wait():
+                    self._flex_pause.start(self.name, f"a flex request failed: {error}")
+            raise
+        finally:
+            calls.waiting.remove(deadline)
+        if response.usage and response.tier is None:
+            self._flex_pause.start(self.name, "its host does not say which tier served")
+        return response
+
+    async def _send(self, request: Request, totals: CallTotals, deadline: asyncio.Timeout | None = None) -> Response:
         started, timeout = time.perf_counter(), self._timeout or self._backend.timeout
         try:
-            async with asyncio.timeout(timeout):
+            async with deadline or asyncio.timeout(timeout):
                 response = await request.send()
         except TimeoutError:
             totals.failed(request, billed=True)
-            raise Unavailable(f"no reply in {timeout:g} seconds") from None
+            waited = round(time.perf_counter() - started) if deadline else timeout
+            raise Unavailable(f"no reply in {waited:g} seconds", billed=True) from None
+        except asyncio.CancelledError:
+            totals.failed(request, billed=True)
+            raise
         except JudgeError as error:
             totals.failed(request, error.billed)
             raise

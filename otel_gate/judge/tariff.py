@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from otel_gate.judge.backends.base import Backend
+from msgspec.structs import replace
+
+from otel_gate.judge.backends.base import Backend, Response
 from otel_gate.model.usage import Usage
 from otel_gate.pricing.prices import Prices
 from otel_gate.settings import Price
+
+FLEX_SHARE = 0.5  # of the standard price
 
 logger = logging.getLogger("otel_gate.judge")
 
@@ -44,11 +48,16 @@ class Tariff:
         costs = [self._by_token(backend, Usage(read, written, cache_write=cached)) for cached in (0, read)]
         return max((cost * self.excess.markup for cost in costs if cost is not None), default=self.fallback)
 
-    def charge(self, backend: Backend, limit: Usage | None, used: Usage | None, stated: float | None) -> float | None:
-        """`stated` is the server's own figure. A request that broke its limits raises `most` from then on."""
+    def charge(self, backend: Backend, limit: Usage | None, response: Response) -> float | None:
+        """The server's own figure comes first. A request that broke its limits raises `most` from then on."""
+        used, stated = response.usage, response.cost
         if limit is None or (used is None and stated is None):
             return self.most(backend, limit)
         listed = self._by_token(backend, used or limit)
+        if listed and response.tier == "flex":
+            # The price list lacks most hosts' flex rates, and then gives the standard ones.
+            on_flex = self._by_token(backend, replace(used or limit, tier="flex"))
+            listed = on_flex if on_flex and on_flex < listed * 0.99 else listed * FLEX_SHARE
         if self._flat is not None:
             self._compare(backend, self._flat, stated or listed or 0.0)
             return self._flat

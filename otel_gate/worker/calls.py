@@ -1,21 +1,29 @@
-"""Runs the judge's calls, a bounded number at a time, on an event loop of their own."""
+"""Runs the judge's calls, a bounded number at a time, on an event loop of their own.
+
+A call that the flex tier keeps waiting gives up its slot, so that it holds up no other.
+"""
 
 import asyncio
 import logging
+import math
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
 from otel_gate.evidence.render import NO_EVIDENCE, Evidence
 from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
+from otel_gate.judge.flex import FlexCalls, flex_tier
 from otel_gate.model.conversation import Conversation, Finding, Result, StoredStep
 from otel_gate.store.jobs import LeaseRequest
 from otel_gate.worker.call_limits import TOO_LONG
 from otel_gate.worker.judges import Judges
+
+FLEX_SLOT_SECONDS = 5.0
+FLEX_CALLS_A_SLOT = 8  # more go to the standard tier, as a stop can mean paying twice for each that waits
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +42,8 @@ class JudgeCall:
     probe: bool = False  # the one call that tries a failing judge again
     on_nothing: bool = False  # a probe that asks about an empty conversation, and leaves the jobs as they are
     can_shrink: bool = False  # if the judge finds it too long, a shorter call is worth trying
+    can_wait: bool = False  # for the flex tier
+    left_slot: bool = False  # it is still under way
     answered: bool = False
     spent: float = 0.0
     seconds: float | None = None
@@ -45,9 +55,11 @@ class JudgeCall:
 
 
 class CallRunner:
-    def __init__(self, judges: Judges, concurrency: int) -> None:
+    def __init__(self, judges: Judges, concurrency: int, flex_until: Callable[[], float]) -> None:
+        """`flex_until` is infinite until the worker stops. From then on, no flex request is sent."""
         self.open = True  # while False, a call that has not started comes back untouched
-        self._judges = judges
+        self._judges, self._flex_until = judges, flex_until
+        self._on_flex, self._most_on_flex = 0, FLEX_CALLS_A_SLOT * concurrency
         self._slots = asyncio.Semaphore(concurrency)
         # What a chat model takes and bills is known only after a call, so the first goes alone.
         self._first = asyncio.Lock() if judges.is_emulated else None
@@ -107,14 +119,45 @@ class CallRunner:
         self._loop.close()
 
     async def _call(self, call: JudgeCall) -> None:
-        async with self._slots:
+        with ExitStack() as slot:
+            await self._slots.acquire()
+            slot.callback(self._slots.release)
             if first := self._first:
-                async with first:
-                    if self._first:
-                        await self._make(call)
-                        self._first = None if call.answered else first
-                        return
-            await self._make(call)
+                await first.acquire()
+                if self._first:
+                    slot.callback(first.release)
+                else:
+                    first.release()
+            if call.can_wait and self._on_flex < (1 if self._first else self._most_on_flex):
+                await self._make_on_flex(call, slot)
+            else:
+                await self._make(call)
+            if call.answered:
+                self._first = None
+
+    async def _make_on_flex(self, call: JudgeCall, slot: ExitStack) -> None:
+        with flex_tier(lambda: self._flex_until() == math.inf) as flex:
+            watch = asyncio.create_task(self._watch(call, flex, slot))
+            self._on_flex += 1
+            try:
+                await self._make(call)
+            except asyncio.CancelledError:
+                call.spent = flex.cost  # it never sent the retries that were reserved
+                raise
+            finally:
+                self._on_flex -= 1
+                watch.cancel()
+
+    async def _watch(self, call: JudgeCall, flex: FlexCalls, slot: ExitStack) -> None:
+        slow_at = time.monotonic() + FLEX_SLOT_SECONDS
+        while True:
+            await asyncio.sleep(0.1)
+            if flex.waiting and (time.monotonic() >= slow_at or not flex.can_wait()):
+                call.left_slot = True
+                slot.close()
+            # Cut off, it would be paid for and asked again anyway, so it asks the standard tier while there is time.
+            if call.retry and time.monotonic() >= self._flex_until():
+                flex.stop_waiting()
 
     async def _make(self, call: JudgeCall) -> None:
         if not self.open or call.terms != self._judges.terms:

@@ -37,6 +37,7 @@ class Judges:
         if self._rubric_of(self._judge) is self._mistakes:  # it is never unsure, and writes its own sentences
             self._stronger = self._explainer = None
         self._all = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
+        self._may_use_flex = settings.judge_tier == "auto"
         self._warned: set[str] = set()
         self.name, self.is_emulated = self._judge.name, self._judge.can_explain
 
@@ -53,6 +54,10 @@ class Judges:
     def terms(self) -> Hashable:
         """Changes when a judge learns something that changes a call's price or size."""
         return tuple(judge.terms for judge in self._all)
+
+    @property
+    def offer_flex(self) -> bool:
+        return self._may_use_flex and any(judge.offers_flex for judge in self._all)
 
     async def prepare(self) -> None:
         """Learn what the judges' servers tell for nothing. Raises Unavailable while no call could be priced."""

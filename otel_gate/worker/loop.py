@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from otel_gate.judge import Unavailable
 from otel_gate.model.conversation import StoredStep
 from otel_gate.model.errors import GateError, SettingsError
 from otel_gate.settings import Settings
-from otel_gate.store import QueueError, open_queue
+from otel_gate.store import QueueError, feedback, open_queue
 from otel_gate.store.jobs import Settlement
 from otel_gate.store.queue import Queue
 from otel_gate.store.reports import WorkerStatus
@@ -30,6 +31,7 @@ POLL_SECONDS = 0.25
 REPORT_SECONDS = 5.0
 BUDGET_LOG_SECONDS = 600.0
 PROBES_BEFORE_GIVING_UP = 3
+LEAST_FLEX_GRACE_SECONDS = 2.0  # in a shorter stop, a standard request would only be cut off too
 
 log = logging.getLogger(__name__)
 
@@ -56,22 +58,23 @@ class Worker:
         self._calling: list[JudgeCall] = []
         self._ended: list[JudgeCall] = []  # not yet settled
         self._is_busy = False  # there is more to do without waiting
-        self._stop_by = self._finish_by = math.inf
+        self._stop_by = self._finish_by = self._flex_until = math.inf
         self._reported: str | None = None
         self._next_maintenance = self._next_report = self._next_budget_log = 0.0
 
     def stop(self, grace_seconds: float, finish_seconds: float = 0.0) -> None:
-        """Cut off calls after `grace_seconds`. Safe from any thread or a signal handler.
+        """Cut off calls after `grace_seconds`, and flex requests after half. Safe from any thread or a signal handler.
 
         Until `finish_seconds` have passed, it still takes jobs, and without waiting for them to go quiet.
         """
         now = time.monotonic()
+        self._flex_until = min(self._flex_until, now + max(grace_seconds / 2, LEAST_FLEX_GRACE_SECONDS))
         self._finish_by = min(self._finish_by, now + finish_seconds)
         self._stop_by = min(self._stop_by, now + grace_seconds)
 
     def run(self, queue: Queue | None = None, once: bool = False) -> None:
         """Work until stopped, riding out failures. With `once`, return when no call fits, and raise on a failure."""
-        calls = CallRunner(self.judges, self._settings.concurrency)
+        calls = CallRunner(self.judges, self._settings.concurrency, lambda: self._flex_until)
         started, failure = False, None
         try:
             while self._takes_jobs or (self._calling and time.monotonic() < self._stop_by):
@@ -113,6 +116,11 @@ class Worker:
     def _takes_jobs(self) -> bool:
         return time.monotonic() < self._finish_by and not self._garbling.cause
 
+    @property
+    def _in_slots(self) -> int:
+        """The calls that have a slot or wait for one."""
+        return sum(not call.left_slot for call in self._calling)
+
     def _pause_is_long(self) -> bool:
         return self._outage.pause_left > LONGEST_PAUSE and not self._calling
 
@@ -122,7 +130,7 @@ class Worker:
         self._settle(queue)
         self._keep_up(queue)
         # After a failure, the calls that were waiting come back first, and then one probe goes out alone.
-        draining = self._calling and (self._outage.cause or not calls.open)
+        draining = self._in_slots and (self._outage.cause or not calls.open)
         exhausted = self._is_busy = False
         may_call = self._takes_jobs and not self._outage.pause_left and not draining
         if may_call and not self._is_prepared:
@@ -131,12 +139,12 @@ class Worker:
         if may_call and self._is_prepared:
             if self.judges.reprice():
                 queue.readmit(math.inf)
-            calls.open = calls.open or not self._calling
+            calls.open = calls.open or not self._in_slots
             is_behind = self._scheduler.rank(queue, hurry)
             self._is_busy = is_behind and not self._scheduler.can_put_off_ranking
-            if (room := 2 * self._settings.concurrency - len(self._calling)) > 0:
+            if (room := 2 * self._settings.concurrency - self._in_slots) > 0:
                 leased, exhausted = self._scheduler.lease(queue, room, last_round=once)
-                self._start(calls, leased)
+                self._start(queue, calls, leased)
                 self._is_busy |= not exhausted and len(leased) < room
                 exhausted &= not is_behind
         if not (self._calling or self._is_busy):  # no other call will show whose fault they were
@@ -163,12 +171,14 @@ class Worker:
         queue.readmit(self._settings.budget * queue.balance().production)
         self._next_maintenance = time.monotonic() + min(2.0, self._settings.lease_seconds / 4)
 
-    def _start(self, calls: CallRunner, leased: list[JudgeCall]) -> None:
+    def _start(self, queue: Queue, calls: CallRunner, leased: list[JudgeCall]) -> None:
         to_make = [call for call in leased if not (call.results or call.error)]
         if self._outage.cause and to_make:
             # Each probe tries the next call in line, so that one which breaks the judge cannot pass for an outage.
             to_make = [to_make[self._outage.probes_failed % len(to_make)]]
             to_make[0].probe, to_make[0].on_nothing = True, self._refusals.are_an_outage
+        elif to_make and self.judges.offer_flex:
+            _mark_those_that_can_wait(queue, to_make)
         self._ended += [call for call in leased if call not in to_make]
         self._calling += to_make
         for call in to_make:
@@ -242,6 +252,15 @@ class Worker:
             if jobs := sum(len(call.jobs) for call in self._ended):
                 log.warning("%d jobs will be queued again when their leases end: %s", jobs, error)
         queue.close()
+
+
+def _mark_those_that_can_wait(queue: Queue, calls: list[JudgeCall]) -> None:
+    """An alarm or negative feedback must not wait for the flex tier."""
+    calm = [call for call in calls if not any(step.is_alarm for step in call.conversation.steps)]
+    with suppress(QueueError):  # they are leased, so they must be made
+        given = queue.read(lambda tx: [feedback.of(tx, call.conversation) for call in calm])
+        for call, its_feedback in zip(calm, given, strict=True):
+            call.can_wait = not any(each.is_negative for each in its_feedback)
 
 
 def _settlement(call: JudgeCall) -> Settlement:

@@ -1,4 +1,6 @@
 from otel_gate.judge import Choice, Score, YesNo
+from otel_gate.judge.blocking import wait_for
+from otel_gate.judge.forms import Form, object_of
 
 STATE = {"ticket": "I was charged twice."}
 QUESTIONS = {
@@ -13,3 +15,18 @@ def about_steps(count):
     faults = {"none": None, "unsupported": "states what the history does not support", "failed": "an error"}
     kinds = {"sound": lambda n: YesNo(f"Is step {n} sound?"), "fault": lambda n: Choice(f"Step {n}'s fault?", faults)}
     return {f"{kind} {n}": make(n) for n in range(count) for kind, make in kinds.items()}
+
+
+def _steps(reply):
+    if not isinstance(reply.get("steps"), list):
+        raise ValueError(f"no steps in {reply}")
+    return reply["steps"]
+
+
+_STEPS = {"type": "array", "items": {"type": "integer", "minimum": 1, "maximum": 3}, "maxItems": 2}
+FORM = Form("List the wrong steps.", "Reply in JSON.", object_of(steps=_STEPS), 50, _steps)
+WRITTEN = '{"steps": [2]}'
+
+
+def write(judge, **options):
+    return wait_for(judge.write_async(STATE, FORM, **options))

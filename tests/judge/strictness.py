@@ -6,6 +6,7 @@ import re
 _OPENAI_FIELDS = {"model", "messages", "max_tokens", "max_completion_tokens", "temperature", "response_format"}
 _OPENAI_FIELDS |= {"logprobs", "top_logprobs", "store", "service_tier"}
 _GEMINI_FIELDS = {"model", "messages", "max_tokens", "temperature", "response_format", "reasoning_effort"}
+_GEMINI_FIELDS |= {"service_tier"}
 
 
 def rejection(body):

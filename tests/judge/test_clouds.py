@@ -8,11 +8,12 @@ import google.auth
 import pytest
 from google.oauth2.credentials import Credentials
 
-from otel_gate.judge import Judge, Refused, Unavailable
+from otel_gate.judge import Judge, Refused, Unavailable, flex_tier
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Settings
-from tests.judge.examples import QUESTIONS, STATE
-from tests.judge.fakes import KEYS, Failure
+from tests.judge.examples import QUESTIONS, STATE, WRITTEN, write
+from tests.judge.fakes import KEYS, Failure, Text
+from tests.judge.flex_host import BUSY, FlexHost, tiers
 
 DATED = "/openai/deployments/checker/chat/completions?api-version=2024-10-21"
 VERTEX = "/v1/projects/shop/locations/europe-west4"
@@ -58,6 +59,31 @@ def test_a_known_model_answers_and_is_priced(judge, google_login, name):
     reply = asked.ask(STATE, QUESTIONS)
     assert reply.answers["team"].choice == "billing"
     assert 0 < reply.cost < most
+
+
+@pytest.mark.parametrize("name", ON_CLOUDS)
+def test_a_form_is_written(api, judge, google_login, name):
+    api.script = [Text(WRITTEN)]
+    assert write(judge(name))[0] == [2]
+    assert '"steps": {"type": "array"' in api.requests[-1].text
+    assert "maxItems" not in api.requests[-1].text
+
+
+def test_vertex_is_asked_for_flex_by_a_header(api, judge, google_login, monkeypatch):
+    monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", "global")
+    api.decide, asked = FlexHost("flex", "default", BUSY), judge("vertex:gemini-3.8-flash")
+    standard = asked.ask(STATE, QUESTIONS).cost
+    with flex_tier():
+        assert [asked.ask(STATE, QUESTIONS).cost / standard for _ in range(3)] == pytest.approx([0.5, 1, 1])
+    assert tiers(api) == ["standard", "flex", "flex", "flex", "standard"]
+    assert not any("service_tier" in request.body for request in api.requests)
+
+
+@pytest.mark.parametrize("name", ON_CLOUDS[1:])
+def test_bedrock_and_a_region_of_vertex_are_not_asked_for_flex(api, judge, google_login, name):
+    with flex_tier():
+        judge(name).ask(STATE, QUESTIONS)
+    assert tiers(api) == ["standard"]
 
 
 @pytest.mark.parametrize("name", ON_CLOUDS)

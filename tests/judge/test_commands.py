@@ -10,7 +10,7 @@ import pytest
 from otel_gate.judge import FormatError, Judge, Unavailable
 from otel_gate.model.errors import SettingsError
 from otel_gate.settings import Price
-from tests.judge.examples import GOOD_JSON, QUESTIONS, STATE
+from tests.judge.examples import GOOD_JSON, QUESTIONS, STATE, WRITTEN, write
 
 STAND_IN = """#!{python} -I
 import json, os, sys, time
@@ -131,3 +131,13 @@ def test_a_tool_is_used_only_by_name(install):
     install("claude", GOOD["claude"])
     with pytest.raises(SettingsError, match="auto found nothing"):
         Judge("auto")
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_a_form_is_written_under_a_schema_without_bounds(install, name):
+    says = claude_says(structured_output=json.loads(WRITTEN)) if name == "claude" else codex_says(WRITTEN)
+    runs = install(name, says)
+    assert write(Judge(name))[0] == [2]
+    (run,) = runs()
+    schema = json.loads(run["schema"] or run["arguments"][run["arguments"].index("--json-schema") + 1])
+    assert schema["properties"] == {"steps": {"type": "array", "items": {"type": "integer"}}}

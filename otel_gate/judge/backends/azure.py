@@ -22,6 +22,7 @@ class Azure(OpenAIChat):
     key_variable = "AZURE_OPENAI_API_KEY"
     needs_key = False
     has_own_sdk = False
+    has_flex = True
     preferred: ClassVar[Preferred] = OPENAI_MODELS
 
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:

@@ -24,11 +24,13 @@ class Response(NamedTuple):
     calibrated: bool = False
     working_seconds: float | None = None  # by the server's own clock
     cost: float | None = None  # USD, by the server's own account
+    tier: str | None = None  # that served a flex request, if the host says
 
 
 class Request(NamedTuple):
     send: Callable[[], Awaitable[Response]]
     limit: Usage | None  # the most tokens that it can be billed for; None when nothing bounds them
+    send_flex: Callable[[], Awaitable[Response]] | None = None  # the same, on the flex tier
 
 
 class Backend(ABC):
@@ -36,6 +38,7 @@ class Backend(ABC):
     billed_by = ""  # the provider's id in genai-prices, where it is not the back end's name
     url = ""
     writes_text = False
+    has_flex = False  # its host sells a flex tier, though perhaps not for this model
     timeout = 120.0  # seconds a request
     context: int | None = None  # tokens of prompt and reply together, once known
     states_price = False  # its server tells `stated_price` in `prepare`

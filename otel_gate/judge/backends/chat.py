@@ -1,5 +1,6 @@
 """Decisions and explanations from any back end that can complete a prompt."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from otel_gate.model.usage import Usage
 PLAIN_CHAT = "chat:"
 MAX_LABELS = 20  # the most alternatives for which any server gives log probabilities
 CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}  # Anthropic's cache mark, which gateways take too
+_BLAMES_FLEX = re.compile(r"\bflex\b|service.?tier", re.IGNORECASE).search
 
 
 class Completion(NamedTuple):
@@ -34,6 +36,7 @@ class Completion(NamedTuple):
     tokens: Sequence[Token] = ()
     working_seconds: float | None = None
     cost: float | None = None  # USD, where the server says what it charged
+    tier: str | None = None
 
 
 class ChatBackend(Backend):
@@ -122,19 +125,22 @@ class ChatBackend(Backend):
         suits = {"schema": prompt.schema, "top_logprobs": prompt.label_form, "cache_mark": prompt.shared}
         parameters = {name: value for name, value in self._accepted().items() if suits.get(name, True)}
 
-        async def send() -> Response:
-            reply = await self._complete(prompt, parameters)
+        async def send(flex: bool = False) -> Response:
+            reply = await self._complete(prompt, parameters, flex)
             read = partial(self._read, reply, prompt, room, reader)
-            return Response(read, reply.model, reply.usage, working_seconds=reply.working_seconds, cost=reply.cost)
+            response = Response(read, reply.model, reply.usage, working_seconds=reply.working_seconds, cost=reply.cost)
+            return response._replace(tier=reply.tier) if flex else response
 
-        return Request(send, self.limit(prompt))
+        return Request(send, self.limit(prompt), partial(send, flex=True) if self.has_flex else None)
 
-    async def _complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
+    async def _complete(self, prompt: Prompt, parameters: dict[str, Any], flex: bool) -> Completion:
         try:
-            return await self.complete(prompt, parameters)
+            return await self.complete(prompt, parameters | {"service_tier": "flex"} if flex else parameters)
         except OutOfThinkingTokens:
             return Completion("", None, None, cut_off=True)
         except JudgeError as error:
+            if flex and _BLAMES_FLEX(error.detail.partition("<data>")[0]):
+                raise
             if not self.parameters.give_way(parameters, error):
                 raise
             if _stops_thinking(parameters) and not _stops_thinking(self.parameters.current):

@@ -63,6 +63,7 @@ class _ChatUsage(Struct):
     cost: Any = None  # OpenRouter's charge. With the user's own provider key, that provider charges too.
     is_byok: bool | None = None
     cost_details: _CostDetails | None = None
+    extra_properties: Any = None
 
     @property
     def reasoning(self) -> int:
@@ -93,6 +94,7 @@ class ChatReply(Struct):
     choices: list[_ChatChoice] = []
     model: str | None = None
     usage: _ChatUsage | None = None
+    service_tier: Any = None
     timings: _Timings | None = None
     error: _Failure | None = None
 
@@ -120,7 +122,15 @@ class ChatReply(Struct):
             working_seconds=(timings.prompt_ms + timings.predicted_ms) / 1000,
             # LiteLLM writes zero for a price that it does not know.
             cost=_usd(headers.get("x-litellm-response-cost")) or usage.charged or None,
+            tier=self._tier(usage, headers),
         )
+
+    def _tier(self, usage: _ChatUsage, headers: Mapping[str, str]) -> str | None:
+        match usage.extra_properties:
+            case {"google": {"traffic_type": str(traffic)}}:  # Vertex
+                return "flex" if traffic == "ON_DEMAND_FLEX" else "standard"
+        stated = self.service_tier or headers.get("x-gemini-service-tier")
+        return stated.lower() if isinstance(stated, str) else None
 
 
 def _usd(stated: Any) -> float:

@@ -49,10 +49,14 @@ class OpenAIChat(OpenAISdkBackend, ChatBackend):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body | {"messages": [{"role": "system", "content": prompt.system}, {"role": "user", "content": user}]}
 
+    def headers(self, parameters: dict[str, Any]) -> dict[str, str]:
+        return {}
+
     async def complete(self, prompt: Prompt, parameters: dict[str, Any]) -> Completion:
-        body = self.body(prompt, parameters)
+        body, headers = self.body(prompt, parameters), self.headers(parameters)
         create = self.client.chat.completions.with_raw_response.create
-        response = await self.response_to(create(model=self.model, messages=body.pop("messages"), extra_body=body))
+        call = create(model=self.model, messages=body.pop("messages"), extra_body=body, extra_headers=headers)
+        response = await self.response_to(call)
         reply = self.decoded(response, ChatReply)
         if failure := reply.failure:
             raise self.refusal(failure.status, msgspec.to_builtins(failure), response.headers)

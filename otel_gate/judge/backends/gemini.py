@@ -12,5 +12,6 @@ class Gemini(OpenAIChat):
     url_variable = "GEMINI_BASE_URL"
     key_variable = "GEMINI_API_KEY"
     has_own_sdk = False
+    has_flex = True
     billed_by = "google"
     preferred: ClassVar[Preferred] = LEAST_REASONING

@@ -22,4 +22,5 @@ OPENAI_MODELS: Preferred = {
 
 
 class OpenAI(AtOpenAI, OpenAIChat):
+    has_flex = True
     preferred: ClassVar[Preferred] = {**OPENAI_MODELS, "store": [False]}

@@ -18,3 +18,5 @@ class OpenRouter(OpenAIChat):
     def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
         super().__init__(name, model, url, key)
         self.parameters = Parameters({**LEAST_REASONING, **_CACHING.get(model.partition("/")[0], {})})
+        # A variant, such as ":free" or ":nitro", is the user's own choice of endpoints.
+        self.has_flex = model.startswith(("openai/", "google/")) and ":" not in model

@@ -26,6 +26,7 @@ _NEUTRAL_HEADERS = {
     "content-length",
     "user-agent",
     "anthropic-version",
+    "x-vertex-ai-llm-shared-request-type",
 }
 
 

@@ -15,6 +15,7 @@ from otel_gate.judge.backends.compatible import OpenAIChat
 from otel_gate.judge.backends.openai import LEAST_REASONING
 from otel_gate.judge.backends.parameters import Preferred
 from otel_gate.judge.backends.remote import variable
+from otel_gate.judge.emulation.prompts import Prompt
 from otel_gate.model.errors import SettingsError
 
 
@@ -49,6 +50,17 @@ class _VertexChat(OpenAIChat):
     has_own_sdk = False
     billed_by = "google"
     preferred: ClassVar[Preferred] = LEAST_REASONING
+
+    def __init__(self, name: str, model: str, url: str | None, key: str | None) -> None:
+        super().__init__(name, model, url, key)
+        self.has_flex = _location() == "global" and model.startswith("google/gemini")
+
+    def body(self, prompt: Prompt, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in super().body(prompt, parameters).items() if name != "service_tier"}
+
+    def headers(self, parameters: dict[str, Any]) -> dict[str, str]:
+        tier = parameters.get("service_tier")
+        return {"X-Vertex-AI-LLM-Shared-Request-Type": tier} if tier else {}
 
     def own_url(self) -> str:
         return _host()
