@@ -82,7 +82,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     concurrency: PositiveInt = 8
     budget_window_hours: Positive = 24
     lease_seconds: Positive = 120
-    quiet_seconds: Amount = 60
+    quiet_seconds: Amount | None = None
     results_to: tuple[str, ...] = ()
 
     # Servers

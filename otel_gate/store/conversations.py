@@ -27,7 +27,9 @@ from otel_gate.store.database import Row, Table, Transaction, as_json
 from otel_gate.store.summary import Summary
 
 # These are in the order of their records' fields.
-_OWN = "end_user version started ended continued created updated unranked_since chance drawn price is_indexed worth"
+_OWN = (
+    "end_user version started ended continued closed created updated unranked_since chance drawn price is_indexed worth"
+)
 _STEP = "trace_id span_id verdict rule reason risk tool response_id version at created end_user day renewed"
 _RESULT = "outcome judge rubric judged_at cost calibrated score escalated_from explanation error error_type same_as"
 
@@ -167,6 +169,7 @@ def _conversation(row: Row) -> tuple[Conversation, Summary, int]:
     conversation = Conversation(key, service, name, *own)
     conversation.row_id, conversation.listed, conversation.backlog = row_id, summed.listed, bool(backlog)
     conversation.continued, conversation.drawn = bool(conversation.continued), bool(conversation.drawn)
+    conversation.closed = bool(conversation.closed)
     conversation.lease = token and Lease(token, deadline, usd, bool(pooled))
     try:
         conversation.agents, conversation.models = msgspec.json.decode(agents), msgspec.json.decode(models)

@@ -147,7 +147,7 @@ class Intake:
         if (trace := self._open.get(trace_key)) is None or not trace.listed:
             return
         if home == trace_key:
-            trace.unranked_since = 0.0  # no more steps will come
+            trace.closed, trace.unranked_since = True, 0.0  # no more steps will come
             self._editor.save(trace)
         elif not trace.lease:
             feedback.detach(self._editor, trace)
@@ -159,7 +159,7 @@ class Intake:
             was_unranked = self._is_unranked(conversation)
             transcript.absorb(conversation, trace)
             self._touch(conversation, was_unranked)
-            conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since)
+            conversation.unranked_since = min(conversation.unranked_since, trace.unranked_since or self._tx.now)
             trace.steps, trace.listed = [], 0
             self._in_parts.update([trace_key] * trace.continued)
             self._touch(self._open.pop(trace_key), was_unranked=True)
@@ -200,7 +200,7 @@ class Intake:
 
     def _touch(self, conversation: Conversation, was_unranked: bool) -> None:
         conversation.updated, conversation.worth = self._tx.now, None
-        if not was_unranked:
+        if not (was_unranked and (conversation.unranked_since or conversation.closed)):
             conversation.unranked_since = self._tx.now
         self._grown[id(conversation)] = conversation
         self._editor.save(conversation)

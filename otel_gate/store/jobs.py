@@ -1,6 +1,7 @@
 """Finding jobs, and leasing them. A worker holds some of a conversation's, with money reserved, for one call."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +13,12 @@ from otel_gate.store.budget import ROUNDING, Balance
 from otel_gate.store.database import Row, Table, Transaction
 from otel_gate.store.editor import Editor
 from otel_gate.store.feedback import DISLIKED
+from otel_gate.store.pauses import Condition
 from otel_gate.store.scope import IN_SCOPE
 from otel_gate.store.totals import Account
 
 MAX_FAILURES = 5
 LEASE_EXPIRED = "its worker stopped answering"
-_NO_LIMIT = 1e300
 LEASES = Table("leases", "key", "service backlog token deadline usd pooled")
 
 # While a leap of the clock is in doubt, what has expired is not deleted. But neither is it judged.
@@ -53,10 +54,13 @@ class Settlement(Struct):
     findings: dict[str, list[Finding]] = {}  # by the id of any step
 
 
-def to_rank(tx: Transaction, quiet_since: float, limit: int) -> list[str]:
-    """The keys of the conversations that have been quiet since then. One with negative feedback need not have been."""
-    disliked, quiet = _disliked(tx, "quiet_since", limit), _first_by(tx, "quiet_since", quiet_since, limit)
-    return list(dict.fromkeys([*disliked, *quiet]))[:limit]
+def to_rank(tx: Transaction, ready: Condition, limit: int, hurries_once: bool) -> list[str]:
+    """The keys of the conversations that are `ready`, or have negative feedback.
+
+    If feedback `hurries_once`, it does nothing for one that has been read before.
+    """
+    disliked = _disliked(tx, "quiet_since", limit, "done = 0" if hurries_once else "TRUE")
+    return list(dict.fromkeys([*disliked, *_first_by(tx, "quiet_since", limit, ready[0], **ready[1])]))[:limit]
 
 
 def head_of_line(tx: Transaction, limit: int) -> list[Conversation]:
@@ -65,20 +69,20 @@ def head_of_line(tx: Transaction, limit: int) -> list[Conversation]:
     The sample goes first so that feedback cannot choose which part of it the money reaches.
     """
     disliked = _disliked(tx, "priority", limit)
-    head = conversations.load(tx, [*_first_by(tx, "priority", _NO_LIMIT, limit), *disliked])
+    head = conversations.load(tx, [*_first_by(tx, "priority", limit), *disliked])
     head.sort(key=lambda each: (not each.drawn, not each.drawn and each.key not in disliked))
     return head[:limit]
 
 
-def _first_by(tx: Transaction, column: str, highest: float, limit: int) -> list[str]:
-    where = f"{column} <= :highest AND {IN_SCOPE} AND {_UNEXPIRED}"
+def _first_by(tx: Transaction, column: str, limit: int, condition: str = "TRUE", **parameters: Any) -> list[str]:
+    where = f"{column} IS NOT NULL AND ({condition}) AND {IN_SCOPE} AND {_UNEXPIRED}"
     select = f"SELECT key FROM conversations c WHERE {where} ORDER BY {column}, id LIMIT :limit"
-    return tx.column(select, highest=highest, limit=limit)
+    return tx.column(select, limit=limit, **parameters)
 
 
-def _disliked(tx: Transaction, column: str, limit: int) -> list[str]:
+def _disliked(tx: Transaction, column: str, limit: int, condition: str = "TRUE") -> list[str]:
     """Sorted by a sum, so that the search starts from the feedback and does not walk the line's own index."""
-    where = f"{column} + 0 IS NOT NULL AND {DISLIKED} AND {IN_SCOPE} AND {_UNEXPIRED}"
+    where = f"{column} + 0 IS NOT NULL AND {condition} AND {DISLIKED} AND {IN_SCOPE} AND {_UNEXPIRED}"
     return tx.column(
         f"SELECT key FROM conversations c WHERE {where} ORDER BY {column} + 0, id LIMIT :limit", limit=limit
     )

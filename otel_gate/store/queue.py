@@ -17,6 +17,7 @@ from otel_gate.store.database import Database, T, Transaction
 from otel_gate.store.editor import Editor
 from otel_gate.store.intake import Intake, forget_counted, remember
 from otel_gate.store.jobs import LeaseReply, LeaseRequest, Settlement
+from otel_gate.store.pauses import Pauses, ready_after
 from otel_gate.store.reports import Snapshot, WorkerStatus
 from otel_gate.store.scope import IN_SCOPE, Scope
 
@@ -38,7 +39,7 @@ class Queue:
         )
         self._database, self._window = database, settings.budget_window_hours * 3600
         self._written, self._room = Scope(frozenset()), limits.Room()  # this process's limits apply to these alone
-        self._next_expiry = 0.0
+        self._next_expiry, self._pauses = 0.0, Pauses(settings)
         self._waiting_services: set[str] = set()  # for which this process has stored content that waits
 
     # Writers
@@ -100,10 +101,21 @@ class Queue:
 
     # Workers
 
-    def quiet(self, seconds: float, limit: int) -> list[Conversation]:
-        """The conversations to rank: those with queued jobs that have been quiet for this long, or need not wait."""
-        wait = max(seconds, -_NO_LIMIT)
-        return self.to_judge(lambda tx: conversations.load(tx, jobs.to_rank(tx, tx.now - wait, limit)))
+    def quiet(self, seconds: float | None, limit: int) -> list[Conversation]:
+        """The conversations to rank: those with queued jobs that have been quiet for this long, or need not wait.
+
+        With no `seconds`, each service's own pauses set the wait.
+        """
+
+        def quiet(tx: Transaction) -> list[Conversation]:
+            ready = self._pauses.ready(tx) if seconds is None else ready_after(max(seconds, -_NO_LIMIT))
+            return conversations.load(tx, jobs.to_rank(tx, ready, limit, hurries_once=seconds is None))
+
+        return self.to_judge(quiet)
+
+    def over(self, stored: Collection[Conversation]) -> set[str]:
+        """The keys of those to which no more steps are expected."""
+        return self.to_judge(lambda tx: {each.key for each in stored if self._pauses.is_over(tx, each)})
 
     def ranked(self, limit: int) -> list[Conversation]:
         """The ranked conversations that are most worth a call."""

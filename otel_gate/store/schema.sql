@@ -26,6 +26,7 @@ CREATE TABLE conversations (
     started DOUBLE PRECISION NOT NULL,  -- these two are by the spans' clock, and other times by the store's
     ended DOUBLE PRECISION NOT NULL,
     continued BOOLEAN NOT NULL,
+    closed BOOLEAN NOT NULL,  -- a single trace whose root span has arrived
     created DOUBLE PRECISION NOT NULL,
     updated DOUBLE PRECISION NOT NULL,
     unranked_since DOUBLE PRECISION NOT NULL,
@@ -61,7 +62,11 @@ CREATE TABLE conversations (
     shed_as TEXT NOT NULL,
     bytes BIGINT NOT NULL
 );
-CREATE INDEX conversations_to_rank ON conversations (quiet_since, id, service, backlog) WHERE quiet_since IS NOT NULL;
+CREATE INDEX conversations_to_rank
+    ON conversations (quiet_since, id, service, backlog, created, unranked_since, done, alarms)
+    WHERE quiet_since IS NOT NULL;
+CREATE INDEX conversations_with_pauses ON conversations (service, key)
+    WHERE updated > created AND NOT closed AND NOT backlog;
 CREATE INDEX conversations_to_judge ON conversations (priority, id, service, backlog) WHERE priority IS NOT NULL;
 CREATE INDEX conversations_over_budget ON conversations (price) WHERE over_budget > 0;
 CREATE INDEX conversations_waiting ON conversations (service, backlog, waiting_since, queued, over_budget)

@@ -6,7 +6,6 @@ from msgspec.structs import astuple, replace
 from otel_gate.model.conversation import ALARM_RISK, SAMPLE_SHARE, Conversation, State, StoredStep
 from otel_gate.store.database import Row
 
-LONGEST_WAIT_SECONDS = 780  # a conversation that never pauses counts as quiet after this
 GRADES = {"fail": range(4), "needs-review": range(4, 5), "waiting": range(5, 15), "pass": range(15, 16)}
 COLUMN_OF = {state: state.replace("-", "_") for state in State}  # that counts the jobs in it
 
@@ -79,15 +78,18 @@ COLUMNS = " ".join([*Summary.__struct_fields__, "tokens quiet_since priority gra
 
 
 def values_of(conversation: Conversation, summary: Summary) -> Row:
-    """A conversation with queued jobs has either `quiet_since` or, once a worker has ranked it, a `priority`."""
+    """A conversation with queued jobs has either `quiet_since` or, once a worker has ranked it, a `priority`.
+
+    It need not wait if `quiet_since` is 0 or less. See pauses.py for the others.
+    """
     quiet_since = priority = None
     if summary.queued and not conversation.lease:
         if conversation.worth is not None:
             priority = conversation.sample_hash + _FRONT if conversation.drawn else -conversation.worth
-        elif summary.alarms:
+        elif summary.alarms and not summary.done:
             quiet_since = -1.0  # ahead even of many closed traces
         else:
-            quiet_since = min(conversation.updated, conversation.unranked_since + LONGEST_WAIT_SECONDS)
+            quiet_since = conversation.updated if conversation.unranked_since else 0.0
     sorting = quiet_since, priority, summary.grade, conversation.last_active, _shed_as(conversation, summary)
     return *astuple(summary), conversation.tokens, *sorting
 

@@ -108,8 +108,9 @@ class Scheduler:
             return [], True
         texts, left = queue.texts(head), balance.remaining(self._settings.budget) + ROUNDING
         calls: dict[str, JudgeCall] = {}
+        over = queue.over(head)
         for conversation in head:
-            call = self._call(conversation, texts)
+            call = self._call(conversation, texts, conversation.key in over)
             if call.request.usd > left and not (balance.reserved or calls):  # no call under way could free more
                 call.request.usd, call.retry = call.request.usd / MAX_REQUESTS, False
             calls[conversation.key] = call
@@ -151,7 +152,7 @@ class Scheduler:
             return rate * (tokens + calls * CALL_TOKENS)
         return calls * self._judges.cheapest / MAX_REQUESTS
 
-    def _call(self, conversation: Conversation, texts: Texts) -> JudgeCall:
+    def _call(self, conversation: Conversation, texts: Texts, is_over: bool) -> JudgeCall:
         """The first call that its jobs need. One that cannot be made is free, and carries its own ending."""
         jobs = {job.id: job for job in jobs_in_order(conversation)}
         plan = self._judges.limits.first_plan(conversation, list(jobs.values()))
@@ -159,7 +160,7 @@ class Scheduler:
         call = JudgeCall(conversation, [jobs[step] for step in plan.steps], unasked, self._judges.priced_on)
         call.can_shrink = can_shrink(call.jobs, plan)
         try:
-            call.evidence = evidence_of(conversation, texts, plan)
+            call.evidence = evidence_of(conversation, texts, plan, is_over)
             call.request.usd = self._judges.most_cost(call.evidence)
             # A result can be shared only within a service, and under the same models, questions and thresholds.
             places = [bool(line.step) + (line.step in jobs) for line in plan.lines]

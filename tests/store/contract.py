@@ -369,6 +369,12 @@ class QueueContract:
         clock.days = 61 / DAY
         assert len(queue.quiet(60, 10)) == 3
 
+    def test_with_no_fixed_wait_a_conversation_waits_for_longer_than_its_services_pauses(self, queue, clock):
+        for clock.days, number in ((0, 1), (200 / DAY, 2)):
+            queue.put(batch([job(number, within=1)], closed=False))
+        for clock.days, count in ((450 / DAY, 0), (550 / DAY, 1)):
+            assert len(queue.quiet(None, 10)) == len(queue.over(queue.get([home(1)]))) == count
+
     def test_an_alarm_that_is_in_line_does_not_wait_again_when_another_step_comes(self, queue):
         queue.put(batch([job(1, 0.9)], closed=False))
         queue.update([home(1)], lambda each: setattr(each, "worth", 0.009))

@@ -121,7 +121,7 @@ class _Merge:
                 self._save(part)
 
     def _add(self, home: Conversation, steps: list[StoredStep]) -> None:
-        for field in ("version", "ended", "updated", "unranked_since", "agents", "models"):
+        for field in ("version", "ended", "closed", "updated", "unranked_since", "agents", "models"):
             setattr(home, field, getattr(self._given, field))
         home.worth = self._given.worth if len(steps) == len(self._given.steps) else None
         home.lines, home.steps = self._without_purged(), [*home.steps, *steps]
