@@ -13,6 +13,7 @@ from otel_gate.conversations.identity import digest_of_message, tokens_of_messag
 from otel_gate.conversations.secrets import MAX_SECRETS
 from otel_gate.dialects.messages import without_chunks
 from otel_gate.evidence.masking import Masker
+from otel_gate.evidence.offered import MOST_TOOLS, TOOLS, listed
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Line, Role
 from otel_gate.model.escapes import without_escapes
@@ -33,6 +34,7 @@ CACHE_BYTES = 6_000_000
 MESSAGE_BYTES = 400  # what a message takes beside its text
 
 NOT_RECORDED = "[not recorded]"
+EARLIER_LEFT_OUT = "[earlier messages are left out]"
 _MEDIA = "[a part that is not text]"
 _MARGIN = 4_000  # masked on the far side of each cut too, so that no secret is cut off from what gives it away
 _LONGEST_WORD, _IN_A_WORD = 200, string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_~"
@@ -65,7 +67,7 @@ class Messages:
         seen = [self.message("instructions", turn.text) for turn in leading[:20] if turn.text]
         history = without_chunks(history[len(leading) :])
         if len(history) > MAX_HISTORY:
-            history = [history[0], Turn("system", "[earlier messages are left out]"), *history[-MAX_HISTORY:]]
+            history = [history[0], Turn("system", EARLIER_LEFT_OUT), *history[-MAX_HISTORY:]]
         waiting: list[Call] = []
         for turn in history:
             if turn.role == "tool":
@@ -75,6 +77,12 @@ class Messages:
                 waiting = [*waiting[-MAX_CALLS:], *turn.calls] if turn.role == "assistant" and turn.calls else []
                 seen += self._parts(_ROLES.get(turn.role, "user"), turn, step)
         return seen
+
+    def offered_to(self, step: Step) -> list[Message]:
+        """The names of a model's tools, if its span has them."""
+        if step.kind != "model" or (toolbox := step.tools) is None or len(toolbox.tools) > MOST_TOOLS:
+            return []
+        return [self.message("instructions", listed(tuple(toolbox.tools), toolbox.complete), TOOLS)]
 
     def said_by(self, step: Step) -> list[Message]:
         """What the step wrote or returned. Nothing, when its span does not say."""
@@ -104,7 +112,8 @@ class Messages:
             return message
         found: list[Secret] = []
         text, is_json = self._readable(role, text, found)
-        limit, tool = LONGEST.get(role, LONGEST_OTHER), tool and self._mask(tool[:200])
+        limit, tool = LONGEST.get(role, LONGEST_OTHER), tool[:200]
+        tool = self._mask(tool) if tool and role != "instructions" else tool
         if role == "result" and not failed and len(text) <= 4 * limit and isinstance(self._mask, Masker):
             text = self._mask.mark_returned(tool, text, found)
         text = self._cut_and_marked(text, limit, found)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from otel_gate.evidence.offered import names_tools
 from otel_gate.model.conversation import BY_AGENT, Line
 
 # In tokens.
@@ -104,9 +105,9 @@ def _how_many(lines: Sequence[Line], group: list[list[int]], cap: int) -> int:
         return _size(lines, {index: shown[index] for index in essential if index >= since and index in shown})
 
     counts = range(1, len(group) + 1)
-    # Splitting cannot save what came before the first step. If that is too long, the steps share half the call.
-    fitting = bisect_right(counts, cap, key=size) or bisect_right(counts, cap // 2, key=lambda n: size(n, group[0][0]))
-    return fitting or 1
+    # Each call pays again for what came before its first step. If that is long, the steps still share half the call.
+    fitting = bisect_right(counts, cap, key=size)
+    return max(1, fitting, bisect_right(counts, cap // 2, key=lambda count: size(count, group[0][0])))
 
 
 def _over_the_cap(lines: Sequence[Line], group: list[list[int]], cap: int) -> LineLimits:
@@ -121,12 +122,13 @@ def _over_the_cap(lines: Sequence[Line], group: list[list[int]], cap: int) -> Li
             index: min(n, OLDER_RESULT if lines[index].role == "user" else BRIEF) for index, n in background.items()
         }
         _fill(lines, shown, brief.items(), cap)
+        _lengthen(lines, shown, background.items(), cap)
     _fill(lines, shown, wanted.items(), cap)
     return shown
 
 
 def _core(lines: Sequence[Line], group: list[list[int]]) -> set[int]:
-    """The marked steps, what each follows, and the instructions that each was under."""
+    """The marked steps, what each follows, and the instructions and tools that each had."""
     core: set[int] = set()
     for own in group:
         index = own[0]
@@ -135,12 +137,15 @@ def _core(lines: Sequence[Line], group: list[list[int]]) -> set[int]:
                 index -= 1
         core.update(own, range(index, own[0]))
     run: list[int] = []
+    tools: list[int] = []
     marked = {own[0] for own in group}
     for index, line in enumerate(lines[: group[-1][-1] + 1]):
-        if line.role == "instructions":
+        if names_tools(line):
+            tools = [index]
+        elif line.role == "instructions":
             run = [*run, index] if index - 1 in run else [index]
         elif index in marked:
-            core.update(run)
+            core.update(run, tools)
     return core
 
 
@@ -176,6 +181,14 @@ def _fill(lines: Sequence[Line], shown: LineLimits, candidates: Iterable[tuple[i
         if index not in shown and cost <= room:
             shown[index] = limit
             room -= cost
+
+
+def _lengthen(lines: Sequence[Line], shown: LineLimits, wanted: Iterable[tuple[int, int]], cap: int) -> None:
+    room = cap - _size(lines, shown)
+    for index, limit in wanted:
+        if 0 < (more := limit - shown.get(index, limit)) <= room:
+            shown[index] = limit
+            room -= more
 
 
 def _size(lines: Sequence[Line], shown: LineLimits) -> int:

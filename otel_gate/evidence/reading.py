@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from otel_gate.conversations.threads import threads_of
+from otel_gate.evidence.offered import names_tools, restated
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Conversation, Line, Texts
 
@@ -23,7 +24,9 @@ def messages_by_thread(conversation: Conversation, texts: Texts) -> Iterator[lis
 
 
 def messages_in(lines: list[Line], texts: Texts) -> list[Message]:
-    """A step that has no content is a message with no text."""
+    """A step that has no content is a message with no text. The list of tools is no message."""
+    again = restated(lines)
+    lines = [line for place, line in enumerate(lines) if place not in again and not names_tools(line)]
     return [Message(line, texts.get(line.digest, DAMAGED) if line.digest else "") for line in lines]
 
 

@@ -51,10 +51,11 @@ class Recorder:
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.
         at = (step.span.start if step.kind == "model" and not step.stands_in else step.span.end) / 1e9
         stored = self._stored(triaged, step_id, has_content=bool(said))
+        given = self._given(step, seen, said, stored.end_user, opened) if said or step.kind == "model" else ()
         record = StepRecord(
             name,
             stored,
-            self._with_instructions_once(seen, said, stored.end_user, opened) if said or step.kind == "model" else (),
+            given,
             said,
             at,
             step.span.version[:100],
@@ -137,6 +138,16 @@ class Recorder:
         """By hash, so that every door and every replica picks the same steps."""
         rate = self._audit_rate
         return rate > 0 and zlib.crc32(f"{step.span.trace_id}{step.span.span_id}".encode()) < rate * 2**32
+
+    def _given(
+        self, step: Step, seen: list[Message], said: list[Message], user: str, opened: OpenConversation
+    ) -> list[Message]:
+        """The instructions, the tools on offer, and the history."""
+        seen = self._with_instructions_once(seen, said, user, opened)
+        if not (tools := self._messages.offered_to(step)):
+            return seen
+        instructions = list(takewhile(lambda message: message.line.role == "instructions", seen))
+        return [*instructions, *tools, *seen[len(instructions) :]]
 
     def _with_instructions_once(
         self, seen: list[Message], said: list[Message], user: str, opened: OpenConversation

@@ -1,16 +1,19 @@
 """The evidence for one call: the planned lines of a transcript, with the agent's steps numbered."""
 
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from otel_gate.conversations.threads import threads_of
+from otel_gate.evidence.compact import Entry, compacted
+from otel_gate.evidence.messages import EARLIER_LEFT_OUT
+from otel_gate.evidence.numbering import numbered
+from otel_gate.evidence.offered import names_tools, restated
 from otel_gate.evidence.plan import REPEAT, Plan, plans
-from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Texts
-from otel_gate.model.values import parse
+from otel_gate.evidence.span_text import as_data, escaped, without_indents
+from otel_gate.model.conversation import GAP_TEXT, Conversation, Line, Texts
 
-_MAX_DEPTH = 40  # judges take 64 levels, and the evidence adds a few of its own
-_QUOTED = 40  # characters of a repeated text
+_QUOTED = 40  # characters of repeated instructions
 
 
 class Evidence(NamedTuple):
@@ -27,42 +30,20 @@ def evidence_of(conversation: Conversation, texts: Texts, plan: Plan, is_over: b
     """What many conversations share comes first, so that a prompt cache can hit."""
     lines = plan.lines
     audited = {step.id for step in conversation.steps if step.verdict != "UNCERTAIN"}.intersection(plan.steps)
-    numbers, marks = _numbered(plan, audited)
-    names_agents = len(conversation.agents) > 1 or any(line.agent and not line.step for line in lines)
-    instructions: list[str] = []
-    entries: list[Any] = ["[earlier messages are left out]"] * conversation.continued
-    longest: dict[str, int] = {}
-    left_out = 0
-    for index, line in enumerate(lines[: max(plan.shown, default=0) + 1]):
-        if index not in plan.shown:
-            left_out += bool(line.digest)
-            continue
-        if left_out:
-            entries.append(f"[{left_out} messages are left out]")
-            left_out = 0
-        text, limit = texts[line.digest], plan.shown[index]
-        if line.quoted and limit == REPEAT:
-            text = "[its text is quoted whole in the model's prompt]"
-        elif REPEAT < limit <= longest.get(line.digest, 0):
-            text = f"[the same as above: {text[:_QUOTED]}...]"
-        else:
-            text, longest[line.digest] = clip(text, len(text) * limit // max(line.tokens, 1)), limit
-        if line.role == "instructions" and index == len(instructions):
-            instructions.append(text)
-            continue
-        mark = {"step": marks[index]} if index in marks else {}
-        # A result needs its tool's name only when it does not stand straight after its one call.
-        named = not (index - 1 in plan.shown and _is_only_call(lines, index - 1, line.tool))
-        if line.role == "result" and (position := _position_among_like_calls(lines, index)):
-            mark["for call"] = position
-        entries.append(
-            mark | ({"agent": line.agent} if names_agents and line.agent else {}) | _entry(line, text, named)
-        )
-    if len(lines) - 1 not in plan.shown and lines[-1].digest:
+    numbers, marks = numbered(plan, audited)
+    values = _values(plan, texts)
+    leading = takewhile(lambda index: index in values and lines[index].role == "instructions", range(len(lines)))
+    given = [(names_tools(lines[index]), values.pop(index)) for index in leading]
+    tools = ", ".join(text for is_tools, text in given if is_tools)
+    instructions = "\n\n".join(text for is_tools, text in given if not is_tools)
+    entries: list[Entry] = [EARLIER_LEFT_OUT] * conversation.continued
+    entries += _entries(conversation, plan, values, marks)
+    if any(line.digest for line in lines[max(plan.shown, default=-1) + 1 :]):
         entries.append("[later messages are left out]")
     else:
         entries.append("[the run ended here]" if is_over else "[the run is still going]")
-    state = ({"instructions": "\n\n".join(instructions)} if instructions else {}) | {"transcript": entries}
+    shared = {name: text for name, text in {"tools": tools, "instructions": instructions}.items() if text}
+    state = shared | {"transcript": compacted(instructions, entries)}
     return Evidence(state, numbers, plan.steps, any(line.role == "result" and line.step in audited for line in lines))
 
 
@@ -74,45 +55,73 @@ def evidence_for_step(conversation: Conversation, texts: Texts, step: str) -> di
         return None
 
 
-def clip(text: str, length: int) -> str:
-    """Keep the start and the end, which is where conclusions and errors are."""
-    if len(text) <= length:
+def _values(plan: Plan, texts: Texts) -> dict[int, Any]:
+    """What to show of each line, by its place."""
+    values: dict[int, Any] = {}
+    longest: dict[str, tuple[int, Any]] = {}
+    for index in sorted(plan.shown.keys() - restated(plan.lines)):
+        line, limit = plan.lines[index], plan.shown[index]
+        text, (shown, value) = texts[line.digest], longest.get(line.digest, (0, None))
+        if line.quoted and limit == REPEAT:
+            value = "[its text is quoted whole in the model's prompt]"
+        elif line.role == "instructions" and REPEAT < limit <= shown:
+            value = f"[the same as above: {escaped(text[:_QUOTED])}...]"
+        elif not REPEAT < limit <= shown:  # a repeat is shown as before, so that a reference can stand for it
+            value = _value(line, text, len(text) * limit // max(line.tokens, 1))
+            longest[line.digest] = limit, value
+        values[index] = value
+    return values
+
+
+def _value(line: Line, text: str, length: int) -> Any:
+    """A text that is too long keeps its start and its end, which is where conclusions and errors are."""
+    if len(text) > length:
+        tail = length // 4
+        return (
+            f"{escaped(text[: length - tail])}[cut {len(text) - length} characters]{escaped(text[len(text) - tail :])}"
+        )
+    if line.role in ("call", "result", "note"):
+        return as_data(text)
+    if line.role == "system" and text in (EARLIER_LEFT_OUT, GAP_TEXT):
         return text
-    tail = length // 4
-    return f"{text[: length - tail]}[cut {len(text) - length} characters]{text[len(text) - tail :]}"
+    return escaped(without_indents(text) if line.role == "assistant" else text)
 
 
-def _numbered(plan: Plan, audited: set[str]) -> tuple[dict[str, int], dict[int, int]]:
-    """Each step's number, and the number that each line bears. A result bears one only if no call can."""
-    lines, jobs, numbers, marks = plan.lines, set(plan.steps), dict[str, int](), dict[int, int]()
-    tool_steps = {line.call_id: line.step for line in lines if line.role == "result" and line.step not in audited}
-    next_number = count(1)
-    for index, line in enumerate(lines):
-        # Where only the tool was traced, its step stands for the call.
-        step = line.step or (tool_steps.get(line.call_id, "") if line.role == "call" else "")
-        if not step or (index not in plan.shown and step not in jobs):
+def _entries(conversation: Conversation, plan: Plan, values: dict[int, Any], marks: dict[int, int]) -> Iterator[Entry]:
+    lines, left_out = plan.lines, 0
+    names_agents = len(conversation.agents) > 1 or any(line.agent and not line.step for line in lines)
+    reply: dict[str, Any] = {}  # the latest entry, if it is a step's text. Its first call joins it.
+    for index, line in enumerate(lines[: max(plan.shown, default=0) + 1]):
+        if index not in values:
+            left_out += bool(line.digest) and index not in plan.shown
             continue
-        if step not in numbers:
-            call = _call_of(lines, index) if line.role == "result" and step not in audited else None
-            if call in marks:
-                numbers[step] = marks[call]
-            elif line.role != "result" or step in jobs:
-                numbers[step] = marks[index] = next(next_number)
-        elif line.role != "result":
-            marks[index] = numbers[step]
-    return numbers, marks
+        if left_out:
+            yield f"[{left_out} messages are left out]"
+            left_out, reply = 0, {}
+        entry: dict[str, Any] = {"step": marks[index]} if index in marks else {}
+        if names_agents and line.agent:
+            entry["agent"] = escaped(line.agent)
+        entry |= _fields(plan, index, values[index])
+        if reply and line.role == "call" and reply["step"] == entry.get("step"):
+            reply |= entry
+        else:
+            yield entry
+        reply = entry if line.role == "assistant" and index in marks else {}
 
 
-def _call_of(lines: Sequence[Line], index: int) -> int | None:
-    result = lines[index]
-    while index and lines[index].role in ("result", "note"):
-        index -= 1
-    last = index
-    while index >= 0 and lines[index].role == "call":
-        if lines[index].call_id == result.call_id:
-            return index
-        index -= 1
-    return last if lines[last].role in BY_AGENT else None
+def _fields(plan: Plan, index: int, value: Any) -> dict[str, Any]:
+    line = plan.lines[index]
+    if line.role == "call":
+        return {"call": escaped(line.tool), "arguments": value}
+    if line.role != "result":
+        return {"tools" if names_tools(line) else line.role: value}
+    fields: dict[str, Any] = {}
+    if position := _position_among_like_calls(plan.lines, index):
+        fields["for call"] = position
+    # A result needs its tool's name only when it does not stand straight after its one call.
+    if line.tool and not (index - 1 in plan.shown and _is_only_call(plan.lines, index - 1, line.tool)):
+        fields["from"] = escaped(line.tool)
+    return fields | {"error" if line.failed else "result": value}
 
 
 def _is_only_call(lines: Sequence[Line], index: int, tool: str) -> bool:
@@ -128,24 +137,3 @@ def _position_among_like_calls(lines: Sequence[Line], index: int) -> int:
         calls[:0] = [lines[index].call_id] * (lines[index].tool == result.tool)
         index -= 1
     return calls.index(result.call_id) + 1 if calls[1:] and result.call_id in calls else 0
-
-
-def _entry(line: Line, text: str, named: bool) -> dict[str, Any]:
-    if line.role == "call":
-        return {"call": line.tool, "arguments": _unquoted(text)}
-    if line.role == "result":
-        return ({"from": line.tool} if line.tool and named else {}) | {
-            "error" if line.failed else "result": _unquoted(text)
-        }
-    return {line.role: _unquoted(text) if line.role == "note" else text}
-
-
-def _unquoted(text: str) -> Any:
-    """JSON inside a string would have every quotation mark escaped, and paid for."""
-    value = parse(text) if text[:1] in ("{", "[") else None
-    return value if isinstance(value, dict | list) and _is_shallow(value, _MAX_DEPTH) else text
-
-
-def _is_shallow(value: Any, depth: int) -> bool:
-    children = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_is_shallow(child, depth - 1) for child in children if isinstance(child, dict | list))

@@ -92,7 +92,7 @@ class _FeatureExtractor:
     def __init__(self, thread: Thread, steps: dict[str, StoredStep], texts: Texts) -> None:
         self._texts = texts
         self._steps = steps
-        self._turns = _turns(thread)
+        self._turns = _turns([line for line in thread if line.role != "instructions" or not line.tool])  # no tool list
         self._to_come = Counter([line.digest for line in thread if line.role == "call"])
         self._sources = SeenText()
         self._calls: defaultdict[str, deque[set[Word]]] = defaultdict(lambda: deque(maxlen=_COMPARED_CALLS))
