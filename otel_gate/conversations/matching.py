@@ -4,12 +4,13 @@ A history may be whole, a window, or a window with its first messages pinned. Fr
 so those are never compared. Clocks are not consulted, except to rule out what is far too old.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from otel_gate.model.conversation import BY_AGENT, Line
 
 Path = list[int]  # places among the lines, from a root down
+IsNamed = Callable[[], bool]  # it reads every line, and only a partial history needs the answer
 
 DISTINCT_TOKENS = 25  # a shorter message could well be said twice
 MOST_SKEW_SECONDS = 60
@@ -38,7 +39,7 @@ def children_of(lines: list[Line], parent: int) -> list[int]:
     return [index for index, line in enumerate(lines) if line.back == index - parent and line.back]
 
 
-def anchor_of(lines: list[Line], history: list[Line], reply: Line, is_named: bool) -> tuple[int, list[Line]]:
+def anchor_of(lines: list[Line], history: list[Line], reply: Line, is_named: IsNamed) -> tuple[int, list[Line]]:
     """The latest of the agent's own messages in the history that the tree has, and what is left to add below it."""
     compared = [place for place, line in enumerate(history) if line.role not in _NOT_COMPARED]
     digests = [history[place].digest for place in compared]
@@ -49,8 +50,8 @@ def anchor_of(lines: list[Line], history: list[Line], reply: Line, is_named: boo
     for count in islice((count for count in reversed(own) if digests[count - 1] in places), MOST_ANCHORS):
         shown, rest = history[compared[count - 1]], history[compared[count - 1] + 1 :]
         candidates = sorted(places[shown.digest], key=lambda i: lines[i].origin == reply.origin)[-MOST_CANDIDATES:]
-        is_telling = is_named or _is_telling(history[place] for place in compared[:count])
-        if (best := _best_fit(lines, candidates, digests[:count], shown, reply, is_telling)) >= 0:
+        up_to_shown = history[: compared[count - 1] + 1]
+        if (best := _best_fit(lines, candidates, digests[:count], up_to_shown, reply, is_named)) >= 0:
             return best, rest
         for index in reversed(candidates):
             if _is_surely_the_same(lines[index], shown, reply):  # something before it was rewritten, or summarised
@@ -62,7 +63,7 @@ def anchor_of(lines: list[Line], history: list[Line], reply: Line, is_named: boo
 
 
 def preview_of(
-    lines: list[Line], parent: int, fresh: list[Line], said: list[Line], is_named: bool
+    lines: list[Line], parent: int, fresh: list[Line], said: list[Line], is_named: IsNamed
 ) -> tuple[int, list[Line], Path]:
     """The lines in which a later history has shown this reply. That history may also know better what came before."""
     own, reply = {line.digest for line in said if line.role in BY_AGENT}, said[0]
@@ -76,8 +77,10 @@ def preview_of(
         if line.at < reply.at - MOST_SKEW_SECONDS or not line.origin.may_be_by(reply.origin):
             continue
         theirs, ours = _digests_on(lines, before), _digests_on(lines, path) + given
-        is_telling = is_named or line.origin.is_by(reply.origin) or _is_telling(lines[i] for i in (*before, start))
-        if theirs != ours and (line.role == "user" or not is_telling):
+        if theirs != ours and (
+            line.role == "user"
+            or not (line.origin.is_by(reply.origin) or is_named() or _is_telling(lines[i] for i in (*before, start)))
+        ):
             continue
         preview = [start]
         while len(preview) < len(said) and (more := [i for i in children_of(lines, preview[-1]) if i in shown]):
@@ -124,15 +127,15 @@ def _is_telling(messages: Iterable[Line]) -> bool:
 
 
 def _best_fit(
-    lines: list[Line], candidates: list[int], digests: list[str], shown: Line, reply: Line, is_telling: bool
+    lines: list[Line], candidates: list[int], digests: list[str], history: list[Line], reply: Line, is_named: IsNamed
 ) -> int:
     """Of the lines whose paths have all these messages, the one with fewest others, and then the latest."""
-    best, least, fits = -1, None, 0
+    shown, best, least, fits = history[-1], -1, None, 0
     for index in reversed(candidates):
         if (fit := _fit(lines, index, digests)) is None:
             continue
         line, (skipped, is_partial) = lines[index], fit
-        if (skipped or is_partial) and not _may_be_window_of(lines, index, reply, is_telling):
+        if (skipped or is_partial) and not _may_be_window_of(lines, index, reply, is_named() or _is_telling(history)):
             continue
         has_other_id = bool(line.call_id and shown.call_id and line.call_id != shown.call_id)
         rank = (has_other_id, skipped, is_partial, not line.origin.may_be_by(reply.origin), not line.step)

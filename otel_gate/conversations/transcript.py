@@ -8,6 +8,7 @@ Instructions and tools' own spans stand apart from the tree, as where they belon
 """
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -104,7 +105,7 @@ def _keep_apart(lines: list[Line], wanted: Sequence[Line]) -> None:
 
 
 def _add_reply(conversation: Conversation, seen: list[Line], said: list[Line], quotes: Sequence[str]) -> None:
-    lines, named = conversation.lines, is_named(conversation)
+    lines, named = conversation.lines, cache(lambda: is_named(conversation))
     instructions = list(takewhile(lambda line: line.role == "instructions", seen))
     history, first = seen[len(instructions) :], said[0]
     _keep_apart(lines, instructions)
