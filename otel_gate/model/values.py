@@ -30,8 +30,9 @@ _PLACEHOLDER = re.compile(
 ).fullmatch
 
 # Cutting text can leave half of an emoji, which Python and JavaScript write as JSON but the decoder refuses.
+_HALF_A_PAIR = re.compile(r"\\u(?i:d(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab].{8})))")
 _HAS_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]").search
-_ESCAPES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
+_CLOSERS = {"{": "}", "[": "]", '"': '"'}
 
 
 class Unparsed(Enum):
@@ -51,15 +52,19 @@ def parse(value: Any, at_once: int = _MAX_AT_ONCE) -> Any:
     try:
         return _decode(value) if len(value) <= at_once else parse_in_pieces(value)
     except ValueError:
-        if value[:1] in '{["' and _HAS_SURROGATE(value) and (whole := _ESCAPES.sub(_mended, value)) != value:
-            return parse(whole, at_once)
-        return NOT_JSON
+        whole = _mended(value) if len(value) <= at_once else None  # in pieces, a half is no error
+        return parse(whole, at_once) if whole else NOT_JSON
     except RecursionError:
         return OVER_LIMIT
 
 
-def _mended(escape: re.Match[str]) -> str:
-    return escape[1] or "\ufffd"
+def _mended(text: str) -> str | None:
+    """With U+FFFD for each half of a surrogate pair. None when it has none, or is left open and so past mending."""
+    if _CLOSERS.get(text[:1]) != text.rstrip()[-1:] or not _HAS_SURROGATE(text):
+        return None
+    # JSON cannot hold a raw NUL, so one stands in for each escaped backslash, which starts no escape.
+    whole, halves = _HALF_A_PAIR.subn(r"\\ufffd", text.replace("\\\\", "\0"))
+    return whole.replace("\0", "\\\\") if halves and "\0" not in text else None
 
 
 def parse_quickly(value: Any) -> Any:
