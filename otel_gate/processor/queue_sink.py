@@ -31,6 +31,7 @@ class QueueSink:
         engine_for(str(settings.queue))  # now, as a fork during an import on our thread would leave the child waiting
         self._settings = settings
         self._queue: Queue | None = None
+        self._pool_is_ready = False  # each process makes its own sink
 
     def payloads(self, steps: Sequence[ClosedStep], batch: Batch) -> list[Payload]:
         return [_payload(batch)] if batch else []
@@ -92,7 +93,9 @@ class QueueSink:
         if not (monkey and monkey.is_module_patched("threading")):
             return call()
         gevent = sys.modules["gevent"]
-        gevent.sleep(0.001)  # after a fork, the hub's next turn empties its pool, and our task would go with it
+        if not self._pool_is_ready:
+            gevent.sleep(0.001)  # after a fork, the hub's next turn empties its pool, and our task would go with it
+            self._pool_is_ready = True
         result, error = gevent.get_hub().threadpool.apply(_caught, (call,))
         if error:
             raise error
