@@ -5,8 +5,9 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -14,26 +15,49 @@ from urllib.request import urlopen
 
 ROOT = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("TOOLS_DIR") or Path.home() / ".cache" / "otel-gate-tools")
-_handed_out = set()
+# Below those that the system gives to connections and to servers on port 0, any of which could take ours first.
+_PORTS = range(20_000, 32_000)
+_PORTS_A_BLOCK = 100
+
+
+def _bound(port):
+    """A socket on this port, or None if it is taken."""
+    claim = socket.socket()
+    try:
+        claim.bind(("127.0.0.1", port))
+    except OSError:
+        return claim.close()
+    return claim
+
+
+def _free_ports():
+    """Test runs share a machine, so each keeps to blocks whose first port it holds until it exits."""
+    with ExitStack() as claims:
+        for first in _PORTS[::_PORTS_A_BLOCK]:
+            if claim := _bound(first):
+                claims.enter_context(claim)
+                for port in range(first + 1, first + _PORTS_A_BLOCK):
+                    if probe := _bound(port):
+                        probe.close()
+                        yield port
+
+
+_ports, _ports_lock = _free_ports(), threading.Lock()
 
 
 def free_port():
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+    """It stays free for the caller, even while its server is down."""
+    with _ports_lock:
+        return next(_ports)
 
 
-def eventually(check, seconds=60):
-    """Call `check` until it stops failing an assertion, and return what it returns."""
+def eventually(check, seconds=60, also=()):
+    """Call `check` until it stops failing an assertion, or raising one of `also`, and return what it returns."""
     deadline = time.monotonic() + seconds
     while True:
         try:
             return check()
-        except AssertionError:
+        except (AssertionError, *also):
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
