@@ -8,6 +8,7 @@ from tests.integration.programs import ROOT
 
 BOARD = json.loads((ROOT / "deploy/grafana/otel-gate.json").read_text())
 PANELS = {panel["title"]: panel for panel in BOARD["panels"] if panel["type"] != "row"}
+NO_DATA = (KeyError, ValueError)  # from reading a series that has yet to be scraped
 
 
 class Dashboard:

@@ -65,7 +65,8 @@ def test_a_collector_that_can_hold_no_more_for_the_gate_tells_clients_to_retry(t
 def test_a_batch_of_long_prompts_beyond_the_collectors_default_limits_gets_through(tmp_path):
     with pipeline(tmp_path, "sidecar.yaml") as ends, gate(tmp_path, ends.gate, "--forward", url(ends.gated)):
         provider = TracerProvider()
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url(ends.grpc)), schedule_delay_millis=60_000))
+        exporter = OTLPSpanExporter(url(ends.grpc), timeout=60)
+        provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=60_000))
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.system_instructions": "Be kind. " * 6000}
         for _ in range(500):  # 27 MB
             provider.get_tracer("test").start_span("chat", attributes=attributes).end()
@@ -77,6 +78,7 @@ def test_a_batch_of_long_prompts_beyond_the_collectors_default_limits_gets_throu
 def test_the_evaluator_gets_only_uncertain_spans_and_the_backend_all(tmp_path):
     with pipeline(tmp_path, "processor.yaml") as ends:
         send("processor", ends.http)
+        wait_for(ends.evaluator, RUNS * traffic.VERDICTS_A_RUN["UNCERTAIN"])
         wait_for(ends.backend, RUNS * traffic.SPANS_A_RUN)
     assert_each_span_came_once_and_steps_are_tagged(ends.backend)
     uncertain = [span.span_id for span in ends.backend if verdict(span) == "UNCERTAIN"]

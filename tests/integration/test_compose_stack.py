@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.integration.dashboard import Dashboard
+from tests.integration.dashboard import NO_DATA, Dashboard
 from tests.integration.postgres_server import PASSWORD
 from tests.integration.programs import ROOT, collector, environment, eventually, free_port, prometheus, running
 from tests.processor.service import jobs_in
@@ -96,7 +96,7 @@ def test_the_stack_shows_live_data_with_no_key_and_no_judge(services, postgres, 
             assert dashboard.series("Waiting jobs")["Deepest queue"] > 0
             assert [target["health"] for target in server.api("targets")["activeTargets"]] == ["up", "up"]
 
-        eventually(shows_live_data)
+        eventually(shows_live_data, also=NO_DATA)
         assert dashboard.series("Unpriced calls") == dashboard.series("Actual spend") == {}
         assert server.api("rules")["groups"][0]["name"] == "otel-gate"
         subprocess.run(words("gate", services["gate"]["healthcheck"]["test"][1:]), check=True)

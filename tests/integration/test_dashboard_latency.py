@@ -5,7 +5,7 @@ import subprocess
 from pytest import approx
 
 from tests.integration import traffic
-from tests.integration.dashboard import Dashboard
+from tests.integration.dashboard import NO_DATA, Dashboard
 from tests.integration.pipeline import url
 from tests.integration.programs import environment, eventually, free_port, gate, prometheus, scraping
 
@@ -31,4 +31,4 @@ def test_the_latency_panel_counts_each_call_once(api, tmp_path):
                 assert value_of(f"histogram_quantile(0.95, max by (le) ({BUCKETS}))") != approx([true])
                 assert Dashboard(server).series("Judge latency")["95th percentile"] == approx(true)
 
-            eventually(shows_the_true_latency)
+            eventually(shows_the_true_latency, also=NO_DATA)

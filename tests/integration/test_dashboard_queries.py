@@ -11,6 +11,7 @@ import time
 import zlib
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +19,7 @@ import yaml
 from pytest import approx
 
 from tests.integration import traffic
-from tests.integration.dashboard import BOARD, PANELS, Dashboard
+from tests.integration.dashboard import BOARD, NO_DATA, PANELS, Dashboard
 from tests.integration.pipeline import pipeline, url
 from tests.integration.programs import ROOT, environment, eventually, free_port, gate, prometheus, running, scraping
 from tests.judge import fakes
@@ -99,6 +100,17 @@ def world(request, tmp_path_factory):
     def has_counted(*loads):
         assert sum(Dashboard(server).series("Verdict mix").values()) == runs(loads) * STEPS_A_RUN
 
+    def every_reading_has_the_cost_of(*loads):
+        """Shop's sidecar is read in two ways, and either can lag."""
+        for load in loads:
+            readings = 2 if (request.param, load) == ("sidecar", SHOP) else 1
+            for metric, label, cost in (
+                ("production", 'model="house-model"', production_cost([load])),
+                ("judge", 'basis="projected"', runs([load]) * UNCERTAIN_A_RUN * JUDGE_PRICE),
+            ):
+                rows = server.query(f'gate_{metric}_cost_total{{service="{load[0]}",{label}}}')
+                assert [float(row["value"][1]) for row in rows] == approx([cost] * readings)
+
     def reports_of_a_full_queue():
         kept = len(jobs())
         assert server.query(f"count(max by (gate_process) (gate_queue_depth) == {kept}) == 2")
@@ -142,7 +154,7 @@ def world(request, tmp_path_factory):
             eventually(lambda: has_counted(SHOP, BANK))
             kept = eventually(reports_of_a_full_queue)
             waiting = Dashboard(server).series("Waiting jobs")
-            time.sleep(2)  # so that the slower of two readings of a process has caught up
+            eventually(lambda: every_reading_has_the_cost_of(SHOP, BANK))
         restart = time.time()
         stack.enter_context(replica(SHOP_AGAIN, OTEL_GATE_JUDGE="openai:house-judge", **api.environment()))
         with replica(BATCH, OTEL_GATE_QUEUE="none", OTEL_METRIC_EXPORT_INTERVAL=3_600_000):
@@ -150,13 +162,18 @@ def world(request, tmp_path_factory):
         eventually(lambda: has_counted(*EVERYTHING))
         eventually(has_judged_everything)
         rate = eventually(shows_the_queues_failure_rate)
-        time.sleep(2)  # one export can fall between two counters of the last job
         yield SimpleNamespace(
             server=server, waiting=waiting, kept=kept, rate=rate, restart=restart, api=api, jobs=jobs()
         )
 
 
+def once_scraped(test):
+    """The traffic is over, but its last counts may still be on their way to Prometheus and its rules."""
+    return wraps(test)(lambda **fixtures: eventually(lambda: test(**fixtures), 30, also=NO_DATA))
+
+
 @pytest.mark.parametrize("service", [".*", "shop", "(shop|bank)"])
+@once_scraped
 def test_every_query_returns_data(world, service):
     dashboard = Dashboard(world.server, service=service)
     for title, panel in PANELS.items():
@@ -166,6 +183,7 @@ def test_every_query_returns_data(world, service):
             assert latest and all(map(math.isfinite, latest)), (title, target["legendFormat"], latest)
 
 
+@once_scraped
 def test_the_service_filter_offers_the_services_that_sent_spans(world):
     query = next(variable["query"] for variable in BOARD["templating"]["list"] if variable["name"] == "service")
     metric, label = query.removeprefix("label_values(").removesuffix(")").split(", ")
@@ -175,6 +193,7 @@ def test_the_service_filter_offers_the_services_that_sent_spans(world):
 @pytest.mark.parametrize(
     ("service", "loads"), [(".*", EVERYTHING), ("shop", [SHOP, SHOP_AGAIN]), ("bank", [BANK]), ("batch", [BATCH])]
 )
+@once_scraped
 def test_the_first_row_equals_the_traffics_arithmetic_across_replicas_and_a_restart(world, service, loads):
     dashboard = Dashboard(world.server, service=service)
     gated, ungated = (runs(loads) * steps * JUDGE_PRICE for steps in (UNCERTAIN_A_RUN, STEPS_A_RUN))
@@ -191,12 +210,14 @@ def test_the_first_row_equals_the_traffics_arithmetic_across_replicas_and_a_rest
     assert dashboard.series("Production cost") == approx({"house-model": production_cost(loads)})
 
 
+@once_scraped
 def test_a_time_range_leaves_out_what_was_counted_before_it(world):
     loads = [SHOP_AGAIN, BATCH]
     share = runs(loads) * UNCERTAIN_A_RUN * JUDGE_PRICE / production_cost(loads)
     assert Dashboard(world.server, since=world.restart).number("Cost share") == approx(share)
 
 
+@once_scraped
 def test_verdicts_and_unpriced_calls_are_counted_once(world):
     dashboard, total = Dashboard(world.server), runs(EVERYTHING)
     verdicts = {name: count * total for name, count in traffic.VERDICTS_A_RUN.items() if name}
@@ -207,6 +228,7 @@ def test_verdicts_and_unpriced_calls_are_counted_once(world):
     assert dashboard.series("Unpriced calls") == {"production model-with-no-price": total}
 
 
+@once_scraped
 def test_the_quality_row_agrees_with_the_traffic_and_with_queue_stats(world):
     dashboard, bad = Dashboard(world.server, service="shop"), traffic.VERDICTS_A_RUN["BAD"] / STEPS_A_RUN
     assert dashboard.series("BAD rate") == approx({"shop": bad})
@@ -219,11 +241,13 @@ def test_the_quality_row_agrees_with_the_traffic_and_with_queue_stats(world):
     assert faults == approx(world.rate["estimate"] * world.rate["steps"])
 
 
+@once_scraped
 def test_a_queue_that_two_replicas_share_is_shown_once_with_what_it_shed(world):
     assert world.waiting == {"Deepest queue": world.kept}
     assert Dashboard(world.server).series("Jobs lost") == {"shed": runs([SHOP, BANK]) * STEPS_A_RUN - world.kept}
 
 
+@once_scraped
 def test_actual_spend_is_the_price_of_the_calls_that_the_judges_server_got(world):
     spent, dashboard = len(world.api.requests) * JUDGE_PRICE, Dashboard(world.server)
     assert dashboard.series("Judge calls") == {"ok": len(world.api.requests)}
@@ -234,6 +258,7 @@ def test_actual_spend_is_the_price_of_the_calls_that_the_judges_server_got(world
     )
 
 
+@once_scraped
 def test_the_audit_shows_each_rules_disagreement_with_its_wilson_interval(world):
     audits = [job for job in world.jobs if job["result"] and job["verdict"] != "UNCERTAIN"]
     expected = {}
@@ -249,6 +274,7 @@ def test_the_audit_shows_each_rules_disagreement_with_its_wilson_interval(world)
     assert Dashboard(world.server).series("Audit: where the judge disagrees with a rule") == approx(expected)
 
 
+@once_scraped
 def test_the_rules_record_the_same_share_and_alert_on_real_series(world):
     loads = [SHOP, SHOP_AGAIN]
     [recorded] = world.server.query('service_basis:gate_judge_cost_share:ratio1h{service="shop",basis="projected"}')

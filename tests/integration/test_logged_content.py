@@ -6,6 +6,7 @@ from urllib.request import Request, urlopen
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
+from otel_gate.store import QueueError
 from tests.integration.backend import backend, verdict
 from tests.integration.pipeline import pipeline, url
 from tests.integration.programs import ROOT, TOOLS, environment, eventually, gate
@@ -83,7 +84,7 @@ def test_through_a_collector_and_the_sidecar(producer, on_spans, tmp_path):
             assert len(ends.backend) == len(SCRIPT) + 1
             assert len(ends.logs) >= len(SCRIPT)
 
-        eventually(is_stored_and_passed_on, 20)
+        eventually(is_stored_and_passed_on, also=[QueueError])
     assert b"Refund order 7" not in b"".join(span.SerializeToString() for span in ends.backend)
 
 
@@ -96,7 +97,7 @@ def test_through_check_and_the_sidecar_in_either_order(producer, on_spans, tmp_p
             assert len(ends.backend) > len(SCRIPT)
             assert sum(b"Anything else?" in log.SerializeToString() for log in ends.logs)
 
-        eventually(has_both, 20)
+        eventually(has_both)
     for name, reverse in (("logs-first", False), ("spans-first", True)):
         (folder := tmp_path / name).mkdir()
         requests = sorted(ends.bodies, key=lambda each: each[0], reverse=reverse)
@@ -126,6 +127,6 @@ def test_only_genai_records_need_the_gate_and_each_log_arrives_once(tmp_path):
     with pipeline(tmp_path, "sidecar.yaml") as ends:
         headers = {"Content-Type": "application/x-protobuf"}
         urlopen(Request(f"{url(ends.http)}/v1/logs", request.SerializeToString(), headers))
-        eventually(lambda: arrived("plain", "event"), 20)
+        eventually(lambda: arrived("plain", "event"))
         with gate(tmp_path, ends.gate, "--forward", url(ends.gated), "--queue", "none"):
-            eventually(lambda: arrived("plain", "event", "by field", "by attribute"), 20)
+            eventually(lambda: arrived("plain", "event", "by field", "by attribute"))

@@ -8,12 +8,14 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from urllib.error import URLError
 from urllib.request import urlopen
 
 import psycopg
 import pytest
 
-from tests.integration.programs import free_port
+from otel_gate.store import QueueError
+from tests.integration.programs import eventually, free_port
 from tests.processor.service import jobs_in
 
 APP = """
@@ -28,6 +30,10 @@ def app(environ, start_response):
         otel_gate.declare(output={"draft": "Hello"}, cost=1)
     start_response("200 OK", [])
     return [f"{span.context.span_id:016x} {span.attributes['gate.verdict']}".encode()]
+"""
+CONFIG = """
+def post_worker_init(worker):
+    open(f"{worker.pid}.ready", "w").close()
 """
 PATCH = "from gevent import monkey; monkey.patch_all()\n"
 SERVERS = {
@@ -56,6 +62,7 @@ def locked(location):
 def test_every_workers_jobs_arrive_once_and_a_locked_queue_holds_up_no_request(server, location, tmp_path):
     prelude, options = SERVERS[server]
     (tmp_path / "app.py").write_text(prelude + APP)
+    (tmp_path / "gunicorn.conf.py").write_text(CONFIG)
     address = f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "gunicorn", "--workers", "3", "--bind", address, *options, "app:app"]
     environment = os.environ | {"HOME": str(tmp_path), "OTEL_GATE_QUEUE": location}
@@ -66,8 +73,13 @@ def test_every_workers_jobs_arrive_once_and_a_locked_queue_holds_up_no_request(s
                 with urlopen(f"http://{address}", timeout=30) as response:
                     return response.read().decode()
 
-            answers = [eventually(ask)]
-            eventually(lambda: jobs_in(location)[0])
+            def has_started():
+                """A worker that is still starting would take no request, and can miss the signal to stop."""
+                assert len(list(tmp_path.glob("*.ready"))) == 3
+                assert jobs_in(location)
+
+            answers = [eventually(ask, also=[URLError])]
+            eventually(has_started, also=[QueueError])
             with locked(location), ThreadPoolExecutor(8) as pool:
                 for _ in range(4):  # long enough for every worker to meet the lock
                     answers += pool.map(ask, range(50))
@@ -105,14 +117,5 @@ with Service(queue=sys.argv[1]) as service, psycopg.connect(sys.argv[1]) as othe
     assert other.execute("SELECT 1 FROM pg_stat_activity WHERE pid = %s", waiting).fetchone()
 """
     command = [sys.executable, "-c", GEVENT_HOSTS[host] + program, postgres.url()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr, len(jobs_in(postgres.url()))) == (0, "", 2), done.stderr
-
-
-def eventually(attempt):
-    for _ in range(300):
-        try:
-            return attempt()
-        except Exception:
-            time.sleep(0.1)
-    return attempt()

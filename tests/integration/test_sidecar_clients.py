@@ -120,11 +120,11 @@ def test_scraped_metrics_have_the_names_and_labels_that_the_collector_gives_push
     with collector(tmp_path, config, ports=[otlp, scrape]), sidecar(tmp_path, env=variables) as gate:
         gate.post(batch(tool_call(), answer()))
         gate.post(b"\xff")
-        ours = series(gate.get("/metrics").body.decode())
-        assert {"gate_steps_total", "gate_judge_cost_total", "gate_queue_age_seconds"} <= {name for name, _ in ours}
 
         def alike():
+            ours = series(gate.get("/metrics").body.decode())
+            assert {"gate_steps_total", "gate_judge_cost_total", "gate_queue_age_seconds"} <= {name for name, _ in ours}
             with urlopen(f"http://127.0.0.1:{scrape}/metrics") as response:
                 assert series(response.read().decode()) == ours
 
-        eventually(alike, 20)
+        eventually(alike)

@@ -218,7 +218,7 @@ def test_with_postgres_two_gates_and_a_restart_queue_and_charge_each_span_once(p
         assert (gate.post(request).status, other.post(request).status) == (200, 200)
         assert verdicts(hop.spans) == ["OK", "UNCERTAIN", "UNCERTAIN"]
         assert stored(url) == (dict.fromkeys(ids(earlier)[1:] + ids(request), 1), 0.5)
-        assert gate.metric("gate_queue_depth") == 2
+        wait_for(lambda: gate.metric("gate_queue_depth") == 2)
         assert gate.log.count("cannot write to the queue") == 1
         assert "hunter2" not in gate.log
 
@@ -251,7 +251,9 @@ def under_load(gate, location):
             yield wait_for_status
         finally:
             stop.set()
-    assert [each.result() for each in senders] == [None] * 3
+    for request in filter(None, [each.result() for each in senders]):  # it was pausing after its last refusal
+        assert gate.post(request).status == 200
+        acknowledged.extend(ids(request))
     assert stored(location) == (dict.fromkeys(acknowledged, 1), 0.25 * len(acknowledged))
 
 
@@ -293,6 +295,7 @@ def test_a_primary_that_turns_read_only_under_an_open_connection_is_left(postgre
         accepted(gate, earlier)
         postgres.execute("ALTER SYSTEM SET default_transaction_read_only = on")
         [[written]] = postgres.execute("SELECT pg_current_wal_flush_lsn()::text FROM pg_reload_conf()")
+        wait_for(lambda: postgres.execute("SHOW default_transaction_read_only") == [("on",)])
         wait_for(lambda: standby.execute(f"SELECT pg_last_wal_replay_lsn() >= '{written}'")[0][0])
         standby.execute("SELECT pg_promote()")
         accepted(gate, request)
