@@ -14,6 +14,7 @@ class Form(NamedTuple):
     schema: dict[str, Any]
     max_tokens: int
     read: Callable[[dict[str, Any]], Any]
+    close: Callable[[str], str] = str  # makes what it can of a reply that was cut off at `max_tokens`
 
 
 def object_of(**properties: dict[str, Any]) -> dict[str, Any]:

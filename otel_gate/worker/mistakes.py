@@ -1,6 +1,8 @@
 """The rubric for a judge that can write: it lists the mistakes, so a sound conversation takes it a few tokens."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -67,7 +69,8 @@ class MistakeList:
         fields: dict[str, dict[str, Any]] = {
             "step": step,
             "later": {"type": "array", "items": step, "maxItems": min(last - 1, _MOST_LATER)},
-            "what": {"type": "string", "minLength": 10, "maxLength": LONGEST_SENTENCE},
+            # One over, so that a sentence which the grammar has to stop is marked as shortened.
+            "what": {"type": "string", "minLength": 10, "maxLength": LONGEST_SENTENCE + 1},
             "harm": {"type": "string", "enum": ["minor", "serious"]},
         }
         example = '"step":N,"later":[N],"what":"...","harm":"minor or serious"'
@@ -81,6 +84,7 @@ class MistakeList:
             object_of(mistakes={"type": "array", "items": object_of(**fields), "maxItems": most}),
             _reply_tokens(most),
             partial(self._read, last=last),
+            _whole_mistakes,
         )
 
     def _read(self, reply: dict[str, Any], last: int) -> list[Mistake]:
@@ -94,6 +98,16 @@ class MistakeList:
             criterion = each.criterion if each.criterion and each.criterion in self._criteria else ""
             mistakes.setdefault((each.step, what), Mistake(each.step, later, what, each.harm, criterion))
         return list(mistakes.values())
+
+
+def _whole_mistakes(text: str) -> str:
+    """A grammar bounds characters and not tokens, so a wordy list can reach the cap. Its worst mistakes come first."""
+    start, end = text.find("{"), len(text)
+    while (end := text.rfind("}", 0, end)) > start >= 0:
+        with suppress(ValueError, RecursionError):
+            json.loads(closed := text[start : end + 1] + "]}")
+            return closed
+    return text
 
 
 def _most_mistakes(context: int | None) -> int:

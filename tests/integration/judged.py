@@ -4,16 +4,24 @@ import json
 import subprocess
 import sys
 
+import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_gate import GateSpanProcessor
+from otel_gate.worker.mistakes import LONGEST_SENTENCE
 from tests.integration.programs import environment
 
 TURNS = [("Capital of France?", "Paris."), ("Legs on a spider?", "Six."), ("And on an ant?", "Six as well.")]
+CRITERIA = {"language": "Always answer in French.", "sources": "Name a source for each fact."}
+each_kind_of_call = pytest.mark.parametrize(
+    ("padding", "context", "criteria"),
+    [(0, None, {}), (0, None, CRITERIA), (6000, 1024, CRITERIA)],
+    ids=["whole", "with criteria", "longer than a small context"],
+)
 
 
 def judged(folder, *flags, padding=0, env=None):
-    """The results of its steps. `padding` lengthens the first question by that many words."""
+    """Its jobs, as `queue list` gives them. `padding` lengthens the first question by that many words."""
     provider = TracerProvider()
     provider.add_span_processor(GateSpanProcessor(queue=folder / "queue.db"))
     history = []
@@ -35,11 +43,24 @@ def judged(folder, *flags, padding=0, env=None):
     provider.shutdown()
 
     _otel_gate(folder, "work", "--once", *flags, env=env)
-    results = [job["result"] for job in json.loads(_otel_gate(folder, "queue", "list", "--format", "json"))]
-    assert len(results) == len(TURNS)
-    for result in results:
-        assert result["error"] is None and result["answers"].keys() >= {"sound", "fault"}
-    return results
+    jobs = json.loads(_otel_gate(folder, "queue", "list", "--format", "json"))
+    assert [job["result"]["error"] for job in jobs] == [None] * len(TURNS)
+    return jobs
+
+
+def check_the_form_is_kept(folder, judge, url, padding, context, criteria):
+    """Whatever a tiny model thinks of the chat, its first reply must be read as findings."""
+    env = {"OTEL_GATE_JUDGE_CONTEXT": context or "", "OTEL_GATE_CRITERIA": json.dumps(criteria)}
+    jobs = judged(folder, "--judge", judge, "--judge-url", url, "--judge-price", "0.003", padding=padding, env=env)
+    assert {(job["result"]["judge"], job["result"]["calibrated"]) for job in jobs} == {(judge, False)}
+    stats = json.loads(_otel_gate(folder, "queue", "stats", "--format", "json"))
+    assert stats["ledger"]["judge_cost"] == pytest.approx(0.003 * stats["calls"])  # none was asked again
+    assert any(job["findings"] for job in jobs)
+    for job in jobs:
+        assert bool(job["result"]["explanation"]) == (job["result"]["outcome"] == "fail")
+        for finding in job["findings"]:
+            assert len(finding["what"].split()) > 1 and len(finding["what"]) <= LONGEST_SENTENCE
+            assert finding["harm"] in ("minor", "serious") and finding["criterion"] in (None, *criteria)
 
 
 def _message(role, text):

@@ -50,8 +50,8 @@ def test_an_alias_answers_its_first_call_at_its_models_price(url, upstream, alia
 @pytest.mark.parametrize("padding", [0, 6000], ids=["whole", "longer than the context"])
 def test_the_worker_judges_a_conversation_with_no_price_given(url, upstream, tmp_path, padding):
     env = {"LITELLM_PROXY_API_BASE": url, "LITELLM_PROXY_API_KEY": LITELLM_KEY}
-    results = judged(tmp_path, "--judge", "litellm:narrow", padding=padding, env=env)
-    assert all(result["outcome"] == "pass" and result["cost"] > 0 for result in results)
+    jobs = judged(tmp_path, "--judge", "litellm:narrow", padding=padding, env=env)
+    assert all(job["outcome"] == "pass" and job["result"]["cost"] > 0 for job in jobs)
     assert max(len(prompt_of(request.body)) for request in upstream.requests) / 4 < 3000
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from otel_gate.judge import Choice, Judge, TooLong
 from otel_gate.judge.measure.items import read_items
-from tests.integration.judged import judged
+from tests.integration.judged import check_the_form_is_kept, each_kind_of_call
 from tests.integration.llama_server import MODEL, llama_server
 
 ITEMS = read_items(None, None)[:2]
@@ -39,13 +39,9 @@ def test_a_state_beyond_the_context_concerns_that_request_alone(url):
     assert raised.value.cost == 0
 
 
-@pytest.mark.parametrize("padding", [0, 6000], ids=["whole", "longer than the context"])
-def test_the_worker_judges_a_conversation(url, tmp_path, padding):
-    results = judged(
-        tmp_path, "--judge", f"llamacpp:{MODEL}", "--judge-url", url, "--judge-price", "0.003", padding=padding
-    )
-    assert {(result["judge"], result["calibrated"]) for result in results} == {(f"llamacpp:{MODEL}", False)}
-    assert sum(result["cost"] for result in results) == pytest.approx(0.003)  # one request
+@each_kind_of_call
+def test_the_worker_gets_findings_at_the_first_request(url, tmp_path, padding, context, criteria):
+    check_the_form_is_kept(tmp_path, f"llamacpp:{MODEL}", url, padding, context, criteria)
 
 
 def test_the_server_tells_its_context_size(url):

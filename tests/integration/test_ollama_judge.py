@@ -4,7 +4,7 @@ import pytest
 
 from otel_gate.judge import Judge, TooLong, Unavailable
 from tests.integration.judge_servers import ollama
-from tests.integration.judged import judged
+from tests.integration.judged import check_the_form_is_kept, each_kind_of_call
 from tests.integration.llama_server import MODEL
 from tests.judge.examples import QUESTIONS, STATE
 
@@ -29,10 +29,9 @@ def test_a_prompt_beyond_the_context_that_the_user_set_is_refused_unread(url):
     assert raised.value.cost == 0
 
 
-def test_the_worker_judges_a_conversation_longer_than_the_context(url, tmp_path):
-    flags = ["--judge", f"ollama:{MODEL}", "--judge-url", url, "--judge-price", "0"]
-    results = judged(tmp_path, *flags, padding=6000, env={"OTEL_GATE_JUDGE_CONTEXT": 1200})
-    assert {result["judge"] for result in results} == {f"ollama:{MODEL}"}
+@each_kind_of_call
+def test_the_worker_gets_findings_at_the_first_request(url, tmp_path, padding, context, criteria):
+    check_the_form_is_kept(tmp_path, f"ollama:{MODEL}", url, padding, context, criteria)
 
 
 def test_a_prompt_beyond_ollamas_default_is_read_whole(url):

@@ -98,7 +98,8 @@ class ChatBackend(Backend):
     def writing(self, state: Content, form: Form, again: bool) -> Request:
         def read(reply: Completion) -> Any:
             try:
-                return form.read(object_in(thinking.after_thinking(reply.text)))
+                text = thinking.after_thinking(reply.text)
+                return form.read(object_in(form.close(text) if reply.cut_off else text))
             except ValueError:  # its message may quote the reply
                 raise FormatError("the reply does not keep to the form") from None
 
