@@ -42,3 +42,7 @@ def settings_from(config: Path | None, **flags: Any) -> Settings:
 def printable(text: str) -> str:
     """Escape the characters with which span text could drive a terminal. Tabs and line feeds stay."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -12,11 +12,23 @@ from otel_gate.cli.common import (
     Format,
     FormatOption,
     JudgePriceOption,
+    QueueOption,
+    ServiceOption,
     TlsCertOption,
     TlsKeyOption,
     option,
     printable,
     settings_from,
+)
+from otel_gate.cli.selection import SinceOption, UntilOption, UserOption, VersionOption
+from otel_gate.cli.trial import (
+    ConcurrencyOption,
+    CriterionOption,
+    LabelledOption,
+    LatestOption,
+    MaxCostOption,
+    TrialFlags,
+    run_trial,
 )
 from otel_gate.model.errors import GateError, SettingsError
 
@@ -112,10 +124,25 @@ def measure(
     judge_price: JudgePriceOption = None,
     items: ItemsOption = None,
     questions: QuestionsOption = None,
+    labelled: LabelledOption = False,
+    latest: LatestOption = None,
+    criterion: CriterionOption = None,
+    max_cost: MaxCostOption = None,
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    user: UserOption = None,
+    concurrency: ConcurrencyOption = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Print the time, tokens and retries of each item."""
+    """Print the time, tokens and retries of each item, or try the judge on the queue's conversations."""
+    if flags := TrialFlags.among(locals()):
+        named_as = {"judge": judge, "judge_url": judge_url, "judge_price": judge_price}
+        run_trial(flags, [None], format, config, questions=questions, **named_as)
+        return
     from otel_gate.judge import Judge
     from otel_gate.judge.measure import runs
 
@@ -136,10 +163,24 @@ def compare(
     items: ItemsOption = None,
     questions: QuestionsOption = None,
     html: Annotated[Path | None, option("FILE", "Also write the comparison as a page.")] = None,
+    labelled: LabelledOption = False,
+    latest: LatestOption = None,
+    criterion: CriterionOption = None,
+    max_cost: MaxCostOption = None,
+    queue: QueueOption = None,
+    service: ServiceOption = None,
+    version: VersionOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    user: UserOption = None,
+    concurrency: ConcurrencyOption = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Measure two judges on the same items, one after the other."""
+    """Measure two judges on the same items, one after the other, or try both on the queue's conversations."""
+    if flags := TrialFlags.among(locals()):
+        run_trial(flags, [a, b], format, config, questions=questions, judge_url=judge_url, judge_price=judge_price)
+        return
     from otel_gate.judge import Judge
     from otel_gate.judge.measure import report, runs
 

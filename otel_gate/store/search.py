@@ -76,7 +76,9 @@ class Found(Struct):
     goes_on_after: ListPosition | None  # None at the end of the list
 
 
-def steps(queue: Queue, wanted: Filter, ids: Collection[str] = (), having: str = "listed") -> Iterator[FoundStep]:
+def steps(
+    queue: Queue, wanted: Filter, ids: Collection[str] = (), having: str = "listed", newest_first: bool = False
+) -> Iterator[FoundStep]:
     """Stream the steps of this version, period and user, OK ones too, in order of their conversations' arrival.
 
     Only those conversations are read that have one of the `ids`, if any, and whose columns `having` are not all 0.
@@ -88,7 +90,8 @@ def steps(queue: Queue, wanted: Filter, ids: Collection[str] = (), having: str =
         )
         of_step = "SELECT conversation FROM steps WHERE lower(span_id) IN :ids OR lower(trace_id) IN :ids"
         where.append(f"(name IN :ids OR id IN ({of_step}))")
-    select = f"SELECT key FROM conversations WHERE {' AND '.join(where)} ORDER BY id"
+    order = "last_active DESC, id DESC" if newest_first else "id"
+    select = f"SELECT key FROM conversations WHERE {' AND '.join(where)} ORDER BY {order}"
     keys = queue.read(lambda tx: tx.column(select, **values))
     for start in range(0, len(keys), PAGE):
         for conversation in queue.get(keys[start : start + PAGE]):

@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 
 import pytest
 from typer.testing import CliRunner
 
 from otel_gate.cli.queue import app
+from otel_gate.model.conversation import Finding
 from otel_gate.model.errors import GateError
 from otel_gate.ranking.stats import wilson_interval
 from otel_gate.settings import Settings
@@ -22,6 +24,7 @@ from tests.store.helpers import (
     result,
     run,
     states,
+    step_id,
 )
 
 HOSTILE = "\x1b[2J\x9b\nforged"
@@ -42,7 +45,9 @@ def queue(tmp_path):
         )
         queue.lease("t", lease_requests([1, 2], 5))
         failed = result("fail", answers={"fault": {"choice": "unsupported"}})
-        queue.settle([ending(1, "t", 3, failed), ending(2, "t", 1, result("needs-review", error="refused"))])
+        first = ending(1, "t", 3, failed)
+        first.findings = {step_id(1): [Finding("judge", "It made that up.", "serious")]}
+        queue.settle([first, ending(2, "t", 1, result("needs-review", error="refused"))])
         for _ in range(MAX_FAILURES):
             queue.lease("t", lease_requests([3]))
             queue.settle([ending(3, error="it broke")])
@@ -52,7 +57,7 @@ def queue(tmp_path):
 def text(queue, *arguments):
     done = CliRunner().invoke(app, [*arguments, "--queue", queue.name], catch_exceptions=False)
     assert done.exit_code == 0, done.output
-    return done.output
+    return done.stdout
 
 
 def data(queue, *arguments):
@@ -109,8 +114,9 @@ def test_list_filters(queue, options, spans):
     assert [int(each["span_id"]) for each in data(queue, "list", *options.split())] == spans
 
 
-def test_list_shows_the_kind_of_fault_and_the_start_of_the_text(queue):
-    assert text(queue, "list", "--outcome", "fail").split()[-2:] == ["unsupported", "step-1-end"]
+def test_list_shows_the_start_of_the_text_and_each_finding(queue):
+    row, finding = text(queue, "list", "--outcome", "fail").splitlines()[1:]
+    assert (row.split()[-2:], finding.strip()) == (["serious", "step-1-end"], "It made that up.")
 
 
 def test_a_time_that_cannot_be_read_purges_nothing(queue):
@@ -122,7 +128,7 @@ def test_a_time_that_cannot_be_read_purges_nothing(queue):
 @pytest.mark.parametrize("name", [[key(1)], [f"{1:016x}"], [TRACE, f"{1:016x}"]])
 def test_show_finds_a_job_by_its_ids(queue, name):
     shown = data(queue, "show", *name)
-    assert (shown["evidence"]["transcript"][-1], shown["result"]["outcome"]) == (
+    assert (shown["evidence"]["transcript"][-2], shown["result"]["outcome"]) == (
         {"step": 1, "assistant": "step-1-end"},
         "fail",
     )
@@ -142,11 +148,39 @@ def test_span_text_cannot_drive_the_terminal(queue, command):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "queued"), [([], [3, 4]), (["--errors"], [2, 3, 4]), ([key(1)], [1, 4]), ([TRACE], [1, 2, 3, 4])]
+    ("arguments", "queued"),
+    [
+        ([], [3, 4]),
+        (["--errors"], [2, 3, 4]),
+        ([key(1)], [1, 4]),
+        ([TRACE], [1, 2, 3, 4]),
+        (["--version", "2.0"], [4]),
+        (["--since", "1h"], [3, 4]),
+        (["--state", "done"], [1, 2, 4]),
+        (["--state", "done", "--version", "2.0"], [2, 4]),
+        (["--outcome", "fail"], [1, 4]),
+        (["--judge", "test"], [1, 2, 4]),
+        (["--judge", "tes"], [4]),
+        (["--judge", "test", "--errors"], [2, 4]),
+        (["--rule", "own_rule"], [2, 3, 4]),
+        ([TRACE, "--outcome", "needs-review"], [2, 4]),
+    ],
 )
 def test_retry_queues_the_chosen_jobs_again(queue, arguments, queued):
+    assert data(queue, "retry", *arguments, "--dry-run") == {"retried": len(queued) - 1}
     assert data(queue, "retry", *arguments) == {"retried": len(queued) - 1}
     assert [int(each["span_id"]) for each in data(queue, "list", "--state", "queued")] == queued
+
+
+def test_a_job_that_is_queued_again_shows_its_earlier_result(queue):
+    text(queue, "retry", "--outcome", "needs-review")
+    assert re.search(r"\nearlier result  needs-review by test at 2.*: refused\n", text(queue, "show", key(2)))
+    assert [each["error"] for each in data(queue, "show", key(2))["earlier_results"]] == ["refused"]
+
+
+def test_retry_refuses_a_state_that_is_in_line_already(queue):
+    with pytest.raises(GateError, match="in line already"):
+        text(queue, "retry", "--state", "leased")
 
 
 def test_purge_deletes_only_results_unless_told_otherwise(queue):

@@ -16,6 +16,7 @@ from otel_gate.cli.common import (
     FormatOption,
     QueueOption,
     ServiceOption,
+    one_line,
     printable,
     settings_from,
 )
@@ -31,7 +32,7 @@ from otel_gate.cli.selection import (
     selected,
 )
 from otel_gate.evidence.reading import messages_of, start_of
-from otel_gate.model.conversation import Conversation, Outcome, State, StoredStep
+from otel_gate.model.conversation import Conversation, Outcome, Result, State, StoredStep
 from otel_gate.model.errors import GateError
 from otel_gate.model.times import iso_time
 
@@ -79,9 +80,9 @@ def list_jobs(
         print(row("TRACE", "SPAN", "STATE", "RISK", "OUTCOME", "SERVICE", "RULE", "HARM", "TEXT"))
         for conversation, step, text in listed:
             cells = (step.state or "-", f"{step.risk:.2f}", step.outcome or "-", conversation.service)
-            print(_one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.harm or "-", text)))
+            print(one_line(row(step.trace_id, step.span_id, *cells, step.rule, step.harm or "-", text)))
             for finding in step.judge_findings:
-                print(_one_line(f"    {finding.what}"))
+                print(one_line(f"    {finding.what}"))
 
 
 def show(
@@ -95,7 +96,7 @@ def show(
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Show one step with its result, and the evidence that a call about it alone would read."""
+    """Show one step with its results, and the evidence that a call about it alone would read."""
     from otel_gate.evidence.render import evidence_for_step
 
     wanted = filter_of(version, since, until)
@@ -113,11 +114,14 @@ def show(
         print(json.dumps(fields | {"evidence": evidence}, indent=2))
         return
     result = fields.pop("result") or {}
+    del fields["earlier_results"]
     for name, value in (fields | result).items():
         if name == "judged_at":
             value = iso_time(value)
         if value not in (None, "", [], {}):
-            print(_one_line(f"{name:<16}{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"))
+            print(one_line(f"{name:<16}{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"))
+    for earlier in reversed(step.earlier_results):
+        print(one_line(f"{'earlier result':<16}{_described(earlier)}"))
     print("evidence", printable(json.dumps(evidence, indent=2, ensure_ascii=False)), sep="\n")
 
 
@@ -163,5 +167,7 @@ def _fields(conversation: Conversation, step: StoredStep) -> dict[str, Any]:
     }
 
 
-def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+def _described(result: Result) -> str:
+    rubric = f", rubric {result.rubric}" * bool(result.rubric)
+    said = result.explanation or result.error
+    return f"{result.outcome} by {result.judge} at {iso_time(result.judged_at)}{rubric}" + f": {said}" * bool(said)
