@@ -82,8 +82,10 @@ class _Call(NamedTuple):
 class _Progress:
     """One judge's way through one conversation, a call at a time."""
 
-    def __init__(self, candidate: Candidate, sample: Sample, conversation: Conversation, texts: Texts) -> None:
-        self.candidate, self.conversation, self._texts = candidate, conversation, texts
+    def __init__(
+        self, candidate: Candidate, sample: Sample, conversation: Conversation, texts: Texts, is_over: bool
+    ) -> None:
+        self.candidate, self.conversation, self._texts, self._is_over = candidate, conversation, texts, is_over
         self.answers = candidate.answers[sample.key] = Answers()
         self.had_outage = False
         labelled = {step.id for step in sample.labelled}
@@ -103,7 +105,7 @@ class _Progress:
                 self.drop(steps)
                 continue
             try:
-                evidence = evidence_of(self.conversation, self._texts, plan)
+                evidence = evidence_of(self.conversation, self._texts, plan, self._is_over)
                 return _Call(steps, evidence, judges.most_cost(evidence), judges.terms, can_shrink(steps, plan))
             except KeyError:
                 self.drop(steps, "the stored transcript is damaged")
@@ -188,8 +190,8 @@ class Trial:
                 errors = dict.fromkeys([step.id for step in sample.labelled] or [""], NO_TEXT)
                 candidate.answers[sample.key] = Answers(errors=errors, is_finished=True)
             return
-        texts = queue.texts(found)
-        sides = [_Progress(candidate, sample, found[0], texts) for candidate in self.candidates]
+        texts, is_over = queue.texts(found), bool(queue.over(found))
+        sides = [_Progress(candidate, sample, found[0], texts, is_over) for candidate in self.candidates]
         while reservation := await self._reserve(sides):
             calls, usd, retry = reservation
             try:
