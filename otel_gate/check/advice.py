@@ -50,7 +50,7 @@ class Advisor:
         self._changes: dict[tuple[str, str], _SuggestedChange] = {}  # of the steps in open conversations
         self._projection = Projection(settings, Prices(settings.prices))
         self._cheaper: Projection | None = None
-        if settings.judge_price is None and settings.judge_model is None:
+        if self._projection.is_at_agents_model:
             self._cheaper = Projection(replace(settings, judge_model=DECISION_MODEL), Prices({}))
 
     def consider_step(self, triaged: Triaged) -> None:

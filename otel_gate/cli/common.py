@@ -27,7 +27,7 @@ QueueOption = Annotated[
 ServiceOption = Annotated[list[str] | None, option("NAME", "Only this service; repeat it for more. [default: all]")]
 BudgetOption = Annotated[float | None, option("SHARE", "Most judge cost per unit of production cost. [default: 0.25]")]
 JudgePriceOption = Annotated[float | None, option("USD", "What one judge call costs.")]
-JudgeModelOption = Annotated[str | None, option("MODEL", "Price the judge as this model. [default: the agent's own]")]
+JudgeModelOption = Annotated[str | None, option("MODEL", "Price the judge as this. [default: judge, or the agent's]")]
 TlsCertOption = Annotated[str | None, option("FILE", "Serve TLS with this PEM certificate chain.")]
 TlsKeyOption = Annotated[str | None, option("FILE", "The certificate's private key.")]
 

@@ -3,6 +3,7 @@
 import string
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +15,8 @@ from otel_gate.conversations.secrets import MAX_SECRETS
 from otel_gate.dialects.messages import without_chunks
 from otel_gate.evidence.masking import Masker
 from otel_gate.evidence.offered import MOST_TOOLS, TOOLS, listed
+from otel_gate.evidence.span_text import without_indents
+from otel_gate.evidence.tables import tabulated
 from otel_gate.model.batch import Message
 from otel_gate.model.conversation import Line, Role
 from otel_gate.model.escapes import without_escapes
@@ -118,7 +121,8 @@ class Messages:
             text = self._mask.mark_returned(tool, text, found)
         text = self._cut_and_marked(text, limit, found)
         tokens = tokens_of_message(tool, text, is_json)
-        line = Line(digest_of_message(role, tool, text), role, tokens, tool=tool, writes=writes, failed=failed)
+        digest, saved = digest_of_message(role, tool, text), _saved_by_layout(role, text, is_json)
+        line = Line(digest, role, tokens, tool=tool, writes=writes, failed=failed, saved=saved)
         secrets = tuple(dict.fromkeys(found))[:MAX_SECRETS] if found else ()
         message = MarkedMessage(line, text, secrets) if secrets else Message(line, text)
         self.bytes_made += size_of(message) - MESSAGE_BYTES
@@ -199,6 +203,16 @@ def changes_between(before: str, after: str) -> str | None:
     changes = [f"- {line}" for line in old if line not in new] + [f"+ {line}" for line in new if line not in old]
     text = "\n".join(["[the instructions above, without the - lines and with the + lines]", *changes])
     return text if before and changes and 2 * len(text) < len(after) else None
+
+
+def _saved_by_layout(role: Role, text: str, is_json: bool) -> int:
+    """The tokens that tables save in a result, and JSON on one line in a reply. Keys and indents are mostly ASCII."""
+    if role == "result" and is_json and "}," in text and isinstance(value := parse(text), dict | list):
+        with suppress(RecursionError):
+            return max(0, len(text) - len(as_text(tabulated(value)))) // 4
+    if role == "assistant" and "\n " in text:
+        return (len(as_text([text])) - len(as_text([without_indents(text)]))) // 4
+    return 0
 
 
 def _answered(waiting: list[Call], result: Turn) -> str:

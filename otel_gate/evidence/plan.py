@@ -13,8 +13,10 @@ CAP = 24_000  # Jev takes 32,000 for a state and one question
 OLDER_RESULT = 1_000
 BRIEF = 200  # of a write or its result, when even the essential lines do not fit
 REPEAT = 25  # a long text that was shown before is only referred to
+_REFERENCE = 10  # what that takes, as a rule
 _GAP = 8  # the mark where lines are left out
 
+_MOST_SHRUNK = 1.25  # savings are only estimated, so no call is longer than this times its cap without them
 RECENT_RESULTS = 3  # before a marked step; the rest are older
 
 LineLimits = dict[int, int]  # how many tokens to show of the line at each position
@@ -49,10 +51,11 @@ def _plans_of_thread(lines: Sequence[Line], steps: Collection[str], cap: int, mo
     while waiting and lines[waiting[0][0]].step in steps:
         group = waiting[:most]
         shown = _under_the_cap(lines, group)
-        if (tokens := _size(lines, shown)) > cap:
+        tokens = _size(lines, shown, compact=True)
+        if tokens > cap or _size(lines, shown) > _MOST_SHRUNK * cap:
             group = group[: _how_many(lines, group, cap)]
             shown = _over_the_cap(lines, group, cap)
-            tokens = _size(lines, shown)
+            tokens = _size(lines, shown, compact=True)
         yield Plan(lines, [step for own in group if (step := lines[own[0]].step) in steps], shown, tokens)
         del waiting[: len(group)]
 
@@ -62,7 +65,7 @@ def tokens_up_to(lines: Sequence[Line], marked: Collection[str] = ()) -> dict[st
     reach, digests, tokens = {}, set(), 0
     cuts: deque[int] = deque(maxlen=RECENT_RESULTS)  # which a marked step undoes
     for line in lines:
-        shown = min(line.tokens, REPEAT) if line.quoted or line.digest in digests else line.tokens
+        shown = min(line.tokens, REPEAT) if line.quoted or line.digest in digests else _compact_size(line)
         tokens += shown
         if line.role == "result":
             cuts.append(cut := max(0, shown - OLDER_RESULT))
@@ -76,8 +79,9 @@ def tokens_up_to(lines: Sequence[Line], marked: Collection[str] = ()) -> dict[st
 
 
 def whole_tokens(lines: Sequence[Line]) -> int:
-    """Every message once, uncut."""
-    return sum({line.digest: REPEAT if line.quoted else line.tokens for line in lines}.values())
+    """Every message once, uncut and as it was written."""
+    sizes = {line.digest: REPEAT if line.quoted else line.tokens for line in lines if not names_tools(line)}
+    return sum(sizes.values())
 
 
 def _under_the_cap(lines: Sequence[Line], group: list[list[int]]) -> LineLimits:
@@ -191,15 +195,21 @@ def _lengthen(lines: Sequence[Line], shown: LineLimits, wanted: Iterable[tuple[i
             room -= more
 
 
-def _size(lines: Sequence[Line], shown: LineLimits) -> int:
+def _size(lines: Sequence[Line], shown: LineLimits, compact: bool = False) -> int:
+    """The most that these lines take or, if `compact`, what they are likely to."""
     longest: dict[str, int] = {}
     tokens, before = 0, -1
     for index in sorted(shown):
-        limit, digest = shown[index], lines[index].digest
-        if limit <= longest.get(digest, 0):
-            limit = min(limit, REPEAT)
+        limit, line = shown[index], lines[index]
+        if limit <= longest.get(line.digest, 0):
+            tokens += _REFERENCE if compact and limit > REPEAT else min(limit, REPEAT)
         else:
-            longest[digest] = limit
-        tokens += limit + _GAP * (index > before + 1 and bool(lines[index - 1].digest))
+            longest[line.digest] = limit
+            tokens += _compact_size(line) if compact and limit == line.tokens else limit
+        tokens += _GAP * (index > before + 1 and bool(lines[index - 1].digest))
         before = index
     return tokens
+
+
+def _compact_size(line: Line) -> int:
+    return max(line.tokens - line.saved, min(line.tokens, _REFERENCE))

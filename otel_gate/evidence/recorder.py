@@ -14,6 +14,7 @@ from otel_gate.dialects.conversation import agent_name
 from otel_gate.evidence.messages import Messages, changes_between, secrets_in, size_of
 from otel_gate.evidence.open_secrets import OpenSecrets
 from otel_gate.evidence.quotes import MOST_QUOTED, may_be_quoted, quoted_in
+from otel_gate.evidence.repeats import Repeats
 from otel_gate.model.batch import RECORD_BYTES, Batch, ConversationName, Message, StepRecord, TraceUpdate
 from otel_gate.model.conversation import State, StoredStep, digest_of
 from otel_gate.model.decision import Triaged
@@ -34,6 +35,7 @@ class Recorder:
     ) -> None:
         self._audit_rate, self._stores = settings.audit_rate, settings.queue is not None
         self._messages, self._secrets = Messages(settings, mask), OpenSecrets()
+        self._repeats = Repeats()
         self._masked_id = lru_cache(maxsize=1024)(partial(masked_id, mask))
         self._traces, self._open, self._keeps_texts = traces, opened, keeps_texts
 
@@ -56,7 +58,7 @@ class Recorder:
             name,
             stored,
             given,
-            said,
+            [self._repeats.estimated(name.id, message) for message in said],
             at,
             step.span.version[:100],
             (agent := agent_name(step.span)) and self._masked_id(agent),

@@ -73,6 +73,7 @@ class Line(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     origin: Origin = Origin()
     under: tuple[str, ...] = ()  # on a reply: the digests of its instructions, and of the results that it was quoted
     asked: str = ""  # on a tool's result: the digest of its call
+    saved: int = 0  # about how many of its tokens the evidence's compact form saves
 
 
 DELETED = "-"  # before the id of a step that is gone, on the lines by which other steps are placed

@@ -5,7 +5,7 @@
 _WEIGHTS = {
     range(0x00, 0x80): 5,  # ASCII: four characters a token
     range(0xC2, 0xC4): 5,  # Western European letters
-    range(0xC4, 0xCE): 16,  # other Latin letters
+    range(0xC4, 0xCE): 20,  # other Latin letters
     range(0xCE, 0xD0): 7,  # Greek
     range(0xD0, 0xD5): 6,  # Cyrillic
     range(0xD5, 0xD8): 8,  # Armenian, Hebrew
@@ -18,8 +18,30 @@ _WEIGHTS = {
     range(0xF0, 0xF5): 35,  # emoji
 }
 _BY_BYTE = bytes(next((weight for span, weight in _WEIGHTS.items() if byte in span), 0) for byte in range(256))
+# What some scripts take beyond that, by the first byte and each second byte that their characters can have.
+_MORE = {
+    b"\xe0": {
+        b"\xa8\xa9": 5,  # Gurmukhi
+        b"\xac\xad": 16,  # Odia
+        b"\xb0\xb1\xb2\xb3\xb8\xb9": 1,  # Telugu, Kannada, Thai
+        b"\xb6\xb7": 4,  # Sinhala
+        b"\xba\xbb": 30,  # Lao
+        b"\xbc\xbd\xbe\xbf": 25,  # Tibetan
+    },
+    b"\xe1": {
+        b"\x80\x81": 4,  # Burmese
+        b"\x88\x89\x8a\x8b\x8c\x8d": 35,  # Ethiopic
+        b"\x9e\x9f": 2,  # Khmer
+    },
+}
 
 
 def count_tokens(text: str) -> int:
-    twentieths = 5 * len(text) if text.isascii() else sum(text.encode(errors="replace").translate(_BY_BYTE))
+    if text.isascii():
+        return -(-len(text) // 4)
+    data = text.encode(errors="replace")
+    twentieths = sum(data.translate(_BY_BYTE))
+    for first, scripts in _MORE.items():
+        for seconds, more in scripts.items() if first in data else ():
+            twentieths += more * sum(data.count(first + bytes([second])) for second in seconds)
     return -(-twentieths // 20)
