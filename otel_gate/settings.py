@@ -10,9 +10,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otel_gate.model.errors import SettingsError
+from otel_gate.model.pattern import Pattern
 
 PREFIX = "OTEL_GATE_"
 FILE_NAME = "otel-gate.toml"
+MOST_PATTERNS = 100
 
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
@@ -46,6 +48,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Triage
     rules: tuple[Any, ...] = ()  # functions, or their names as "module:function"
     rules_off: tuple[str, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
     trust_confidence: Share | None = None
     tools: dict[str, ToolFacts] = {}
     risk_model: str | None = None
@@ -102,7 +105,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _LISTS = ("rules", "rules_off", "results_to")
-_JSON = ("tools", "prices", "mask_patterns", "criteria")
+_JSON = ("tools", "prices", "mask_patterns", "criteria", "patterns")
 _HOW_TO_WRITE = {
     "float": "; write a plain number, such as 0.25",
     "int": "; write a whole number with no separators",
@@ -111,6 +114,7 @@ _HOW_TO_WRITE = {
 _SCHEMES = ("postgresql", "postgres", "redis", "rediss")  # the store says what to do about the last two
 _OFF = ("none", "null", "off", "false", "no", "0")
 _SERVER = re.compile(r"[^/\\]+:\d+(/\w+)?|(.* )?(host|dbname|password) ?=.*").fullmatch  # not a file's name
+_IS_TITLE = re.compile(r"(?=.*\S)[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}").fullmatch
 # Kubernetes adds these to every pod in the namespace of a Service whose name starts with otel-gate.
 _SERVICE_LINK = re.compile(r"(^|_)(port|service_host)($|_)")
 
@@ -179,7 +183,8 @@ def _from_file(named: str | os.PathLike[str] | None) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except (OSError, ValueError, RecursionError) as error:
-        raise SettingsError(f"{path}: {error}") from error
+        hint = "; write a regular expression in single quotes" * ("Unescaped '\\'" in str(error))
+        raise SettingsError(f"{path}: {error}{hint}") from error
     return {name: _checked(name, value, f"{path}: {name}") for name, value in table.items()}
 
 
@@ -214,7 +219,23 @@ def _checked(name: str, value: Any, where: str) -> Any:
     if name in ("tools", "prices") and isinstance(value, dict):
         entry_type = ToolFacts if name == "tools" else Price
         return {key: _converted(entry, entry_type, f"{where}.{key}") for key, entry in value.items()}
-    return _converted(value, _TYPES[name], where)
+    return _patterns(value, where) if name == "patterns" else _converted(value, _TYPES[name], where)
+
+
+def _patterns(entries: Any, where: str) -> tuple[Pattern, ...]:
+    """Their expressions are checked by triage, which compiles them."""
+    if not isinstance(entries, list | tuple):
+        raise SettingsError(f"{where}: expected a list of patterns; in TOML, start each with [[patterns]]")
+    if len(entries) > MOST_PATTERNS:
+        raise SettingsError(f"{where}: there are {len(entries)} patterns, and the most is {MOST_PATTERNS}")
+    patterns = []
+    for number, entry in enumerate(entries, 1):
+        title = entry.get("title") if isinstance(entry, dict) else getattr(entry, "title", None)
+        named = f"{where}: pattern {number}" + (f" ({title[:200]!r})" if isinstance(title, str) else "")
+        patterns.append(pattern := _converted(entry, Pattern, named))
+        if not _IS_TITLE(pattern.title):
+            raise SettingsError(f"{named}: title must be one line of 1 to 200 characters")
+    return tuple(patterns)
 
 
 def _converted(value: Any, kind: Any, where: str) -> Any:

@@ -1,6 +1,7 @@
 """The outcome of a check, and its form on the terminal."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -10,8 +11,17 @@ from otel_gate.dialects.capture import USAGE_REMEDY
 from otel_gate.formats.skipped import Skipped
 from otel_gate.gate import Gate
 from otel_gate.metrics.ledger import Ledger
+from otel_gate.model.decision import Triaged
 from otel_gate.model.errors import GateError
 from otel_gate.pages.figures import counted, percent, usd
+from otel_gate.triage.rules import patterns
+
+
+class Matches(Struct):
+    """The steps that the patterns with one title decided."""
+
+    bad: int = 0
+    alarms: int = 0
 
 
 class Report(Struct, kw_only=True):
@@ -39,6 +49,7 @@ class Report(Struct, kw_only=True):
     passed: bool  # within both
     advice: list[Advice]
     smaller_budgets: list[Covered] = []
+    patterns: dict[str, Matches] = {}  # by title, in the settings' order
 
     @property
     def warnings(self) -> list[str]:
@@ -135,6 +146,13 @@ def report_of(
     )
 
 
+def count_matches(by_title: dict[str, Matches], steps: Iterable[Triaged]) -> None:
+    for step in steps:
+        if step.decision.rule == patterns.RULE and (matches := by_title.get(step.decision.reason)):
+            matches.bad += step.decision.verdict == "BAD"
+            matches.alarms += step.decision.verdict == "UNCERTAIN"
+
+
 def as_text(report: Report) -> str:
     def row(label: str, count: int, *, share: bool = False) -> str:
         return f"{label:<26}{count:>10,}" + (f"  {percent(count / report.steps):>6}" if share else "")
@@ -144,6 +162,9 @@ def as_text(report: Report) -> str:
         lines += [row(f"  {verdict}", total), *(row(f"    {rule}", n) for rule, n in report.rules[verdict].items())]
     lines.append(row("Escalated (UNCERTAIN)", report.uncertain, share=True))
     lines += [row(f"    {rule}", count) for rule, count in report.rules["UNCERTAIN"].items()]
+    if report.patterns:
+        lines += ["", f"{'BAD':>7}{'Alarms':>8}  Pattern"]
+        lines += [f"{each.bad:>7,}{each.alarms:>8,}  {title}" for title, each in report.patterns.items()]
     lines += [
         "",
         f"{'Production cost':<26}{usd(report.production_cost):>10}  from {report.production_cost_basis}",

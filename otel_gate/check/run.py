@@ -8,7 +8,7 @@ from otel_gate.check.advice import Advisor
 from otel_gate.check.coverage import Coverage
 from otel_gate.check.inputs import steps_of
 from otel_gate.check.outputs import written
-from otel_gate.check.report import Report, report_of
+from otel_gate.check.report import Matches, Report, count_matches, report_of
 from otel_gate.check.verdicts import Listing, verdicts_for
 from otel_gate.conversations.open import OpenConversation
 from otel_gate.formats.skipped import Skipped
@@ -30,6 +30,7 @@ def run_check(
 ) -> Report:
     advisor, repeated, skipped = Advisor(settings), 0, Skipped()
     model, coverage = load_model(settings.risk_model), Coverage(settings.judge_price)
+    matches = {pattern.title: Matches() for pattern in settings.patterns}
 
     def close(opened: OpenConversation) -> None:
         refine(opened.conversation, opened.texts, model.of(opened.conversation.service))
@@ -57,12 +58,14 @@ def run_check(
                     if step.decision.verdict == "UNCERTAIN" and not step.is_duplicate:
                         advisor.consider_step(step)
                 coverage.add_records(steps)
+                count_matches(matches, steps)
                 for listing in listings:
                     listing.add(steps)
                 store(gate.account(steps))
             gate.close_conversations()
         report = report_of(gate, settings.budget, prod_cost, repeated, advisor, skipped, max_bad)
         report.smaller_budgets = coverage.at_smaller_budgets(report.production_cost, settings.budget)
+        report.patterns = matches
         if html:
             page_file.write(page.render(report))
     return report

@@ -19,6 +19,7 @@ from otel_gate.triage.risk.model import load_model
 from otel_gate.triage.rules import RULES, SWITCHABLE
 from otel_gate.triage.rules.declared import FAILURES
 from otel_gate.triage.rules.own import own_rule, rule_error
+from otel_gate.triage.rules.patterns import PatternRule
 from otel_gate.triage.schemas import conforms
 
 _NO_RUN = Run()
@@ -30,6 +31,7 @@ class Triage:
         load_model(settings.risk_model)  # now, so that no span waits for the file
         self._settings, self._memory = settings, memory
         self._own_rules = [own_rule(rule) for rule in settings.rules]
+        self._patterns = PatternRule(settings) if settings.patterns else None
         self._rules = {
             kind: tuple(rule for rule in rules if rule.__name__ not in settings.rules_off)
             for kind, rules in RULES.items()
@@ -51,6 +53,8 @@ class Triage:
                 # Proof of a fault stands, whichever side has it. Otherwise a declared output has the last word.
                 if decision.verdict != "BAD" and (declared is not UNDECIDED or step.facts.output is not ...):
                     decision = declared
+            if self._patterns:
+                decision = self._patterns.decide(step, decision, is_duplicate)
         except Exception as error:
             decision = rule_error(error, "a rule")
         if self._own_rules:

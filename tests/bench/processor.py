@@ -21,6 +21,14 @@ from tests.bench.captured import FRAMEWORKS, opened, read, unlimited_provider
 
 ROUNDS = 7
 SPANS_A_ROUND = 1500
+# Twenty, of which the last finds its call in most runs and so has the history read.
+PATTERNS = [
+    *({"title": f"Call {n}", "call": rf'^tool_{n} .*"amount":\d{{4,}}'} for n in range(6)),
+    *({"title": f"Text {n}", "says": rf"(?i)\b(promise|guarantee)s? .*offer {n}"} for n in range(6)),
+    *({"title": f"Guess {n}", "call": rf"@site{n}\.com", "not_after": rf"^user: .*@site{n}\.com"} for n in range(4)),
+    *({"title": f"Skip {n}", "says": f"(?i)plan {n}", "no_call": True, "after": "^tool: .*error"} for n in range(3)),
+    {"title": "Looks up an order unasked", "call": "^lookup_order ", "not_after": "^user: "},
+]
 
 
 def cpu(work, clock=time.thread_time):
@@ -33,9 +41,9 @@ def cpu(work, clock=time.thread_time):
     return spent
 
 
-def costs(runs, folder, spans_a_round=SPANS_A_ROUND):
+def costs(runs, folder, spans_a_round=SPANS_A_ROUND, **settings):
     """Microseconds a span, each the best of several rounds: on the span's thread, in all, and to encode."""
-    gate = GateSpanProcessor(queue=Path(tempfile.mkdtemp(dir=folder)) / "queue.db")
+    gate = GateSpanProcessor(queue=Path(tempfile.mkdtemp(dir=folder)) / "queue.db", **settings)
     plain, gated = unlimited_provider(), unlimited_provider()
     gated.add_span_processor(gate)
     copies = max(1, spans_a_round // sum(map(len, runs)))
@@ -92,7 +100,10 @@ if __name__ == "__main__":
     print("| Spans | Encoding, µs | Span's thread, µs | Ratio | All CPU, µs | Ratio |\n|-|-|-|-|-|-|")
     with tempfile.TemporaryDirectory() as scratch:
         for dialect in sorted(path for path in root.iterdir() if path.is_dir()):
-            row(dialect.name, *costs([read(path) for path in sorted(dialect.glob("*.jsonl*"))], scratch))
+            runs = [read(path) for path in sorted(dialect.glob("*.jsonl*"))]
+            row(dialect.name, *costs(runs, scratch))
+            row("  with 19 patterns that find nothing", *costs(runs, scratch, patterns=PATTERNS[:-1]))
+            row("  with 20, one of which reads histories", *costs(runs, scratch, patterns=PATTERNS))
         print("\n| A run whose history grows | MB | Span's thread, ms per MB | All CPU, ms per MB |\n|-|-|-|-|")
         for length in (50, 200, 800):
             spans = growing_run(length)

@@ -1,7 +1,7 @@
 """The rules for each kind of step, in the order in which they are tried. A function's name is its `gate.rule`."""
 
 from otel_gate.triage.case import Rule
-from otel_gate.triage.rules import declared, model, tool
+from otel_gate.triage.rules import declared, model, patterns, tool
 from otel_gate.triage.rules.status import error_status, escaped_exception
 
 RULES: dict[str, tuple[Rule, ...]] = {
@@ -65,7 +65,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
 }
 # The rest only say why a step is escalated.
-SWITCHABLE = frozenset(rule.__name__ for rules in RULES.values() for rule in rules) - {
+SWITCHABLE = frozenset([patterns.RULE, *(rule.__name__ for rules in RULES.values() for rule in rules)]) - {
     "no_content",
     "escalate_request",
     "escalate_reply",
