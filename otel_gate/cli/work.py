@@ -41,7 +41,7 @@ def work(
     service: ServiceOption = None,
     budget: BudgetOption = None,
     once: Annotated[bool, typer.Option("--once", help="Judge what the budget allows now, then exit.")] = False,
-    explain: Annotated[str | None, option("MODEL", "Have this model explain failed and needs-review steps.")] = None,
+    explain: Annotated[str | None, option("MODEL", "Have this model explain a decision model's failures.")] = None,
     escalate: Annotated[str | None, option("MODEL", "Pass unsure calibrated answers to this stronger judge.")] = None,
     questions: Annotated[str | None, option("FILE", "Your own questions, as JSON. [default: a short rubric]")] = None,
     concurrency: Annotated[int | None, option("N", "Calls at a time. [default: 8]")] = None,
@@ -52,13 +52,14 @@ def work(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Judge queued steps, a conversation to a call, within the budget, and send the results on."""
+    """Judge queued steps, a conversation to a call, within the budget; find problems; send the results on."""
     from opentelemetry.sdk.metrics import MeterProvider
 
     from otel_gate.metrics.export import otlp_metric_reader, own_resource
     from otel_gate.metrics.instruments import publish
     from otel_gate.metrics.ledger import Ledger
     from otel_gate.store import QueueError, open_queue
+    from otel_gate.worker.finder import ProblemFinder
     from otel_gate.worker.loop import Worker
     from otel_gate.worker.publisher import Publisher
     from otel_gate.worker.telemetry import Telemetry
@@ -89,15 +90,16 @@ def work(
 
     ledger = Ledger()
     meter = publish(ledger, settings.budget, provider, waiting=waiting)
-    workers = [Worker(settings, Telemetry(ledger, meter))] if settings.judge or not settings.results_to else []
+    telemetry, scope = Telemetry(ledger, meter), Scope(service or None, backlog=False if service and not once else None)
+    finder = ProblemFinder(settings, telemetry, scope)
+    workers = [Worker(settings, telemetry, finder=finder)] if settings.judge else []
     for variable, value in NO_CLIENT_RETRIES.items():
         os.environ.setdefault(variable, value)
     publisher = Publisher(settings, ledger, resource, Scope(service or None))
-    scope = Scope(service or None, backlog=False if service and not once else None)
     opened = open_queue(settings, "write" if once else "create", scope)
     queues = [opened]
     if workers and once and opened.backlogs().services() and opened.within(scope._replace(backlog=False)).services():
-        workers.append(Worker(settings, Telemetry(ledger, meter)))  # backlogs have a budget of their own
+        workers.append(Worker(settings, telemetry, finder=finder))  # backlogs have a budget of their own
         queues.append(opened.backlogs())
 
     signals = 0
@@ -105,8 +107,8 @@ def work(
     def stop(*_: object) -> None:
         nonlocal signals
         signals += 1
-        for worker in workers:
-            worker.stop(GRACE_SECONDS if signals == 1 else 0)  # a second signal stops at once
+        for stop_part in (finder.stop, *(worker.stop for worker in workers)):
+            stop_part(GRACE_SECONDS if signals == 1 else 0)  # a second signal stops at once
         publisher.cut_short(GRACE_SECONDS + LINGER_SECONDS if signals == 1 else 0)
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -114,16 +116,24 @@ def work(
     if workers:
         name = workers[0].judges.name
         log.info("judging %s with %s, within %g%% of production cost", opened.name, name, settings.budget * 100)
+    else:
+        log.info("no judge is named, so nothing is judged; rules and known patterns still find problems")
     if publisher.tools:
         log.info("writing results and labels to %s", ", ".join(tool.name for tool in publisher.tools))
     sys.setswitchinterval(0.0005)  # a reply must not wait 5 ms at each await for the thread that ranks
     publisher.start()
     try:
+        if not once:
+            finder.start()
+        elif not workers:
+            finder.catch_up(opened)
         for worker, its_queue in zip(workers, queues, strict=False):
             worker.run(its_queue, once)
         while not (workers or once or signals):
             time.sleep(0.1)
     finally:
+        finder.stop(GRACE_SECONDS)
+        finder.join()
         if once and not signals:
             publisher.finish(math.inf, linger=LINGER_SECONDS)
         else:
@@ -131,6 +141,8 @@ def work(
 
     if workers:
         print(_judged(workers, waiting()))
+    if finder.calls_made:
+        print(f"Calls to group findings and draft patterns: {finder.calls_made}, for ${finder.spent:,.6f}.")
     for tool in publisher.tools:
         print(_sent(tool))
     if once and (troubles := [f"{tool.name}: {tool.trouble}" for tool in publisher.tools if tool.trouble]):

@@ -17,6 +17,7 @@ Texts = Mapping[str, str]  # the masked text of each line, by its digest
 BY_AGENT = ("assistant", "call")  # the roles of what the agent itself writes
 TARGETS = ("otlp", "phoenix", "mlflow", "langfuse")  # where results and labels can be sent
 ALARM_RISK = 0.8
+UNEXPLAINED = "The judge found this step unsound."  # in place of a sentence
 SAMPLE_SHARE = 0.1  # of the budget and of the queue, for conversations drawn at random
 
 
@@ -120,6 +121,7 @@ class Finding(Struct):
     problem: str | None = None  # its id
     later: list[str] = []  # the ids of the steps that follow from it
     criterion: str = ""  # the name of the one that it breaks
+    pattern: str = ""  # the id of the one that matched
 
 
 class Label(Struct, omit_defaults=True):
@@ -254,8 +256,8 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
 
     @property
     def harm(self) -> str:
-        """By its findings or, in a result that has none, the answer to the question named `severity`."""
-        if harms := {finding.harm for finding in self.findings}:
+        """By the judge's findings or, in a result that has none, the answer to the question named `severity`."""
+        if harms := {finding.harm for finding in self.judge_findings}:
             return "serious" if "serious" in harms else "minor"
         answer = self.result.answers.get("severity", {}) if self.result else {}
         return str(answer.get("legend", {}).get(str(answer.get("level")), ""))
@@ -285,7 +287,9 @@ class Conversation(Struct, omit_defaults=True):
     drawn: bool = False
     price: float = 0.0  # of the call that was over the budget
     is_indexed: bool = False  # for search, as it now stands
+    scanned: str = ""  # the patterns that have been matched on it as it now stands
     worth: float | None = None  # of judging it; None until a worker has ranked it as it now stands
+    judged_worth: float | None = None  # when the judge was first asked
     backlog: bool = False  # one of the old traces that `check` has stored
     agents: list[str] = []
     models: list[str] = []

@@ -5,6 +5,7 @@ schema  migrations                          the tables
 database  sqlite*  postgres*                connections, and the few things that the two engines do differently
 conversations  summary  editor  intake      conversations as rows; changing them; new steps
 jobs  labels  deliveries  models            leases and results; labels; answers on their way to tools; learned risk
+findings  problems  patterns                what went wrong, in groups, and how each group is recognised
 budget  totals                              money; the sums that outlive the text
 retention  limits  erasures                 deleting by age, by size and by person
 search  words  reports                      finding and counting

@@ -11,16 +11,15 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from otel_gate.store.database import Transaction
-from otel_gate.store.scope import IN_SCOPE
+from otel_gate.store.scope import IN_SCOPE, OWN_SERVICE
 
 MAX_CHARGE = 1e6  # one absurd cost must not swamp the precision of the sums
 ROUNDING = 1e-9  # sums of floats must not keep the last call that fits from running
 
-_OWN = "(:every_service OR service IN :services)"
 _PRODUCED = "CASE WHEN at >= :since THEN production ELSE 0 END"
-_SUMS = f"""SELECT {_OWN}, sum({_PRODUCED}), sum(spent), sum(pooled), 0, 0 FROM costs
+_SUMS = f"""SELECT {OWN_SERVICE}, sum({_PRODUCED}), sum(spent), sum(pooled), 0, 0 FROM costs
         WHERE at >= :since - :grain AND backlog IN :backlogs GROUP BY service
-    UNION ALL SELECT {_OWN}, 0, 0, 0, CASE WHEN pooled THEN 0 ELSE usd END, CASE WHEN pooled THEN usd ELSE 0 END
+    UNION ALL SELECT {OWN_SERVICE}, 0, 0, 0, CASE WHEN pooled THEN 0 ELSE usd END, CASE WHEN pooled THEN usd ELSE 0 END
         FROM leases WHERE backlog IN :backlogs"""
 
 
@@ -49,7 +48,7 @@ def grain_of(window_seconds: float) -> float:
 
 def balance(tx: Transaction, window_seconds: float, budget: float) -> Balance:
     """Of either live services or backlogs. At the window's far edge, production is rounded down and spending up."""
-    rows = tx.rows(_SUMS, since=_since(tx, window_seconds), grain=grain_of(window_seconds))
+    rows = tx.rows(_SUMS, since=since(tx, window_seconds), grain=grain_of(window_seconds))
     own, others = (
         _Amounts(*map(sum, zip(*[row[1:] for row in rows if row[0] == is_own], strict=True)))
         for is_own in (True, False)
@@ -65,7 +64,7 @@ def balance(tx: Transaction, window_seconds: float, budget: float) -> Balance:
 def demand(tx: Transaction, window_seconds: float) -> tuple[float, float]:
     """The tokens and the calls that it would take to judge all that has arrived in the window."""
     select = f"SELECT sum(tokens), sum(calls) FROM costs WHERE at >= :since AND {IN_SCOPE}"
-    tokens, calls = tx.row(select, since=_since(tx, window_seconds))
+    tokens, calls = tx.row(select, since=since(tx, window_seconds))
     return tokens or 0.0, calls or 0.0
 
 
@@ -74,5 +73,5 @@ def has_production(tx: Transaction) -> bool:
     return bool(tx.rows(f"SELECT 1 FROM costs WHERE production > 0 AND {IN_SCOPE} LIMIT 1"))
 
 
-def _since(tx: Transaction, window_seconds: float) -> float:
+def since(tx: Transaction, window_seconds: float) -> float:
     return 0.0 if tx.parameters["backlogs"] == [True] else tx.now - window_seconds

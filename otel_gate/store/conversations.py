@@ -28,7 +28,8 @@ from otel_gate.store.summary import Summary
 
 # These are in the order of their records' fields.
 _OWN = (
-    "end_user version started ended continued closed created updated unranked_since chance drawn price is_indexed worth"
+    "end_user version started ended continued closed created updated unranked_since chance drawn price is_indexed "
+    "scanned worth judged_worth"
 )
 _STEP = "trace_id span_id verdict rule reason risk tool response_id version at created end_user day renewed"
 _RESULT = "outcome judge rubric judged_at cost calibrated score escalated_from explanation error error_type same_as"
@@ -44,7 +45,7 @@ STEPS = Table("steps", "conversation step", f"{_STEP} saw fault")
 JOBS = Table("jobs", "conversation step", "state failures last_error asked")
 RESULTS = Table("results", "conversation step number", f"stands {_RESULT} answers notes")
 LABELS = Table("labels", "conversation step", "outcome at note")
-FINDINGS = Table("findings", "conversation step number", "source what harm problem criterion followed_by")
+FINDINGS = Table("findings", "conversation step number", "source what harm problem criterion pattern followed_by")
 DELIVERIES = Table("deliveries", "conversation step kind target", "version removals due held early_since")
 OUTBOX = Table("outbox", "conversation target", "due")
 
@@ -102,8 +103,8 @@ def load_steps(tx: Transaction, conversations: Collection[Conversation]) -> None
             steps[owner, step_id].result = result
         else:
             steps[owner, step_id].earlier_results.append(result)
-    for owner, step_id, _, source, what, harm, problem, criterion, later in rows_in(FINDINGS):
-        finding = Finding(source, what, harm, problem, msgspec.json.decode(later), criterion)
+    for owner, step_id, _, source, what, harm, problem, criterion, pattern, later in rows_in(FINDINGS):
+        finding = Finding(source, what, harm, problem, msgspec.json.decode(later), criterion, pattern)
         steps[owner, step_id].findings.append(finding)
     for owner, step_id, kind, target, version, removals, due, held, early_since in rows_in(DELIVERIES):
         steps[owner, step_id].sent(kind)[target] = Delivery(version, removals, due, bool(held), early_since)
@@ -148,7 +149,7 @@ def rows_of_steps(conversation: Conversation) -> Rows:
         if label := step.label:
             rows[LABELS].append((*key, label.outcome, label.at, label.note))
         for number, each in enumerate(step.findings):
-            fields = each.source, each.what, each.harm, each.problem, each.criterion, as_json(each.later)
+            fields = each.source, each.what, each.harm, each.problem, each.criterion, each.pattern, as_json(each.later)
             rows[FINDINGS].append((*key, number, *fields))
         for kind in ("result", "label"):
             rows[DELIVERIES] += [(*key, kind, to, *msgspec.structs.astuple(d)) for to, d in step.sent(kind).items()]

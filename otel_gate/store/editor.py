@@ -117,6 +117,7 @@ class Editor:
         numbers, growth = {line.digest: line.message for line in old_lines if line.message}, 0
         if lines != old_lines:
             added, conversation.is_indexed = self._number(conversation, numbers), False
+            conversation.scanned = ""
             self._written[tables.MESSAGES] += added
             self._written[tables.THREADS].append((owner, 0, as_json(lines)))
             growth = LINE_BYTES * (len(lines) - len(old_lines)) + sum([MESSAGE_BYTES + _bytes(row[6]) for row in added])
@@ -161,6 +162,8 @@ class Editor:
                 new, old = _without(new, old), _without(old, new)
                 width = len(table.key)
                 self._deleted[table] += _without([row[:width] for row in old], [row[:width] for row in new])
+            if table in (tables.RESULTS, tables.LABELS) and (new or old):
+                conversation.scanned = ""
             if table in _SEARCHED and (new or old):
                 conversation.is_indexed = False
                 self._deleted[tables.WORDS] += [(conversation.row_id,)] * bool(old)  # they must not outlast their text

@@ -19,6 +19,8 @@ from otel_gate.store.intake import SERVICES, forget_counted, remember
 from otel_gate.store.models import MODELS
 from otel_gate.store.older import merging
 from otel_gate.store.older.merging import Copied
+from otel_gate.store.patterns import PATTERNS
+from otel_gate.store.problems import PROBLEMS
 from otel_gate.store.reports import WORKERS
 from otel_gate.store.secret_hashes import stored_hashes
 from otel_gate.store.totals import COSTS, DAILY, EVENTS
@@ -27,7 +29,6 @@ from otel_gate.store.totals import COSTS, DAILY, EVENTS
 CONVERSATIONS_A_PART, BYTES_A_PART, ROWS_A_PART, DAYS_A_PART = 50, 300_000, 2_000, 10
 OLDER = "older "  # begins the origin of a queue of format 1 or 2, which has no id
 
-PROBLEMS = Table("problems", "id", "service title state created", existing="keep")
 _NEW_SERVICES = Table(SERVICES.name, "service backlog", "retention", existing="keep")
 
 Place = Any  # in a source, as JSON. None is the start when it is given, and the end when it is returned.
@@ -64,8 +65,9 @@ class Source(ABC):
     @abstractmethod
     def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]: ...
 
-    def problems(self) -> list[Row]:
-        return []
+    def problems(self) -> dict[Table, list[Row]]:
+        """With their patterns."""
+        return {}
 
 
 class Progress(Struct):
@@ -103,8 +105,13 @@ class Import:
         return write
 
     def _problems(self, _: Place) -> _Part:
-        rows = self._source.problems()
-        return lambda tx: tx.insert(PROBLEMS, rows), None
+        tables = self._source.problems()
+
+        def write(tx: Transaction) -> None:
+            for table, rows in tables.items():
+                tx.insert(table, rows)
+
+        return write, None
 
     def _counted(self, after: Place) -> _Part:
         steps, place = self._source.counted_steps(after)
@@ -190,11 +197,13 @@ class CurrentFormat(Source):
         return self._range(DAILY, "day", since)
 
     def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]:
-        tables = (EVENTS, SERVICES, MODELS, WORKERS)
-        return self._read(lambda tx: {t: tx.rows(f"SELECT {', '.join(t.columns)} FROM {t.name}") for t in tables})
+        return self._whole(EVENTS, SERVICES, MODELS, WORKERS)
 
-    def problems(self) -> list[Row]:
-        return self._read(lambda tx: tx.rows(f"SELECT {', '.join(PROBLEMS.columns)} FROM problems"))
+    def problems(self) -> dict[Table, list[Row]]:
+        return self._whole(PROBLEMS, PATTERNS)
+
+    def _whole(self, *tables: Table) -> dict[Table, list[Row]]:
+        return self._read(lambda tx: {t: tx.rows(f"SELECT {', '.join(t.columns)} FROM {t.name}") for t in tables})
 
     def _range(self, table: Table, by: str, since: float) -> tuple[list[Row], float]:
         def read(tx: Transaction) -> tuple[list[Row], float]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from otel_gate.conversations.threads import steps_in_order, thread_of
 from otel_gate.model.conversation import Conversation, Finding, Lease, Result, State, StoredStep
-from otel_gate.store import conversations
+from otel_gate.store import conversations, writing
 from otel_gate.store.budget import ROUNDING, Balance
 from otel_gate.store.database import Row, Table, Transaction
 from otel_gate.store.editor import Editor
@@ -126,6 +126,7 @@ def lease(
         for job in jobs:
             job.state, job.asked = State.LEASED, "" if originals else request.digest
         conversation.lease, holders[request.digest] = replace(terms, usd=request.usd), request.key
+        conversation.judged_worth = conversation.judged_worth or conversation.worth
         balance.reserved += request.usd
         reply.leased.append(request.key)
         editor.save(conversation)
@@ -226,6 +227,7 @@ def agreement(job: StoredStep) -> str | None:
 
 def _pay(editor: Editor, account: Account, pooled: bool, ending: Settlement) -> None:
     editor.totals.costs[account]["pooled" if pooled else "spent"] += ending.usd
+    editor.totals.costs[account]["writing"] += ending.usd * writing.is_writing(ending.key)
     editor.totals.count(account, "calls", count=bool(ending.results))
 
 

@@ -11,7 +11,19 @@ from msgspec.structs import astuple, replace
 from otel_gate.model.batch import Batch
 from otel_gate.model.conversation import Conversation, Lease, State
 from otel_gate.settings import Settings
-from otel_gate.store import budget, conversations, erasures, feedback, jobs, limits, reports, retention, totals, waiting
+from otel_gate.store import (
+    budget,
+    conversations,
+    erasures,
+    feedback,
+    jobs,
+    limits,
+    reports,
+    retention,
+    totals,
+    waiting,
+    writing,
+)
 from otel_gate.store.budget import Balance
 from otel_gate.store.database import Database, T, Transaction
 from otel_gate.store.editor import Editor
@@ -126,18 +138,33 @@ class Queue:
         keys = self.to_judge(lambda tx: jobs.affordable(tx, min(allowance + budget.ROUNDING, _NO_LIMIT), PAGE))
         return sum(self.update(keys, lambda each: jobs.requeue(each, each.jobs(State.OVER_BUDGET))))
 
-    def lease(self, token: str, requests: Sequence[LeaseRequest]) -> LeaseReply:
+    def lease(self, token: str, requests: Sequence[LeaseRequest], held_back: float = 0.0) -> LeaseReply:
         """The check against the budget and the reservations are one step, so the cap holds across workers."""
 
         def lease(editor: Editor) -> LeaseReply:
-            editor.tx.lock("budget")
-            is_backlog = self._narrow(editor.tx)
-            pooled = self.scope.services is None and not is_backlog
-            terms = Lease(token, editor.tx.now + self.settings.lease_seconds, 0.0, pooled)
-            balance = budget.balance(editor.tx, self._window, self.settings.budget)
+            terms, balance, _ = self._terms(editor.tx, token)
+            balance.spent += held_back
             return jobs.lease(editor, requests, terms, balance, self.settings.budget)
 
         return self.edit(lease)
+
+    def lease_writing(self, service: str, token: str, amounts: Sequence[float]) -> float | None:
+        """Reserve the first of these amounts that fits, for a call about a service's problems. End it with `settle`."""
+
+        def lease(tx: Transaction) -> float | None:
+            (terms, balance, is_backlog), key = self._terms(tx, token), writing.key_of(service)
+            left = min(balance.remaining(self.settings.budget), self._left_for_writing(tx, balance))
+            usd = next((usd for usd in amounts if usd <= left + budget.ROUNDING), None)
+            if usd is None or tx.rows("SELECT 1 FROM leases WHERE key = :key", key=key):
+                return None
+            tx.insert(jobs.LEASES, [(key, service, is_backlog, token, terms.deadline, usd, terms.pooled)])
+            return usd
+
+        return self.write(lease)
+
+    def left_for_writing(self) -> float:
+        balance = self.balance()
+        return self.to_judge(lambda tx: self._left_for_writing(tx, balance))
 
     def renew(self, tokens: Mapping[str, str]) -> None:
         """Extend the lease of each conversation that its token still holds."""
@@ -279,6 +306,16 @@ class Queue:
             kinds = tx.column(f"SELECT DISTINCT backlog FROM services WHERE {IN_SCOPE}")
             tx.parameters["backlogs"] = [is_backlog := kinds == [True]]
         return is_backlog
+
+    def _terms(self, tx: Transaction, token: str) -> tuple[Lease, Balance, bool]:
+        """Takes the budget's lock. Also says whether the budget is a backlog's."""
+        tx.lock("budget")
+        is_backlog = self._narrow(tx)
+        terms = Lease(token, tx.now + self.settings.lease_seconds, 0.0, self.scope.services is None and not is_backlog)
+        return terms, budget.balance(tx, self._window, self.settings.budget), is_backlog
+
+    def _left_for_writing(self, tx: Transaction, balance: Balance) -> float:
+        return writing.left(tx, self._window, self.settings.budget * balance.production)
 
     def _shed(self) -> int:
         lost, own = 0, self.within(self._written)

@@ -49,7 +49,7 @@ def snapshot(tx: Transaction) -> Snapshot:
     count, size, *jobs = (int(each or 0) for each in row)
     sizes = size + limits.instruction_bytes(tx), limits.labelled_bytes(tx)
     states = dict(zip(State, jobs, strict=True))
-    return Snapshot(count, *sizes, states, totals.read_events(tx), waiting(tx)[1], _latest_worker(tx))
+    return Snapshot(count, *sizes, states, totals.read_events(tx), waiting(tx)[1], latest_worker(tx))
 
 
 def waiting(tx: Transaction) -> tuple[int, float]:
@@ -66,7 +66,7 @@ def queued_work(tx: Transaction) -> tuple[QueuedWork, QueuedWork]:
     return QueuedWork(unranked[0], int(unranked[1] or 0)), QueuedWork(ranked[0], int(ranked[1] or 0))
 
 
-def _latest_worker(tx: Transaction) -> WorkerStatus | None:
+def latest_worker(tx: Transaction) -> WorkerStatus | None:
     fields, ours = (
         ", ".join(WORKERS.columns[1:]),
         f":every_service OR service IN :services OR service = '{WHOLE_QUEUE}'",

@@ -34,7 +34,9 @@ CREATE TABLE conversations (
     drawn BOOLEAN NOT NULL,
     price DOUBLE PRECISION NOT NULL,
     is_indexed BOOLEAN NOT NULL,  -- its row in `words` is up to date
+    scanned TEXT NOT NULL,  -- the patterns that have been matched on it as it now stands
     worth DOUBLE PRECISION,
+    judged_worth DOUBLE PRECISION,  -- what it was when the judge was first asked
     agents TEXT NOT NULL,  -- JSON
     models TEXT NOT NULL,  -- JSON
     -- The rest follows from its other rows, and is here so that conversations can be sorted. See summary.py.
@@ -49,6 +51,7 @@ CREATE TABLE conversations (
     serious INTEGER NOT NULL,
     unsure INTEGER NOT NULL,
     alarms INTEGER NOT NULL,
+    flagged INTEGER NOT NULL,
     risk DOUBLE PRECISION,
     waiting_since DOUBLE PRECISION,
     oldest DOUBLE PRECISION,
@@ -223,9 +226,29 @@ CREATE INDEX feedback_to_expire ON feedback (expires);
 CREATE TABLE problems (
     id TEXT NOT NULL PRIMARY KEY,
     service TEXT NOT NULL,
+    kind TEXT NOT NULL,  -- mistake, criterion, rule or tool_error
     title TEXT NOT NULL,
+    change TEXT NOT NULL,
     state TEXT NOT NULL,  -- open, fixed or ignored
-    created DOUBLE PRECISION NOT NULL
+    merged_into TEXT,
+    first_version TEXT NOT NULL,
+    last_version TEXT NOT NULL,
+    first_seen DOUBLE PRECISION NOT NULL,
+    last_seen DOUBLE PRECISION NOT NULL,
+    fixed_at DOUBLE PRECISION NOT NULL,
+    news TEXT NOT NULL,  -- new or reopened, until that has been sent
+    failed_draft INTEGER NOT NULL,
+    unfixed_versions TEXT NOT NULL  -- JSON
+);
+
+CREATE TABLE patterns (
+    id TEXT NOT NULL PRIMARY KEY,
+    problem TEXT NOT NULL REFERENCES problems,
+    service TEXT NOT NULL,
+    state TEXT NOT NULL,  -- suspected, trusted or dropped
+    created DOUBLE PRECISION NOT NULL,
+    definition TEXT NOT NULL,  -- JSON
+    drafted_from TEXT NOT NULL  -- JSON: conversations' keys
 );
 
 -- One mistake, on the step where it began.
@@ -238,6 +261,7 @@ CREATE TABLE findings (
     harm TEXT NOT NULL,
     problem TEXT REFERENCES problems ON DELETE SET NULL,
     criterion TEXT NOT NULL,
+    pattern TEXT NOT NULL,
     followed_by TEXT NOT NULL,  -- JSON: the steps that follow from it
     PRIMARY KEY (conversation, step, number),
     FOREIGN KEY (conversation, step) REFERENCES steps ON DELETE CASCADE
@@ -282,6 +306,7 @@ CREATE TABLE costs (
     pooled DOUBLE PRECISION NOT NULL,  -- by workers of the whole queue
     tokens DOUBLE PRECISION NOT NULL,  -- these two are what judging all that arrived would take
     calls DOUBLE PRECISION NOT NULL,
+    writing DOUBLE PRECISION NOT NULL,  -- the part of the spending that went on problems and patterns
     PRIMARY KEY (at, service, backlog, origin)
 ) {without_rowid};
 

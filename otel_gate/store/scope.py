@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from otel_gate.model.conversation import digest_of
 
 # For any table that has these two columns. Each transaction supplies the parameters.
-IN_SCOPE = "(:every_service OR service IN :services) AND backlog IN :backlogs"
+OWN_SERVICE = "(:every_service OR service IN :services)"
+IN_SCOPE = f"{OWN_SERVICE} AND backlog IN :backlogs"
 LONGEST_NAME = 300  # PostgreSQL cannot index much more
 
 

@@ -27,6 +27,7 @@ class Summary(Struct, gc=False):
     serious: int = 0
     unsure: int = 0
     alarms: int = 0  # among the queued jobs
+    flagged: int = 0  # alarms, faults and other steps with findings
     risk: float | None = None  # the highest among the jobs with no answer
     waiting_since: float | None = None
     oldest: float | None = None  # its next step or message to expire is counted from this time
@@ -60,6 +61,7 @@ class Summary(Struct, gc=False):
     def _add(self, step: StoredStep) -> None:
         state, outcome = step.state, step.outcome
         self.newest = max(self.newest, step.kept_since)
+        self.flagged += step.is_alarm or step.is_fault or bool(step.findings)
         if state:
             setattr(self, column := COLUMN_OF[state], getattr(self, column) + 1)
             if column in ("queued", "over_budget"):

@@ -13,7 +13,7 @@ from otel_gate.store.scope import IN_SCOPE
 DAY = 86400
 KEPT_DAYS = 90  # from a day's last change
 LEDGER_DAYS = 35
-AMOUNTS = ("production", "spent", "pooled", "tokens", "calls")
+AMOUNTS = ("production", "spent", "pooled", "tokens", "calls", "writing")
 SUMS = ("steps", "cleared", "jobs", "answered", "failed", "failed2", "drawn", "drawn_jobs", "n", "y", "nn", "ny", "yy")
 
 COSTS = Table("costs", "at service backlog origin", " ".join(AMOUNTS), existing="add")

@@ -8,7 +8,7 @@ from otel_gate.model.log_record import WAIT_SECONDS, WaitingRow
 from otel_gate.settings import Settings
 from otel_gate.store.database import Table, Transaction
 from otel_gate.store.editor import Editor
-from otel_gate.store.scope import stored_name
+from otel_gate.store.scope import OWN_SERVICE, stored_name
 from otel_gate.store.totals import DAY
 
 BYTES_A_MEGABYTE = 50_000  # of queue_megabytes
@@ -17,7 +17,6 @@ _SLACK_SECONDS = 60  # a step outlasts the gate's own wait, which may end in a c
 
 _AWAITED = Table("awaited_steps", "step", "verdict lost day expires", existing="keep")
 _CONTENT = Table("waiting_content", "step part", "service expires bytes text", existing="keep")
-_OWN = "(:every_service OR service IN :services)"
 
 
 def await_steps(tx: Transaction, counts: Sequence[tuple[StepCount, int]]) -> None:
@@ -73,7 +72,7 @@ def expire(editor: Editor, now: float, settings: Settings, services: Collection[
 
 def erase(editor: Editor) -> None:
     """A record does not say whose it is, so erasing one person's data takes all that waits."""
-    _drop(editor, "purged", f"SELECT step FROM waiting_content WHERE {_OWN}")
+    _drop(editor, "purged", f"SELECT step FROM waiting_content WHERE {OWN_SERVICE}")
 
 
 def _size(row: WaitingRow) -> int:

@@ -19,6 +19,7 @@ from otel_gate.store.reports import WorkerStatus
 from otel_gate.store.scope import EVERY_SERVICE, Scope
 from otel_gate.store.totals import LEDGER_DAYS
 from otel_gate.worker.calls import CallRunner, JudgeCall
+from otel_gate.worker.finder import ProblemFinder
 from otel_gate.worker.garbling import Garbling
 from otel_gate.worker.judges import Judges
 from otel_gate.worker.learner import Learner
@@ -31,6 +32,7 @@ POLL_SECONDS = 0.25
 REPORT_SECONDS = 5.0
 BUDGET_LOG_SECONDS = 600.0
 PROBES_BEFORE_GIVING_UP = 3
+FIRST_PART = 1 / 3
 LEAST_FLEX_GRACE_SECONDS = 2.0  # in a shorter stop, a standard request would only be cut off too
 
 log = logging.getLogger(__name__)
@@ -39,8 +41,14 @@ log = logging.getLogger(__name__)
 class Worker:
     """Holds twice as many calls as it has under way, so that none waits for the queue."""
 
-    def __init__(self, settings: Settings, telemetry: Telemetry, scope: Scope = EVERY_SERVICE) -> None:
-        """It sees only the conversations of its `scope`, and spends only their budget."""
+    def __init__(
+        self,
+        settings: Settings,
+        telemetry: Telemetry,
+        scope: Scope = EVERY_SERVICE,
+        finder: ProblemFinder | None = None,
+    ) -> None:
+        """It sees only the conversations of its `scope`, and spends only their budget, which a `finder` shares."""
         if settings.queue is None:
             raise SettingsError("a judge needs a queue: an SQLite file or a postgresql:// URL")
         if settings.budget_window_hours > LEDGER_DAYS * 24:
@@ -51,7 +59,8 @@ class Worker:
         self.spent = 0.0
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
         self._scheduler = Scheduler(settings, self.judges, self._judged, telemetry.lost)
-        self._learner = Learner(settings)
+        self._learner, self._finder = Learner(settings), finder
+        self._kept_for_later = 0.0  # USD
         self._outage = Outage()
         self._refusals, self._garbling = Refusals(), Garbling()
         self._is_prepared = False
@@ -84,9 +93,11 @@ class Worker:
                     # Over-budget jobs were priced for the last worker's judge, and this one's may be cheaper.
                     while not started and queue.readmit(math.inf):
                         pass
+                    if once and not started:
+                        self._begin_with_a_part(queue)
                     started = True
-                    if self._exchange(queue, calls, once, hurry=once or finishing) and (once or finishing):
-                        self._learner.catch_up(queue, lambda: self._stop_by < math.inf)
+                    is_idle = self._exchange(queue, calls, once, hurry=once or finishing)
+                    if is_idle and (once or finishing) and not self._goes_on_after_learning(queue, once):
                         break
                     if failure:
                         log.info("the queue is working again")
@@ -111,6 +122,19 @@ class Worker:
                 self._leave(queue)
         if self._garbling.cause:
             raise GateError(f"judging has stopped, and jobs stay queued: {self._garbling.cause}; name another judge")
+
+    def _begin_with_a_part(self, queue: Queue) -> None:
+        """In a single run, the patterns that the first part of the money finds can guide the rest."""
+        if self._finder and self._finder.can_write:
+            self._finder.catch_up(queue)
+            self._kept_for_later = (1 - FIRST_PART) * queue.balance().remaining(self._settings.budget)
+
+    def _goes_on_after_learning(self, queue: Queue, once: bool) -> bool:
+        if once and self._finder:
+            self._finder.catch_up(queue)
+        self._learner.catch_up(queue, lambda: self._stop_by < math.inf)
+        kept, self._kept_for_later = self._kept_for_later, 0.0
+        return kept > 0 and queue.waiting()[0] > 0
 
     @property
     def _takes_jobs(self) -> bool:
@@ -143,7 +167,8 @@ class Worker:
             is_behind = self._scheduler.rank(queue, hurry)
             self._is_busy = is_behind and not self._scheduler.can_put_off_ranking
             if (room := 2 * self._settings.concurrency - self._in_slots) > 0:
-                leased, exhausted = self._scheduler.lease(queue, room, last_round=once)
+                held_back = self._kept_for_later + (self._finder.held_back if self._finder else 0.0)
+                leased, exhausted = self._scheduler.lease(queue, room, once, held_back)
                 self._start(queue, calls, leased)
                 self._is_busy |= not exhausted and len(leased) < room
                 exhausted &= not is_behind

@@ -22,7 +22,7 @@ from otel_gate.judge import (
     parse_questions,
 )
 from otel_gate.judge.questions import MAX_OPTIONS, MAX_QUESTIONS
-from otel_gate.model.conversation import Harm, Outcome
+from otel_gate.model.conversation import UNEXPLAINED, Harm, Outcome
 from otel_gate.model.errors import SettingsError
 from otel_gate.pricing.tokens import count_tokens
 from otel_gate.settings import Settings
@@ -100,7 +100,7 @@ class StepQuestions:
         if mistake.criterion:
             return f"It breaks the criterion: {self._criteria[mistake.criterion]}"
         if self._is_default or step is None or not step.answers:
-            return "The judge found this step unsound."
+            return UNEXPLAINED
         worst = min(self.passing, key=lambda name: _chance((step.answers or {})[name], self.passing[name], True))
         return f"It fails the question {worst!r}."
 

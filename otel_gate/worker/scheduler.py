@@ -12,6 +12,8 @@ from otel_gate.evidence.render import evidence_of
 from otel_gate.judge import JudgeError
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.model.conversation import Conversation, State, StoredStep, Texts
+from otel_gate.problems.scanning import Scanner
+from otel_gate.problems.trust import weight_of_matches
 from otel_gate.ranking import sample
 from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.worth import CALL_TOKENS, jobs_in_order, worth_of
@@ -45,7 +47,7 @@ class Scheduler:
         self._settings, self._judges, self._on_copy, self._on_loss = settings, judges, on_copy, on_loss
         self._risks = Risks(settings.risk_model)
         self._behind_since: float | None = None
-        self._chance = self._allowance = 0.0
+        self._chance = self._allowance = self._held_back = 0.0
         self._ranked_ahead = 0  # conversations that this worker has ranked and not yet leased
         self._covers_all = self._covers_unranked = False
         self._next_ranking = self._next_survey = 0.0
@@ -68,12 +70,15 @@ class Scheduler:
             # Such a judge is not asked what the rules decide, so it cannot check them.
             self._on_loss({"audit_skipped": queue.edit(lambda editor: skip_audits(editor, audited))})
             return True
+        if quiet:
+            quiet = (scanner := Scanner(queue)).with_matches(quiet)
         ranked = {conversation.key: conversation for conversation in quiet}
         if quiet:
             self._risks.refine(queue, quiet, queue.texts(quiet))
         for conversation in quiet:
             learned = self._risks.are_learned(conversation.service)
             conversation.worth = worth_of(conversation, by_the_call=not self._judges.usd_a_token, learned=learned)
+            conversation.worth *= weight_of_matches(conversation, scanner)
 
         def store_ranking(stored: Conversation) -> None:
             mine = ranked[stored.key]
@@ -90,15 +95,18 @@ class Scheduler:
         self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
         return is_behind
 
-    def lease(self, queue: Queue, room: int, last_round: bool) -> tuple[list[JudgeCall], bool]:
+    def lease(self, queue: Queue, room: int, last_round: bool, held_back: float) -> tuple[list[JudgeCall], bool]:
         """Up to `room` calls, and whether the line or the budget has run out.
 
         A call that does not fit waits for more production cost, and no cheaper one overtakes it. In a `last_round`
-        there is no more to wait for, so the rest of the money goes on whatever fits.
+        there is no more to wait for, so the rest of the money goes on whatever fits. `held_back` is not to be spent.
         """
         if self._should_rank_first(last_round):
             return [], False
-        balance = queue.balance()
+        if held_back < self._held_back:
+            self._passed_over.clear()
+        balance, self._held_back = queue.balance(), held_back
+        balance.spent += held_back
         head = [each for each in queue.ranked(room + len(self._passed_over)) if each.key not in self._passed_over][
             :room
         ]
@@ -117,7 +125,7 @@ class Scheduler:
             if (left := left - call.request.usd) < 0:
                 break
         token = secrets.token_hex(8)
-        reply = queue.lease(token, [call.request for call in calls.values()])
+        reply = queue.lease(token, [call.request for call in calls.values()], held_back)
         for conversation, job in reply.copied:
             self._on_copy(conversation.service, job)
         for key in reply.leased:

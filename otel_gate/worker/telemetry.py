@@ -7,7 +7,7 @@ from otel_gate.model.conversation import Result, StoredStep
 from otel_gate.store.jobs import agreement
 from otel_gate.worker.calls import JudgeCall
 
-SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120]
+SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900]
 
 
 class Telemetry:
@@ -28,6 +28,10 @@ class Telemetry:
         if call.seconds is not None:
             service = self._ledger.bounded("service", service)
             self._duration.record(call.seconds, {"service": service, "gate.process": self._ledger.process})
+
+    def wrote(self, service: str, usd: float) -> None:
+        """A call that grouped findings or drafted a pattern."""
+        self._ledger.add("gate.judge.cost", usd, service, "actual")
 
     def unreachable(self) -> None:
         """The judge failed while it was being prepared, which is for no service in particular."""

@@ -23,6 +23,7 @@ from tests.judge.strictness import rejection
 INPUT_TOKENS = 300
 OUTPUT_TOKENS = 6
 EXPLANATION = "The step did not do what was asked."
+TITLE = "Does not do what was asked"
 _HOSTS = ("TYPESAFE", "OPENAI", "ANTHROPIC", "NVIDIA", "GEMINI", "OPENROUTER", "AZURE_OPENAI", "LITELLM_PROXY")
 KEYS = {name: f"{name.lower()}-secret" for name in _HOSTS}
 # Without these, the clouds' SDKs ask their metadata addresses for credentials.
@@ -274,6 +275,11 @@ def _written(prompt, outcome):
         return getattr(outcome, "text", "")
     if '{"mistakes":[]}' in prompt.rpartition("</data>")[2]:
         return json.dumps({"mistakes": _mistakes(prompt, outcome)})
+    if '{"problems":' in prompt.rpartition("</data>")[2]:
+        every = list(map(int, json.loads(prompt.partition("<data>")[2].rpartition("</data>")[0])["findings"]))
+        return json.dumps({"problems": [{"known": 0, "title": TITLE, "change": "Tell it to.", "findings": every}]})
+    if '"not_after":""}' in prompt.rpartition("</data>")[2]:
+        return '{"call":"","says":""}'
     if not (questions := _listed_labels(prompt)):
         return EXPLANATION
 

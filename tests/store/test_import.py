@@ -13,7 +13,8 @@ from pytest import approx
 from otel_gate.model.batch import ConversationName
 from otel_gate.model.conversation import GAP_TEXT, Finding, Label
 from otel_gate.model.errors import GateError
-from otel_gate.store.importing import PROBLEMS
+from otel_gate.model.problem import Problem
+from otel_gate.store import problems
 from otel_gate.store.labels import set_labels
 from tests.store.frozen import load_sqlite, printed
 from tests.store.helpers import batch, charge, entries, home, job, numbers, result
@@ -167,7 +168,7 @@ def test_what_only_the_current_format_has_is_copied(tmp_path):
 
     with opened(source := tmp_path / "source.db") as queue:
         queue.put(batch([job(1, end_user="ann")]))
-        queue.write(lambda tx: tx.insert(PROBLEMS, [("guesses", "shop", "Guesses", "open", 1.0)]))
+        queue.write(lambda tx: problems.add(tx, [Problem("guesses", "shop", "mistake", "Guesses")]))
         queue.update([home(1)], answer)
         stored = list(queue.conversations())
     imported(source, target := tmp_path / "target.db")

@@ -112,7 +112,8 @@ class Format1(OlderFormat):
         notes: list[Any] = [(at, produced, 0.0, paid, 0.0, 0.0) for at, produced, paid in marks]
         rows = cost_rows(_owner(services), notes, (production, 0.0, spent, 0.0, 0.0), since, until)
         # An import knows the queue by its times, and one that never had a price has no marks.
-        return rows + [(at, "", True, "", 0, 0, 0, 0, 0) for at in self._first_and_last() if since <= at < until], until
+        ends = [(at, "", True, "", 0, 0, 0, 0, 0) for at in self._first_and_last() if since <= at < until]
+        return [(*row, 0.0) for row in rows + ends], until
 
     def daily_totals(self, since: float) -> tuple[list[Row], float]:
         return [], inf

@@ -98,7 +98,7 @@ class Format2(OlderFormat):
             notes = self._notes_in([(at, *note.split()[1:]) for at, note in entries[name]], 1 + len(_NOTED))
             for row in cost_rows(accounts[name], notes, [counters.get(each, 0.0) for each in _NOTED], since, until):
                 amounts[row[:4]].append((0.0, 0.0, row[6], 0.0, 0.0) if name == "ledger" else row[4:])
-        return [(*key, *map(sum, zip(*each, strict=True))) for key, each in amounts.items()], until
+        return [(*key, *map(sum, zip(*each, strict=True)), 0.0) for key, each in amounts.items()], until
 
     def daily_totals(self, since: float) -> tuple[list[Row], float]:
         days = [

@@ -1,0 +1,163 @@
+"""The list of problems, worst first, and keeping their dates and states true."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otel_gate.model.conversation import Harm
+from otel_gate.model.pattern import Pattern
+from otel_gate.model.problem import OTHER, PatternState, Problem, ProblemState
+from otel_gate.problems import trust
+from otel_gate.problems.scanning import Scanner
+from otel_gate.store import findings, patterns, problems
+from otel_gate.store.database import Transaction
+from otel_gate.store.findings import Tally, Traffic
+from otel_gate.store.queue import Queue
+
+_SERIOUS_WEIGHT = 3
+_STATES = ("open", "fixed", "ignored")
+
+_Tallies = dict[tuple[str, str, str], Tally]
+
+
+class InRelease(Struct):
+    version: str
+    conversations: int
+    share: float
+
+
+class Listed(Struct):
+    problem: Problem
+    tally: Tally
+    share: float  # estimated, of its service's conversations
+    releases: list[InRelease]  # oldest first, with those that are free of it
+
+    @property
+    def harm(self) -> Harm:
+        return "serious" if 2 * self.tally.serious >= self.tally.confirmed > 0 else "minor"
+
+
+class MeasuredPattern(Struct):
+    """On the judged conversations that are stored."""
+
+    pattern: Pattern
+    state: PatternState
+    judged: int  # matches
+    precision: float | None
+    recall: float | None
+
+
+def listed(tx: Transaction) -> list[Listed]:
+    """A tool's error ranks below the agent's own mistakes, and the findings that are in no problem come last."""
+    known, traffic = problems.read(tx), findings.traffic(tx)
+    totals, by_release = (findings.tallies(tx, by_release=each) for each in (False, True))
+    others = [
+        Problem(OTHER, key[0], "mistake", "Findings that are in no problem yet") for key in totals if OTHER in key[1:2]
+    ]
+    rows = []
+    for problem in (*known.values(), *others):
+        tally, releases = totals.get((problem.service, problem.id, ""), Tally()), traffic.get(problem.service, {})
+        if problem.merged_into or (tally == Tally() and problem.kind != "mistake" and problem.state == "open"):
+            continue
+        own = {version: by_release.get((problem.service, problem.id, version), Tally()) for version in releases}
+        parts = [InRelease(v, each.conversations, _share(each, [releases[v]])) for v, each in own.items()]
+        dated = _dated(problem, _releases_of(problem, by_release), list(releases))
+        rows.append(Listed(dated, tally, _share(tally, releases.values()), parts))
+
+    def place(row: Listed) -> tuple[object, ...]:
+        problem, size = row.problem, sum(each.conversations for each in traffic.get(row.problem.service, {}).values())
+        weight = max(row.share * size, row.tally.conversations + row.tally.suspected / 2)
+        weight *= _SERIOUS_WEIGHT if row.harm == "serious" else 1
+        return problem.id == OTHER, _STATES.index(problem.state), problem.kind == "tool_error", -weight, problem.id
+
+    return sorted(rows, key=place)
+
+
+def patterns_of(tx: Transaction, row: Listed) -> list[MeasuredPattern]:
+    own = [each for each in patterns.read(tx) if each.problem == row.problem.id and each.state != "dropped"]
+    matches, measured = patterns.judged_matches(tx) if own else {}, []
+    for each in own:
+        judged, right = len(matches[each.id]), sum(match.is_right for match in matches[each.id])
+        shares = (right / whole if whole else None for whole in (judged, row.tally.confirmed))
+        measured.append(MeasuredPattern(replace(each.pattern, title=row.problem.title), each.state, judged, *shares))
+    return measured
+
+
+def bring_up_to_date(queue: Queue) -> None:
+    """All that needs no model, for a reader who may have no worker."""
+    for _ in Scanner(queue).all_steps():
+        queue.let_others_write()
+    trust.review(queue)
+    refresh(queue)
+
+
+def refresh(queue: Queue) -> None:
+    """Store when each problem was seen, and reopen the fixed ones that have come back."""
+    by_release, traffic = queue.read(lambda tx: (findings.tallies(tx, by_release=True), findings.traffic(tx)))
+    own = defaultdict[str, _Tallies](dict)
+    for key, tally in by_release.items():
+        own[key[1]][key] = tally
+
+    def store(tx: Transaction) -> None:
+        changed = []
+        for problem in problems.read_to_change(tx).values():
+            releases = _releases_of(problem, own[problem.id])
+            dated = _dated(problem, releases, list(traffic.get(problem.service, ())))
+            if problem.state == "fixed" and any(_is_back(problem, *each) for each in releases.items()):
+                dated.state, dated.news = "open", "reopened"
+            changed += [dated] * (dated != problem)
+        problems.save(tx, changed)
+
+    queue.write(store)
+
+
+def set_state(queue: Queue, id: str, state: ProblemState) -> Problem:
+    refresh(queue)
+
+    def store(tx: Transaction) -> Problem:
+        problem = problems.find(problems.read_to_change(tx), id)
+        problems.mark(problem, state, tx.now, findings.traffic(tx).get(problem.service, {}))
+        problems.save(tx, [problem])
+        return problem
+
+    return queue.write(store)
+
+
+def _releases_of(problem: Problem, tallies: _Tallies) -> dict[str, Tally]:
+    own = problem.service, problem.id
+    return {key[2]: tally for key, tally in tallies.items() if key[:2] == own and tally.conversations}
+
+
+def _dated(problem: Problem, releases: dict[str, Tally], order: list[str]) -> Problem:
+    """Releases can overlap, so they go by when each began. One that is no longer stored is older than the rest."""
+    dated = replace(problem)
+    if not releases:
+        return dated
+    first_at = min(each.first_at or 0.0 for each in releases.values())
+    last_at = max(each.last_at or 0.0 for each in releases.values())
+    first, *_, last = sorted([*releases, *releases], key=lambda v: order.index(v) if v in order else len(order))
+    if not 0 < problem.first_seen < first_at:
+        dated.first_seen, dated.first_version = first_at, first
+    if last_at >= problem.last_seen or last != problem.last_version:
+        dated.last_seen, dated.last_version = last_at, last
+    return dated
+
+
+def _is_back(problem: Problem, version: str, tally: Tally) -> bool:
+    """Where spans name no version, whatever happens after it was marked is a later release."""
+    if tally.confirmed_at is None:
+        return False
+    if not version:
+        return tally.confirmed_at > problem.fixed_at
+    return version not in problem.unfixed_versions and tally.confirmed_at >= problem.first_seen
+
+
+def _share(tally: Tally, releases: Iterable[Traffic]) -> float:
+    """Rules and trusted patterns see all traffic. For what only the judge finds, the random sample speaks."""
+    size, unjudged, drawn = (sum(each) for each in zip(Traffic(0, 0, 0.0), *releases, strict=True))
+    if not size:
+        return 0.0
+    estimate = tally.free + (size * tally.drawn / drawn if drawn else 0.0)
+    return float(min(1.0, min(max(estimate, tally.conversations), tally.conversations + unjudged) / size))

@@ -1,0 +1,173 @@
+"""Questions about findings: which problem they are in, how many there are, and in which releases."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from otel_gate.model.problem import OTHER
+from otel_gate.store.database import Transaction
+from otel_gate.store.scope import IN_SCOPE
+
+# The judge has read all of conversation c and was sure, and its findings have their problems.
+JUDGED = """c.done > 0 AND c.unsure + c.queued + c.leased + c.over_budget + c.set_aside = 0
+    AND EXISTS (SELECT 1 FROM results r WHERE r.conversation = c.id AND r.stands)
+    AND NOT EXISTS (SELECT 1 FROM findings o WHERE o.conversation = c.id AND o.problem IS NULL)"""
+
+# `found` leaves out what a label has cleared, and the matches in conversations that the judge has read. A trusted
+# pattern's match counts as its problem, unless that is marked as fixed. Any other match is only suspected.
+FOUND = f"""all_found AS (
+        SELECT c.service, coalesce(p.merged_into, f.problem, '{OTHER}') AS problem, f.conversation, c.key, f.step,
+            f.source, f.pattern, f.what, f.harm, s.trace_id, s.span_id, s.version, s.rule, s.tool,
+            coalesce(nullif(s.at, 0), s.created) AS at,
+            nullif(coalesce(nullif(s.end_user, ''), c.end_user), '') AS end_user,
+            CASE WHEN c.drawn THEN 1 / c.chance ELSE 0 END AS weight,
+            CASE WHEN {JUDGED} THEN 1 ELSE 0 END AS is_judged,
+            CASE WHEN l.outcome = 'pass' THEN 1 ELSE 0 END AS is_cleared,
+            CASE WHEN f.source <> 'pattern' OR l.outcome = 'fail' THEN 1 ELSE 0 END AS is_confirmed,
+            CASE WHEN t.state = 'trusted' AND coalesce(m.state, p.state) <> 'fixed' THEN 1 ELSE 0 END AS is_trusted
+        FROM findings f JOIN (SELECT * FROM conversations WHERE {IN_SCOPE}) c ON c.id = f.conversation
+            JOIN steps s ON s.conversation = f.conversation AND s.step = f.step
+            LEFT JOIN labels l ON l.conversation = f.conversation AND l.step = f.step
+            LEFT JOIN problems p ON p.id = f.problem LEFT JOIN problems m ON m.id = p.merged_into
+            LEFT JOIN patterns t ON t.id = f.pattern
+        WHERE f.source <> 'pattern' OR t.state <> 'dropped'),
+    found AS (SELECT * FROM all_found WHERE is_cleared = 0 AND (is_confirmed = 1 OR is_judged = 0))"""
+
+_TALLY = f"""WITH {FOUND}, by_conversation AS (
+        SELECT service, problem, {{version}} AS version, max(end_user) AS end_user, max(is_confirmed) AS is_confirmed,
+            max(CASE WHEN is_confirmed + is_trusted > 0 THEN 1 ELSE 0 END) AS counts,
+            max(CASE WHEN source = 'rule' THEN 1 ELSE is_trusted END) AS is_free,
+            max(CASE WHEN harm = 'serious' THEN is_confirmed ELSE 0 END) AS is_serious,
+            max(weight * is_judged) AS weight, min(CASE WHEN is_confirmed + is_trusted > 0 THEN at END) AS first_at,
+            max(CASE WHEN is_confirmed + is_trusted > 0 THEN at END) AS last_at,
+            max(CASE WHEN is_confirmed = 1 THEN at END) AS confirmed_at
+        FROM {{found}} GROUP BY 1, 2, 3, conversation)
+    SELECT service, problem, version, sum(counts), count(DISTINCT CASE WHEN counts = 1 THEN end_user END),
+        sum(1 - counts), sum(is_confirmed), sum(is_serious), sum(is_free), sum(weight * counts * (1 - is_free)),
+        min(first_at), max(last_at), max(confirmed_at)
+    FROM by_conversation GROUP BY 1, 2, 3"""
+# A match that the judge has confirmed would have been found for free as well.
+_WITH_CONFIRMED_MATCHES = """(SELECT * FROM found UNION ALL SELECT * FROM all_found m
+    WHERE is_trusted = 1 AND is_judged = 1 AND (problem, conversation) IN (
+        SELECT problem, conversation FROM found WHERE is_confirmed = 1)) AS both_kinds"""
+
+
+class Tally(NamedTuple):
+    """A problem's conversations, in one release or in all."""
+
+    conversations: int = 0  # those that count
+    users: int = 0
+    suspected: int = 0  # the others that a pattern has matched
+    confirmed: int = 0  # by a rule, the judge or a label
+    serious: int = 0
+    free: int = 0  # found by a rule or a trusted pattern
+    drawn: float = 0.0  # the rest, within the random sample, each weighted by 1 / chance
+    first_at: float | None = None
+    last_at: float | None = None
+    confirmed_at: float | None = None  # the latest
+
+
+class Traffic(NamedTuple):
+    """A release's stored conversations."""
+
+    conversations: int
+    unjudged: int
+    drawn: float  # those that were drawn at random and judged, each weighted by 1 / chance
+
+
+class Found(NamedTuple):
+    key: str  # the conversation's
+    step: str
+    trace_id: str
+    span_id: str
+    what: str
+    source: str
+    harm: str
+    version: str
+    at: float
+    is_suspected: bool
+
+
+class Ungrouped(NamedTuple):
+    service: str
+    what: str
+    key: str  # of one conversation that has it
+
+
+def tallies(tx: Transaction, *, by_release: bool) -> dict[tuple[str, str, str], Tally]:
+    """By service, problem and version, which is empty unless they are `by_release`."""
+    rows = tx.rows(_TALLY.format(version="version" if by_release else "''", found=_WITH_CONFIRMED_MATCHES))
+    return {tuple(row[:3]): Tally(*(*map(int, row[3:9]), *row[9:])) for row in rows}
+
+
+def traffic(tx: Transaction) -> dict[str, dict[str, Traffic]]:
+    """By service and version, oldest first."""
+    select = f"""SELECT service, version, count(*), sum(CASE WHEN queued + leased + over_budget + set_aside > 0 THEN 1
+            ELSE 0 END), sum(CASE WHEN drawn AND {JUDGED} THEN 1 / chance ELSE 0 END)
+        FROM conversations c WHERE {IN_SCOPE} GROUP BY 1, 2 ORDER BY min(last_active), min(id)"""
+    releases: dict[str, dict[str, Traffic]] = {}
+    for service, version, count, unjudged, drawn in tx.rows(select):
+        releases.setdefault(service, {})[version] = Traffic(count, int(unjudged), drawn)
+    return releases
+
+
+def of_problem(tx: Transaction, problem: str) -> list[Found]:
+    """The confirmed ones first, and then the newest. A match adds nothing to a conversation that has one of those."""
+    select = f"""WITH {FOUND} SELECT key, step, trace_id, span_id, what, source, harm, version, at,
+        is_confirmed + is_trusted, is_confirmed FROM found WHERE problem = :problem
+        ORDER BY is_confirmed DESC, at DESC, key, step"""
+    rows = tx.rows(select, problem=problem)
+    confirmed = {row[0] for row in rows if row[-1]}
+    return [Found._make([*row[:-2], not row[-2]]) for row in rows if row[-1] or row[0] not in confirmed]
+
+
+def ungrouped(tx: Transaction, limit: int) -> list[Ungrouped]:
+    """Each sentence once, oldest first."""
+    select = f"""SELECT service, what, min(key) FROM findings JOIN conversations ON id = conversation
+        WHERE problem IS NULL AND {IN_SCOPE} GROUP BY 1, 2 ORDER BY min(id), 2 LIMIT :limit"""
+    return [Ungrouped(*row) for row in tx.rows(select, limit=limit)]
+
+
+def problems_of(tx: Transaction, service: str, sentences: Collection[str]) -> dict[str, str]:
+    """Those of the sentences that are in a problem already."""
+    select = """SELECT what, min(problem) FROM findings JOIN conversations ON id = conversation
+        WHERE service = :service AND what IN :sentences AND problem IS NOT NULL AND criterion = '' GROUP BY what"""
+    return dict(tx.rows(select, service=service, sentences=list(sentences)))
+
+
+def group(tx: Transaction, service: str, problems: Mapping[str, str]) -> None:
+    """Put the findings that have these sentences, and no problem, in these problems."""
+    update = """UPDATE findings SET problem = :problem WHERE problem IS NULL AND what IN :sentences
+        AND EXISTS (SELECT 1 FROM conversations WHERE id = conversation AND service = :service)"""
+    for problem in sorted(set(problems.values())):
+        sentences = [what for what, own in problems.items() if own == problem]
+        tx.run(update, problem=problem, service=service, sentences=sentences)
+
+
+def unexplained(tx: Transaction) -> dict[str, list[Found]]:
+    """By problem, the judge's and the labels' findings that no rule or pattern also finds, one for a conversation."""
+    select = f"""WITH {FOUND} SELECT problem, key, step, trace_id, span_id, what, source, harm, version, at FROM found
+        WHERE source IN ('judge', 'label') AND (problem, conversation) NOT IN (
+            SELECT problem, conversation FROM all_found WHERE source IN ('rule', 'pattern')) ORDER BY key, at DESC"""
+    found: dict[str, dict[str, Found]] = {}
+    for problem, *fields in tx.rows(select):
+        found.setdefault(problem, {})[fields[0]] = Found._make([*fields, False])
+    return {problem: list(own.values()) for problem, own in found.items()}
+
+
+def latest_judged(tx: Transaction, service: str, limit: int) -> list[str]:
+    """The conversations' keys."""
+    where = f"service = :service AND {IN_SCOPE} AND {JUDGED}"
+    return tx.column(
+        f"SELECT key FROM conversations c WHERE {where} ORDER BY id DESC LIMIT :limit", service=service, limit=limit
+    )
+
+
+def to_scan(tx: Transaction, service: str, edition: str, *, every: bool, ungrouped: bool, limit: int) -> list[str]:
+    """The keys of the conversations that have changed since these patterns were matched, newest first.
+
+    Without `every`, only those with a fault or an alarm. With `ungrouped`, also those with a finding in no problem.
+    """
+    waiting = " OR id IN (SELECT conversation FROM findings WHERE problem IS NULL)" * ungrouped
+    where = f"service = :service AND {IN_SCOPE} AND ((scanned <> :edition AND (:every OR flagged > 0)){waiting})"
+    select = f"SELECT key FROM conversations WHERE {where} ORDER BY id DESC LIMIT :limit"
+    return tx.column(select, service=service, edition=edition, every=every, limit=limit)
