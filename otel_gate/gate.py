@@ -89,6 +89,8 @@ class Gate:
             return None
         try:
             step = read_step(self.joiner.joined(span) if self.joiner.parts else span)
+            if step is None and not span.parent_id and self.lacks_answer(span.trace_id):
+                step = Step(span, "wrapper")
             triaged = None if step is None else self._memory.once(step, self._triage.decide)
             if triaged is None and self._memory.runs.has(span.trace_id):
                 self._memory.traces.note(span)
@@ -100,6 +102,14 @@ class Gate:
             return triaged
         except Exception as error:
             return Triaged(Step(span, "wrapper"), rule_error(error, "reading the span"), billed=True)
+
+    def has_steps_of(self, trace_id: str) -> bool:
+        """If so, `triage` must see the trace's root, even one that is in no dialect."""
+        return self._memory.runs.has(trace_id)
+
+    def lacks_answer(self, trace_id: str) -> bool:
+        """If so, the trace's root may be a step, even one that is in no dialect."""
+        return self._memory.runs.lacks_answer(trace_id)
 
     def triage_record(self, record: FlatRecord) -> Triaged | None:
         """A span id alone may be a line number that another file uses too, so only both ids identify a record."""

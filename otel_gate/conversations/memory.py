@@ -46,6 +46,8 @@ class Memory:
             return triaged
         if (before := self._decided[key]) is None:
             return None
+        if before[0].rule == "no_answer":
+            return Triaged(step, *before, resent=True)
         whole = step.read_as_model(step.span) if step.kind == "wrapper" else None
         return Triaged(whole or step, *before, resent=True)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from otel_gate.conversations.tool_loop import ToolLoop
 from otel_gate.model.recent import Recent
 from otel_gate.model.step import Call
 from otel_gate.model.tools import UNKNOWN, WRITE, Effect, Toolbox
@@ -39,6 +40,7 @@ class Run(Struct, gc=False):
     ran: tuple[str, ...] = ()  # tools that may have changed state, and did not fail
     last_failed: bool = False  # its latest tool call
     check_failed: bool = False  # its latest call of unknown effect, such as a run of tests
+    loop: ToolLoop | None = None
 
     # Kept by repeats.py
     changes: int = 0  # goes up whenever something may have changed
@@ -82,6 +84,10 @@ class Runs:
 
     def has(self, trace_id: str) -> bool:
         return trace_id in self._runs
+
+    def lacks_answer(self, trace_id: str) -> bool:
+        run = self._runs.get(trace_id)
+        return run is not None and run.loop is not None and run.loop.is_unseen
 
     def put(self, trace_id: str, run: Run) -> None:
         self._runs.put(trace_id, run)

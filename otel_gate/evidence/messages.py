@@ -39,6 +39,7 @@ MESSAGE_BYTES = 400  # what a message takes beside its text
 NOT_RECORDED = "[not recorded]"
 EARLIER_LEFT_OUT = "[earlier messages are left out]"
 _MEDIA = "[a part that is not text]"
+_LONGEST_NOTICE = 2_000
 _MARGIN = 4_000  # masked on the far side of each cut too, so that no secret is cut off from what gives it away
 _LONGEST_WORD, _IN_A_WORD = 200, string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_~"
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant", "tool": "result"}
@@ -106,6 +107,13 @@ class Messages:
             declared = {name: getattr(facts, name) for name in ("claimed_tool", "called_tools", "status", "output")}
             notes |= {name: value for name, value in declared.items() if value is not None and value is not ...}
         return [*said, self.message("note", as_text(notes))] if notes else said
+
+    def ending_of(self, wrapper: Step) -> Message:
+        """A short output may be a stop notice, or a tool's result as the answer. A long one repeats the run."""
+        notes, whole = {"ended": "after a tool call, with no reply from the model"}, wrapper.read_as_model(wrapper.span)
+        if whole and whole.text and len(whole.text) <= _LONGEST_NOTICE:
+            notes["output"] = whole.text
+        return self.message("note", as_text(notes))
 
     def message(self, role: Role, text: str, tool: str = "", *, failed: bool = False, writes: bool = False) -> Message:
         pause()

@@ -48,6 +48,8 @@ class Recorder:
         seen, said = self._messages.seen_by(step), self._messages.said_by(step)
         if step.output_missing and triaged.decision.rule == "no_content":
             said = []  # a note that says so is nothing to judge
+        elif step.kind == "wrapper" and (step.calls or triaged.decision.rule == "no_answer"):
+            said = [self._messages.ending_of(step)]
         opened = self._open.get(name)
         has_new_secret = self._secrets.learn(name, secrets_in(seen + said), opened)
         # A tool's result follows any steps inside it, while a model's reply precedes the tools that it starts.

@@ -125,7 +125,10 @@ class GateSpanProcessor(SpanProcessor):
     def _triage(self, span: Any, fields: type[PublicFields]) -> None:
         try:
             attributes = fields.attributes(span)
-            if self._span_filter.plain_keys.issuperset(attributes) or not self._span_filter.may_be_step(attributes):
+            keys = self._span_filter
+            is_plain = keys.plain_keys.issuperset(attributes) or not keys.may_be_step(attributes)
+            # The root of a trace that has steps says that its run has ended.
+            if is_plain and (span.parent or not self._gate.has_steps_of(span.context.trace_id.to_bytes(16).hex())):
                 return
             if self._writer.stopped or "gate.verdict" in attributes:  # another gate has counted it
                 return

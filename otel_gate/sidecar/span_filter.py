@@ -23,7 +23,7 @@ def _key_pattern(keys: frozenset[str]) -> re.Pattern[bytes]:
     return re.compile(rb"\n(?:%b|[\x80-\xff]{1,9}\x00(?:%b))" % (plain, b"|".join(map(re.escape, encoded))))
 
 
-_MARKER = _key_pattern(MARKERS)
+_MARKER, _ANY = _key_pattern(MARKERS), re.compile(b"")
 
 
 class MarkedSpan(NamedTuple):
@@ -39,7 +39,7 @@ class FilteredSpans(NamedTuple):
 
 def filter_spans(body: bytes, request: ExportTraceServiceRequest) -> FilteredSpans:
     """`request` is the body, parsed. Raises DecodeError."""
-    marked = list(_marked(body, request))
+    marked = list(_marked(body, request, _MARKER))
     marked_ids = {each.message.span_id for each in marked}
     others, roots = {}, []
     for group in request.resource_spans:
@@ -54,6 +54,13 @@ def filter_spans(body: bytes, request: ExportTraceServiceRequest) -> FilteredSpa
     return FilteredSpans(_in_closing_order(marked, others), roots)
 
 
+def whole_roots(body: bytes, roots: list[Span]) -> list[MarkedSpan]:
+    """The spans behind these outlines."""
+    ids = {(bytes.fromhex(root.trace_id), bytes.fromhex(root.span_id)) for root in roots}
+    found = _marked(body, ExportTraceServiceRequest.FromString(body), _ANY) if ids else ()
+    return [each for each in found if (each.message.trace_id, each.message.span_id) in ids]
+
+
 def _in_closing_order(marked: list[MarkedSpan], others: dict[bytes, trace_pb2.Span]) -> list[MarkedSpan]:
     """A span closes after its descendants, so the order also depends on the other spans between two marked ones."""
     outlines = [_outline(each.message) for each in marked]
@@ -64,15 +71,15 @@ def _in_closing_order(marked: list[MarkedSpan], others: dict[bytes, trace_pb2.Sp
     return [by_outline[id(outline)] for outline in closing_order(outlines) if id(outline) in by_outline]
 
 
-def _marked(body: bytes, request: ExportTraceServiceRequest) -> Iterator[MarkedSpan]:
+def _marked(body: bytes, request: ExportTraceServiceRequest, marker: re.Pattern[bytes]) -> Iterator[MarkedSpan]:
     for group, group_field in zip(request.resource_spans, wire.fields(body, _GROUPS), strict=True):
         service = None
         for scoped, scope_field in zip(group.scope_spans, wire.fields(body, _SCOPES, group_field), strict=True):
-            if _MARKER.search(body, scope_field.start, scope_field.end):
+            if marker.search(body, scope_field.start, scope_field.end):
                 service = service or protobuf.service_of(group)
                 origin, messages = protobuf.Origin(scoped.scope.name, *service), scoped.spans
                 for index, field in enumerate(wire.fields(body, _SPANS, scope_field)):
-                    if _MARKER.search(body, field.start, field.end):
+                    if marker.search(body, field.start, field.end):
                         yield MarkedSpan(messages[index], origin, field)
 
 

@@ -13,7 +13,7 @@ from otel_gate.gate import Gate
 from otel_gate.model.batch import Batch
 from otel_gate.model.decision import TAGS, Decision
 from otel_gate.sidecar.protocol import MAX_SPANS, TRACES, too_many, undecodable
-from otel_gate.sidecar.span_filter import FilteredSpans, filter_spans
+from otel_gate.sidecar.span_filter import FilteredSpans, MarkedSpan, filter_spans, whole_roots
 
 _SLICE_BYTES = 4 << 20
 
@@ -30,7 +30,7 @@ def tag(gate: Gate, body: bytes, forwarding: bool) -> TaggedRequest:
     """Raises Refusal when the body cannot be decoded or holds too much. Call it from one thread at a time."""
     changes: list[wire.FieldEdit] = []
     gate.new_batch()
-    batches = [batch for batch in _batches(gate, _filtered(body), changes) if batch]
+    batches = [batch for batch in _batches(gate, body, _filtered(body), changes) if batch]
     return TaggedRequest(wire.changed(body, changes) if forwarding else b"", hash(body), batches)
 
 
@@ -45,10 +45,10 @@ def _filtered(body: bytes) -> FilteredSpans:
         raise undecodable("it holds a protobuf group, which OTLP does not use") from None
 
 
-def _batches(gate: Gate, filtered: FilteredSpans, changes: list[wire.FieldEdit]) -> Iterator[Batch]:
+def _batches(gate: Gate, body: bytes, filtered: FilteredSpans, changes: list[wire.FieldEdit]) -> Iterator[Batch]:
     """Triage and account in slices, so that a large request is never all in memory as steps. Adds to `changes`."""
     steps, held = [], 0
-    for message, origin, field in filtered.marked:
+    for message, origin, field in _spans(gate, body, filtered):
         span = protobuf.span_of(message, origin)
         if not protobuf.has_ids(span):
             _warn_of_bad_ids()
@@ -61,9 +61,19 @@ def _batches(gate: Gate, filtered: FilteredSpans, changes: list[wire.FieldEdit])
             if (held := held + field.end - field.start) > _SLICE_BYTES:
                 yield gate.account(steps)
                 steps, held = [], 0
-    for root in filtered.roots:
-        gate.triage(root)
     yield gate.account(steps)
+
+
+def _spans(gate: Gate, body: bytes, filtered: FilteredSpans) -> Iterator[MarkedSpan]:
+    """The marked spans and, once those have been triaged, the roots that may be steps. An outline does for the rest."""
+    yield from filtered.marked
+    unanswered = []
+    for root in filtered.roots:
+        if gate.lacks_answer(root.trace_id):
+            unanswered.append(root)
+        else:
+            gate.triage(root)
+    yield from whole_roots(body, unanswered)
 
 
 @lru_cache(maxsize=4096)

@@ -1,10 +1,11 @@
 """Rules and risk. Pure: no I/O, clock or randomness."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from otel_gate.conversations.memory import Memory
 from otel_gate.conversations.repeats import Repeat
 from otel_gate.conversations.runs import MAX_NOTES, Run
+from otel_gate.conversations.tool_loop import ToolLoop
 from otel_gate.model.decision import UNDECIDED, DecidedStep, Decision, Triaged
 from otel_gate.model.errors import SettingsError
 from otel_gate.model.span import FlatRecord
@@ -41,8 +42,9 @@ class Triage:
     def decide(self, step: Step) -> Triaged | None:
         """None when the step is a wrapper that adds nothing."""
         run = self._memory.runs.of(step.span.trace_id)
+        is_around = run.loop is not None and run.loop.leave(step.span)
         if (placed := self._memory.place(step, run)) is None:
-            return None
+            return self._ending(step, run, is_around) if run.loop else None
         step, billed, is_duplicate = placed
         try:
             kind, case = self._case(step, run, is_duplicate)
@@ -60,6 +62,8 @@ class Triage:
         if self._own_rules:
             decision = self._by_own_rules(step, decision)
         self._memory.note_verdict(step, run, decision.verdict)
+        if not is_duplicate:
+            _follow_loop(step, run, decision, is_around)
         return Triaged(step, decision, billed, is_duplicate)
 
     def decide_record(self, step: Step) -> Triaged:
@@ -68,6 +72,19 @@ class Triage:
         if self._own_rules:
             decision = self._by_own_rules(step, decision)
         return Triaged(step, decision, step.cost is not None)
+
+    def _ending(self, step: Step, run: Run, is_around: bool) -> Triaged | None:
+        """For a span that is no step otherwise. It becomes one if it ends its run with no answer."""
+        if step.kind == "tool" or (is_around and step.error is not None):
+            run.loop = None  # paused, cancelled, or failed with an error that has been counted
+        loop = run.loop
+        if not (loop and is_around and step.kind == "wrapper" and loop.ends_with(step.span)):
+            return None
+        loop.is_reported = True
+        step = replace(step, calls=[Call(tool) for tool in loop.tools])
+        if (decision := self._first("unanswered", Case(step, self._settings, run))) is UNDECIDED:
+            return None
+        return Triaged(step, self._by_own_rules(step, decision) if self._own_rules else decision)
 
     def _case(self, step: Step, run: Run, is_duplicate: bool) -> tuple[str, Case]:
         """Which of the lists in RULES applies, and what its rules are given."""
@@ -119,6 +136,16 @@ class Triage:
     def _by_own_rules(self, step: Step, decision: Decision) -> Decision:
         decided = DecidedStep(**asdict(step), decision=decision)
         return next(filter(None, (rule(decided) for rule in self._own_rules)), decision)
+
+
+def _follow_loop(step: Step, run: Run, decision: Decision, is_around: bool) -> None:
+    if step.kind == "model" and step.calls:
+        run.loop = loop = run.loop or ToolLoop()
+        loop.note_request(step, is_ok=decision.verdict == "OK")
+    elif step.kind == "model" or (is_around and decision.verdict != "OK"):
+        run.loop = None
+    elif run.loop and step.tool and not run.last_failed:
+        run.loop.note_result(step)
 
 
 def _check(settings: Settings) -> None:

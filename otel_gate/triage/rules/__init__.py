@@ -1,7 +1,7 @@
 """The rules for each kind of step, in the order in which they are tried. A function's name is its `gate.rule`."""
 
 from otel_gate.triage.case import Rule
-from otel_gate.triage.rules import declared, model, patterns, tool
+from otel_gate.triage.rules import declared, ending, model, patterns, tool
 from otel_gate.triage.rules.status import error_status, escaped_exception
 
 RULES: dict[str, tuple[Rule, ...]] = {
@@ -29,6 +29,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
     "embedding": (error_status, tool.embedded),
     "wrapper": (error_status,),
+    "unanswered": (ending.no_answer,),
     # A model call either asks for tools, or replies in text, or its output was not recorded.
     "request": (
         error_status,
