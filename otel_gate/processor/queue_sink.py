@@ -48,6 +48,12 @@ class QueueSink:
             lost = {job.id for job in batch.jobs} - sizes.keys()
             left = Batch([each for each in batch.records if each.step.id in sizes])
             counts = [replace(each, lost=reason) if each.step in lost else each for each in batch.counts]
+            uncounted = lost - {each.step for each in counts}  # their counts were added up in an earlier round
+            counts += [
+                StepCount(digest_of(each.step.id, reason), each.name.service, lost=reason)
+                for each in batch.records
+                if each.step.id in uncounted
+            ]
             if (for_counts := for_counts - _size_of_counts(batch)) >= 0:
                 left.counts, left.updates, left.feedback = counts, batch.updates, batch.feedback
             else:

@@ -128,7 +128,7 @@ class GateSpanProcessor(SpanProcessor):
             keys = self._span_filter
             is_plain = keys.plain_keys.issuperset(attributes) or not keys.may_be_step(attributes)
             # The root of a trace that has steps says that its run has ended.
-            if is_plain and (span.parent or not self._gate.has_steps_of(span.context.trace_id.to_bytes(16).hex())):
+            if is_plain and (span._parent or not self._gate.has_steps_of(span._context[0].to_bytes(16).hex())):
                 return
             if self._writer.stopped or "gate.verdict" in attributes:  # another gate has counted it
                 return

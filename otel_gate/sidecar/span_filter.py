@@ -26,6 +26,9 @@ def _key_pattern(keys: frozenset[str]) -> re.Pattern[bytes]:
 _MARKER, _ANY = _key_pattern(MARKERS), re.compile(b"")
 
 
+Group = tuple[trace_pb2.ResourceSpans, list[wire.Field]]  # with the places of its scopes
+
+
 class MarkedSpan(NamedTuple):
     message: trace_pb2.Span
     origin: protobuf.Origin
@@ -35,11 +38,13 @@ class MarkedSpan(NamedTuple):
 class FilteredSpans(NamedTuple):
     marked: list[MarkedSpan]  # the spans in which a marker stands, in closing order
     roots: list[Span]  # outlines of the other spans that have no parent, which say that their traces have closed
+    groups: list[Group]
 
 
 def filter_spans(body: bytes, request: ExportTraceServiceRequest) -> FilteredSpans:
     """`request` is the body, parsed. Raises DecodeError."""
-    marked = list(_marked(body, request, _MARKER))
+    groups = _groups(body, request)
+    marked = list(_marked(body, groups, _MARKER))
     marked_ids = {each.message.span_id for each in marked}
     others, roots = {}, []
     for group in request.resource_spans:
@@ -51,13 +56,13 @@ def filter_spans(body: bytes, request: ExportTraceServiceRequest) -> FilteredSpa
                     if message.parent_span_id in protobuf.NO_PARENT:
                         service = service or protobuf.service_of(group)
                         roots.append(Span(message.trace_id.hex(), span_id.hex(), service=service[0]))
-    return FilteredSpans(_in_closing_order(marked, others), roots)
+    return FilteredSpans(_in_closing_order(marked, others), roots, groups)
 
 
-def whole_roots(body: bytes, roots: list[Span]) -> list[MarkedSpan]:
+def whole_roots(body: bytes, groups: list[Group], roots: list[Span]) -> list[MarkedSpan]:
     """The spans behind these outlines."""
     ids = {(bytes.fromhex(root.trace_id), bytes.fromhex(root.span_id)) for root in roots}
-    found = _marked(body, ExportTraceServiceRequest.FromString(body), _ANY) if ids else ()
+    found = _marked(body, groups, _ANY) if ids else ()
     return [each for each in found if (each.message.trace_id, each.message.span_id) in ids]
 
 
@@ -71,10 +76,15 @@ def _in_closing_order(marked: list[MarkedSpan], others: dict[bytes, trace_pb2.Sp
     return [by_outline[id(outline)] for outline in closing_order(outlines) if id(outline) in by_outline]
 
 
-def _marked(body: bytes, request: ExportTraceServiceRequest, marker: re.Pattern[bytes]) -> Iterator[MarkedSpan]:
-    for group, group_field in zip(request.resource_spans, wire.fields(body, _GROUPS), strict=True):
+def _groups(body: bytes, request: ExportTraceServiceRequest) -> list[Group]:
+    groups = zip(request.resource_spans, wire.fields(body, _GROUPS), strict=True)
+    return [(group, wire.fields(body, _SCOPES, field)) for group, field in groups]
+
+
+def _marked(body: bytes, groups: list[Group], marker: re.Pattern[bytes]) -> Iterator[MarkedSpan]:
+    for group, scope_fields in groups:
         service = None
-        for scoped, scope_field in zip(group.scope_spans, wire.fields(body, _SCOPES, group_field), strict=True):
+        for scoped, scope_field in zip(group.scope_spans, scope_fields, strict=True):
             if marker.search(body, scope_field.start, scope_field.end):
                 service = service or protobuf.service_of(group)
                 origin, messages = protobuf.Origin(scoped.scope.name, *service), scoped.spans

@@ -73,7 +73,7 @@ def _spans(gate: Gate, body: bytes, filtered: FilteredSpans) -> Iterator[MarkedS
             unanswered.append(root)
         else:
             gate.triage(root)
-    yield from whole_roots(body, unanswered)
+    yield from whole_roots(body, filtered.groups, unanswered)
 
 
 @lru_cache(maxsize=4096)

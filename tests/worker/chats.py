@@ -1,5 +1,6 @@
 """Chats that arrive turn by turn on the store's clock, judged by a real worker."""
 
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass, field
@@ -49,7 +50,8 @@ def chats(count, turns, pause, spread=0.0, risk=0.2):
 def simulate(queue, clock, settings, arrivals, tick, until, usd_a_turn=0.0):
     """Every `tick` seconds, store what has arrived and let the worker do all that it will."""
     worker = Worker(settings, Telemetry(Ledger(), MeterProvider().get_meter("test")))
-    calls, readings, waiting = CallRunner(worker.judges, settings.concurrency), Readings(), arrivals[::-1]
+    calls = CallRunner(worker.judges, settings.concurrency, lambda: math.inf)
+    readings, waiting = Readings(), arrivals[::-1]
     start = calls.start
     calls.start = lambda call: (readings.add(clock.days * DAY, call), start(call))
     try:
