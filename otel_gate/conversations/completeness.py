@@ -12,7 +12,8 @@ from otel_gate.model.span import Span
 from otel_gate.model.step import Step, Turn
 from otel_gate.model.values import is_hidden, may_be_cut, truth_of
 
-MAX_CONVERSATIONS = 40_000
+MAX_CONVERSATIONS = 20_000
+MOST_STARTS = 8  # of a conversation's latest replies, as spans may arrive out of order
 
 _PREVIOUS_RESPONSE = ("gen_ai.request.previous_response.id", "gen_ai.request.previous_response_id")
 # In a recorded request or response, these fields name messages that the provider holds.
@@ -34,16 +35,16 @@ class ReplyCounts:
     """How often models have replied in each trace and conversation. A window or a summary shows fewer replies."""
 
     def __init__(self) -> None:
-        self._counts: Recent[int, int] = Recent(MAX_CONVERSATIONS)
+        self._counts: Recent[int, tuple[int, tuple[int, ...]]] = Recent(MAX_CONVERSATIONS)
 
     def add(self, span: Span) -> int:
-        """Count this reply, and return how many came before it."""
+        """Count this reply, and return how many started before it."""
         most = 0
         for name in {span.trace_id, conversation_id(span)}:
             if name:
-                before = self._counts.pop(key := hash((span.service, name)), 0)
-                self._counts.put(key, before + 1)
-                most = max(most, before)
+                count, starts = self._counts.pop(key := hash((span.service, name)), (0, ()))
+                self._counts.put(key, (count + 1, (span.start, *starts[: MOST_STARTS - 1])))
+                most = max(most, count - sum([start > span.start for start in starts]))
         return most
 
 

@@ -136,6 +136,7 @@ def test_not_after_is_only_an_alarm_where_the_history_may_be_incomplete(name):
 def test_a_whole_history_is_proof_and_part_of_one_can_clear_a_step():
     unlinked = {"llm.invocation_parameters": '{"previous_response_id": null}'}
     assert last(chat(LOOKUP), chat(SEND, history=WHOLE) | unlinked, patterns=[GUESS]) == BAD
+    assert last(span(1, chat("It is on its way.")), span(0, chat(SEND)), patterns=[GUESS]) == BAD  # out of order
     assert flags(chat(SEND, history=[assistant("To whom?"), user("ann@example.com")]), patterns=[GUESS]) == [None]
 
 
