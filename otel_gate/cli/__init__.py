@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from otel_gate.cli import check, demo, export, judge, label, learn, queue, review, serve, work
+from otel_gate.cli import check, demo, export, judge, label, learn, problems, queue, review, serve, work
 from otel_gate.cli.common import printable
 from otel_gate.model.errors import GateError
 
@@ -38,6 +38,7 @@ def main() -> None:
         app.command()(command)
     for teaching in (label.label, learn.learn, learn.fit):
         app.command()(teaching)
+    app.add_typer(problems.app, name="problems")
     app.add_typer(queue.app, name="queue")
     app.add_typer(judge.app, name="judge")
     logging.basicConfig(format="otel-gate: %(message)s")

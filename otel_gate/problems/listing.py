@@ -16,6 +16,7 @@ from otel_gate.store.database import Transaction
 from otel_gate.store.findings import Tally, Traffic
 from otel_gate.store.queue import Queue
 
+OTHER_TITLE = "Findings that are in no problem yet"
 _SERIOUS_WEIGHT = 3
 _STATES = ("open", "fixed", "ignored")
 
@@ -53,9 +54,7 @@ def listed(tx: Transaction) -> list[Listed]:
     """A tool's error ranks below the agent's own mistakes, and the findings that are in no problem come last."""
     known, traffic = problems.read(tx), findings.traffic(tx)
     totals, by_release = (findings.tallies(tx, by_release=each) for each in (False, True))
-    others = [
-        Problem(OTHER, key[0], "mistake", "Findings that are in no problem yet") for key in totals if OTHER in key[1:2]
-    ]
+    others = [Problem(OTHER, key[0], "mistake", OTHER_TITLE) for key in totals if OTHER in key[1:2]]
     rows = []
     for problem in (*known.values(), *others):
         tally, releases = totals.get((problem.service, problem.id, ""), Tally()), traffic.get(problem.service, {})

@@ -1,0 +1,85 @@
+"""A few of a problem's findings, each with the messages that a reader needs to see the mistake."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from otel_gate.conversations.threads import Thread, thread_of
+from otel_gate.evidence.offered import names_tools
+from otel_gate.evidence.reading import shortened
+from otel_gate.model.conversation import Line, Texts
+from otel_gate.store.findings import Found
+from otel_gate.store.queue import Queue
+
+MOST_EXAMPLES = 3
+MESSAGE_LENGTH, INSTRUCTIONS_LENGTH = 500, 4000
+_MOST_CALLS = 3  # before the step, and in it
+_MOST_READ = 30  # conversations, as the text of some may have expired
+
+
+class Excerpt(Struct):
+    role: str
+    tool: str
+    text: str  # shortened, on one line
+    is_step: bool  # it is the step where the mistake began
+
+
+class Example(Struct):
+    finding: Found
+    messages: list[Excerpt]  # none once the text has expired
+    instructions: str  # in force at the step
+
+
+def examples_of(queue: Queue, found: Sequence[Found], most: int = MOST_EXAMPLES) -> list[Example]:
+    """One for a conversation, in the order given, but first those that have their text and a sentence of their own."""
+    firsts: dict[str, Found] = {}
+    for each in found:
+        firsts.setdefault(each.key, each)
+    sentences = {each.what: each for each in reversed(firsts.values())}
+    wanted = sorted(firsts.values(), key=lambda each: (each.source == "pattern", sentences[each.what] is not each))
+    stored = {each.key: each for each in queue.get(each.key for each in wanted[:_MOST_READ])}
+    texts = queue.texts(list(stored.values()))
+    examples = [_example(each, thread_of(stored[each.key], each.step), texts) for each in wanted if each.key in stored]
+    return sorted(examples, key=lambda each: not each.messages)[:most]
+
+
+def _example(finding: Found, thread: Thread, texts: Texts) -> Example:
+    thread = [line for line in thread if line.digest in texts and not names_tools(line)]
+    own = [place for place, line in enumerate(thread) if line.step == finding.step]
+    if not own:
+        return Example(finding, [], "")
+    messages = [
+        Excerpt(line.role, line.tool, shortened(texts[line.digest], MESSAGE_LENGTH), line.step == finding.step)
+        for line in (thread[place] for place in _places_around(thread, own))
+    ]
+    instructions = "\n".join(texts[line.digest] for line in _in_force(thread[: own[0]])).strip()
+    cut = "…" * (len(instructions) > INSTRUCTIONS_LENGTH)
+    return Example(finding, messages, instructions[:INSTRUCTIONS_LENGTH] + cut)
+
+
+def _places_around(thread: Thread, own: list[int]) -> list[int]:
+    """The first and the latest request, the latest results with their calls, the step, and what its calls returned."""
+
+    def before(role: str) -> list[int]:
+        return [place for place in range(own[0]) if thread[place].role == role]
+
+    returned = takewhile(lambda place: thread[place].role == "result", range(own[-1] + 1, len(thread)))
+    is_result = thread[own[0]].role == "result"
+    results = own[:1] if is_result else before("result")[-_MOST_CALLS:]
+    calls = [call for result in results for call in _calls_behind(thread, result)[-1:]]
+    after = [] if is_result else list(returned)[:_MOST_CALLS]
+    return sorted({*before("user")[:1], *before("user")[-1:], *calls, *results, *own[: _MOST_CALLS + 1], *after})
+
+
+def _calls_behind(thread: Thread, place: int) -> list[int]:
+    result = thread[place]
+    calls = [index for index in range(place) if thread[index].role == "call"]
+    by_id = [index for index in calls if thread[index].call_id == result.call_id != ""]
+    return by_id or [index for index in calls if thread[index].tool == result.tool]
+
+
+def _in_force(earlier: Thread) -> list[Line]:
+    """A thread has its instructions again wherever they change."""
+    last = max((place for place, line in enumerate(earlier) if line.role == "instructions"), default=-1)
+    return list(takewhile(lambda line: line.role == "instructions", reversed(earlier[: last + 1])))[::-1]
