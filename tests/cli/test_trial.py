@@ -176,6 +176,21 @@ def test_a_list_that_reaches_the_token_cap_keeps_its_whole_mistakes(api, finish_
     assert len(api.requests) == (1 if said else 2)
 
 
+def test_a_prompt_that_leaves_the_reply_no_room_is_sent_again_shorter(api, monkeypatch):
+    def fills_the_context(request):
+        reply = chat_reply(request.body, Text('{"mistakes":[{"step":1,'))
+        reply["choices"][0]["finish_reason"], reply["usage"]["prompt_tokens"] = "length", 4090
+        return Body(reply) if len(api.requests) == 1 else Pick()
+
+    store([job(1, text="long " * 3000)], {1: "pass"})
+    monkeypatch.setenv("OTEL_GATE_JUDGE_CONTEXT", "4096")
+    api.decide = fills_the_context
+    own = ["--judge", "llamacpp", "--judge-url", api.url, "--judge-price", 0]
+    assert report("measure", *own, "--labelled", *ENOUGH)["judges"][0]["agreed"] == 1
+    first, second = (request.body for request in api.requests)
+    assert len(prompt_of(second)) < 0.6 * len(prompt_of(first)) and second["max_tokens"] == first["max_tokens"]
+
+
 def test_ctrl_c_reports_what_was_answered_and_counts_the_call_that_was_cut_off(api):
     store_passes(3)
     api.script = [Pick(), Hang()]

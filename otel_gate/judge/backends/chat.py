@@ -161,6 +161,9 @@ class ChatBackend(Backend):
             # Labels leave so few tokens that a word of chatter reaches the cap too.
             if not reply.cut_off or (prompt.label_form and reply.text.strip() and not thought):
                 raise
+            used = reply.usage
+            if used and self.context and self.context - used.input <= used.output < prompt.max_tokens:
+                raise TooLong("the prompt left the answer no room in the model's context") from None
             self._thinking_allowance.ran_out(room)
             kind = OutOfThinkingTokens if self.thinking_tokens > room else FormatError
             raise kind(f"the model used all of its {prompt.max_tokens} output tokens before it answered") from None
