@@ -20,6 +20,7 @@ from otel_gate.worker.assessment import Assessment, Mistake, StepAssessment
 MOST_MISTAKES = 8
 LONGEST_SENTENCE = 300  # characters
 _TOKENS_A_MISTAKE = 110
+_TOKENS_BESIDE_A_SENTENCE = 70
 _MOST_LATER = 12
 
 INSTRUCTIONS = (
@@ -69,8 +70,7 @@ class MistakeList:
         fields: dict[str, dict[str, Any]] = {
             "step": step,
             "later": {"type": "array", "items": step, "maxItems": min(last - 1, _MOST_LATER)},
-            # One over, so that a sentence which the grammar has to stop is marked as shortened.
-            "what": {"type": "string", "minLength": 10, "maxLength": LONGEST_SENTENCE + 1},
+            "what": {"type": "string", "minLength": 10, "maxLength": _longest_sentence(judge.context_tokens)},
             "harm": {"type": "string", "enum": ["minor", "serious"]},
         }
         example = '"step":N,"later":[N],"what":"...","harm":"minor or serious"'
@@ -113,6 +113,12 @@ def _whole_mistakes(text: str) -> str:
 def _most_mistakes(context: int | None) -> int:
     """The reply may take a quarter of a small model's context."""
     return max(1, min(MOST_MISTAKES, context // 4 // _TOKENS_A_MISTAKE)) if context else MOST_MISTAKES
+
+
+def _longest_sentence(context: int | None) -> int:
+    """In a small context, the first mistake must fit the reply even at a token for each character."""
+    room = _reply_tokens(_most_mistakes(context)) - _TOKENS_BESIDE_A_SENTENCE
+    return min(LONGEST_SENTENCE + 1, room)  # one over, so that it is marked as shortened
 
 
 def _reply_tokens(mistakes: int) -> int:
