@@ -83,7 +83,8 @@ def test_the_request_is_the_workers_and_a_labelled_job_can_be_judged_again(api, 
     for name in (judge, "openai"):
         assert run("queue", "retry", "--state", "done", "--queue", "queue.db").stdout == "Jobs queued again: 1\n"
         assert run("work", "--once", "--judge", name, "--queue", "queue.db").returncode == 0
-    assert api.requests[0].body == api.requests[1].body
+    on_trial, at_work, _ = (request.body for request in api.requests if "Be exact." in request.text)
+    assert on_trial == at_work
     [step] = stored()[0][0].steps
     assert ([each.judge.split(":")[0] for each in step.results], step.outcome) == ([judge, "openai"], "fail")
     assert f"earlier result  pass by {judge}:" in run("queue", "show", key(1), "--queue", "queue.db").stdout

@@ -53,8 +53,8 @@ def check_the_form_is_kept(folder, judge, url, padding, context, criteria):
     env = {"OTEL_GATE_JUDGE_CONTEXT": context or "", "OTEL_GATE_CRITERIA": json.dumps(criteria)}
     jobs = judged(folder, "--judge", judge, "--judge-url", url, "--judge-price", "0.003", padding=padding, env=env)
     assert {(job["result"]["judge"], job["result"]["calibrated"]) for job in jobs} == {(judge, False)}
-    stats = json.loads(_otel_gate(folder, "queue", "stats", "--format", "json"))
-    assert stats["ledger"]["judge_cost"] == pytest.approx(0.003 * stats["calls"])  # none was asked again
+    assert sum(job["result"]["cost"] for job in jobs) == pytest.approx(0.003)  # one request
+    assert not any(job["failures"] for job in jobs)
     assert any(job["findings"] for job in jobs)
     for job in jobs:
         assert bool(job["result"]["explanation"]) == (job["result"]["outcome"] == "fail")
