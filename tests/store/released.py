@@ -181,5 +181,6 @@ def _texts_in(value):
     """In order, without the names that they stand under."""
     if isinstance(value, dict | list):
         return [text for part in (value.values() if isinstance(value, dict) else value) for text in _texts_in(part)]
+    value = value.replace("\\u005b", "[") if isinstance(value, str) else value  # format 1's marks are now escaped
     parsed = parse(value) if isinstance(value, str) else None
     return _texts_in(parsed) if isinstance(parsed, dict | list) else [value]
