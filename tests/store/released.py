@@ -14,6 +14,7 @@ from unittest.mock import patch
 import msgspec
 from pytest import approx
 
+from otel_gate.evidence.compact import LEGEND
 from otel_gate.model.batch import Batch, StepCount
 from otel_gate.model.conversation import TARGETS, id_of_step
 from otel_gate.model.values import parse
@@ -172,7 +173,9 @@ def _assert_same_output(command, found, expected):
     for new, old in pairs:
         if old.get("evidence"):  # its form and its numbers have changed
             texts = iter(_texts_in(new["evidence"]))
-            assert all(text in texts for text in _texts_in(old["evidence"]) if not isinstance(text, int)), command
+            wanted = [text for text in _texts_in(old["evidence"]) if not isinstance(text, int)]
+            has_references = LEGEND in new["evidence"]["transcript"]  # which stand for parts of long texts
+            assert all(text in texts for text in wanted if len(str(text)) < 100 or not has_references), command
             old = old | {"evidence": {}}
         assert_same(new, old, command)
 
