@@ -82,7 +82,7 @@ def draft(queue: Queue, writer: Writer, problem: Problem, unexplained: list[Foun
         INSTRUCTIONS,
         _REQUEST,
         object_of(call=_PART, says=_PART, no_call={"type": "boolean"}, after=_PART, not_after=_PART),
-        700,
+        400,
         partial(_read, title=problem.title),
     )
     drafts = []

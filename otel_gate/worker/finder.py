@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from functools import partial
 
+from otel_gate.judge import Judge
 from otel_gate.problems import drafting, grouping, listing, trust
 from otel_gate.problems.scanning import Scanner
 from otel_gate.problems.writer import Postponed, Unaffordable
@@ -16,7 +17,7 @@ from otel_gate.store.findings import Ungrouped
 from otel_gate.store.queue import Queue
 from otel_gate.store.scope import EVERY_SERVICE, Scope
 from otel_gate.worker.telemetry import Telemetry
-from otel_gate.worker.writer import PaidWriter, writing_judge
+from otel_gate.worker.writer import PaidWriter
 
 ROUND_SECONDS = 10.0
 WRITING_SECONDS = 60.0  # between calls, unless many findings wait
@@ -31,17 +32,13 @@ class ProblemFinder:
     def __init__(self, settings: Settings, telemetry: Telemetry, scope: Scope = EVERY_SERVICE) -> None:
         self.calls_made, self.spent = 0, 0.0
         self.held_back = 0.0  # from the judge, which would otherwise leave nothing for the next call here
+        self.writer: Judge | None = None  # a worker's, which has learned how little its calls need to reserve
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
-        self._judge = writing_judge(settings)
         self._tries = Counter[tuple[str, str]]()
         self._wanted = self._next_writing = 0.0
         self._has_news = True  # since the problems' dates and patterns were last looked at
         self._stop_by = math.inf
         self._thread = threading.Thread(target=self._keep_up, name="otel-gate-problems", daemon=True)
-
-    @property
-    def can_write(self) -> bool:
-        return self._judge is not None
 
     def start(self) -> None:
         """On a thread and a connection of its own, so that judging never waits for it."""
@@ -82,8 +79,8 @@ class ProblemFinder:
 
     def _round(self, queue: Queue) -> None:
         self._scan(queue)
-        if self._judge:
-            writer = PaidWriter(self._judge, queue, self._called, lambda: self._stop_by)
+        if self.writer:
+            writer = PaidWriter(self.writer, queue, self._called, lambda: self._stop_by)
             self._write(queue, writer)
             self._wanted = max(self._wanted, writer.wanted)
             self.held_back = min(self._wanted, queue.left_for_writing())
@@ -95,7 +92,7 @@ class ProblemFinder:
 
     def _scan(self, queue: Queue) -> None:
         """With no judge named here, another worker may have one that will group the sentences."""
-        nobody_writes = not self._judge and (self._settings.judge or not queue.read(reports.latest_worker))
+        nobody_writes = not self.writer and (self._settings.judge or not queue.read(reports.latest_worker))
         for scanned in Scanner(queue, groups_sentences=bool(nobody_writes)).all_steps():
             self._has_news |= scanned > 0
             if self._stop_by < math.inf:

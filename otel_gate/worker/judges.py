@@ -37,6 +37,7 @@ class Judges:
         if self._rubric_of(self._judge) is self._mistakes:  # it is never unsure, and writes its own sentences
             self._stronger = self._explainer = None
         self._all = [judge for judge in (self._judge, self._stronger, self._explainer) if judge]
+        self.writer = self._judge if self._judge.can_explain else self._explainer
         self._may_use_flex = settings.judge_tier == "auto"
         self._warned: set[str] = set()
         self.name, self.is_emulated = self._judge.name, self._judge.can_explain

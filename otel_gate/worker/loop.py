@@ -60,6 +60,8 @@ class Worker:
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
         self._scheduler = Scheduler(settings, self.judges, self._judged, telemetry.lost)
         self._learner, self._finder = Learner(settings), finder
+        if finder:
+            finder.writer = self.judges.writer
         self._kept_for_later = 0.0  # USD
         self._outage = Outage()
         self._refusals, self._garbling = Refusals(), Garbling()
@@ -125,7 +127,7 @@ class Worker:
 
     def _begin_with_a_part(self, queue: Queue) -> None:
         """In a single run, the patterns that the first part of the money finds can guide the rest."""
-        if self._finder and self._finder.can_write:
+        if self._finder and self._finder.writer:
             self._finder.catch_up(queue)
             self._kept_for_later = (1 - FIRST_PART) * queue.balance().remaining(self._settings.budget)
 

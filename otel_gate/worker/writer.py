@@ -11,7 +11,6 @@ from otel_gate.judge import Judge, JudgeError, Unavailable
 from otel_gate.judge.client import MAX_REQUESTS
 from otel_gate.judge.forms import Form
 from otel_gate.problems.writer import Postponed, Unaffordable
-from otel_gate.settings import Settings
 from otel_gate.store import writing
 from otel_gate.store.jobs import Settlement
 from otel_gate.store.queue import Queue
@@ -19,15 +18,6 @@ from otel_gate.store.queue import Queue
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-
-
-def writing_judge(settings: Settings) -> Judge | None:
-    """The judge if it can write, or else the model that explains."""
-    if not settings.judge:
-        return None
-    if (judge := Judge.from_settings(settings)).can_explain:
-        return judge
-    return Judge.from_settings(settings, settings.explain) if settings.explain else None
 
 
 class PaidWriter:

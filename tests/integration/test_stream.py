@@ -7,7 +7,7 @@ from functools import partial
 from otel_gate.store import findings, problems
 from tests.problems.shop import FAULTS, Shop
 
-CONVERSATIONS, AT_A_TIME, FAULTY = 5000, 100, 0.08
+CONVERSATIONS, AT_A_TIME, FAULTY = 5000, 250, 0.08
 TITLES = {fault: title for fault, (_, _, title, _) in FAULTS.items()}
 
 
