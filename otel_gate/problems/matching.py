@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from otel_gate.conversations.threads import Thread, threads_of
+from otel_gate.evidence.offered import names_tools
 from otel_gate.model.conversation import BY_AGENT, Conversation, Line, Texts
 from otel_gate.triage.patterns import Matcher, call_line, message_line
 
@@ -55,6 +56,6 @@ class _Lines:
         return b"".join(lines), [0, *accumulate(map(len, lines))]
 
     def _line(self, line: Line) -> bytes:
-        if (text := self._texts.get(line.digest)) is None:
+        if (text := self._texts.get(line.digest)) is None or names_tools(line):
             return b""
         return message_line(_ROLES.get(line.role, line.role), f"{line.tool} {text}" if line.role == "call" else text)

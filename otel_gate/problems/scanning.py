@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from otel_gate.problems.matching import steps_of
 from otel_gate.store import conversations, findings, jobs, patterns, problems
 from otel_gate.store.editor import Editor
 from otel_gate.store.queue import Queue
-from otel_gate.triage.patterns import Matcher
+from otel_gate.triage.patterns import PatternSet
 
 AT_A_TIME = 50  # conversations in one transaction
 MOST_RULE_PROBLEMS = 200  # in one service
@@ -22,6 +22,8 @@ _LISTED_AT_A_TIME = 2000
 _NO_NOTE = "A label says that this step is wrong."
 
 Matches = dict[str, list[Finding]]  # by step
+
+_set_of = lru_cache(maxsize=32)(PatternSet)
 
 
 class Scanner:
@@ -90,15 +92,15 @@ class Scanner:
 
     def _matches(self, conversation: Conversation, texts: Texts) -> Matches:
         """The first step that each pattern matches."""
-        learned, matches = self._in_force.get(conversation.service, ()), Matches()
-        steps = steps_of(conversation, texts) if learned else []
-        for each in learned:
-            matcher = Matcher(each.pattern)
-            if step := next((step for step in steps if step.matches(matcher)), None):
-                what = f"It matches the pattern for: {each.pattern.title}"
-                matches.setdefault(step.step, []).append(
-                    Finding("pattern", what, "minor", each.problem, pattern=each.id)
-                )
+        if not (learned := self._in_force.get(conversation.service)):
+            return {}
+        matches, left, every = Matches(), set(range(len(learned))), _set_of(tuple(each.pattern for each in learned))
+        for step in steps_of(conversation, texts):
+            for place in sorted(left.intersection(every.matching(step.calls, step.says, step.earlier))):
+                what = f"It matches the pattern for: {learned[place].pattern.title}"
+                found = Finding("pattern", what, "minor", learned[place].problem, pattern=learned[place].id)
+                matches.setdefault(step.step, []).append(found)
+                left.remove(place)
         return matches
 
     def _renew(self, conversation: Conversation, texts: Texts, matches: Matches, new: dict[str, Problem]) -> None:

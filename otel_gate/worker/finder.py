@@ -35,7 +35,7 @@ class ProblemFinder:
         self.writer: Judge | None = None  # a worker's, which has learned how little its calls need to reserve
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
         self._tries = Counter[tuple[str, str]]()
-        self._wanted = self._next_writing = 0.0
+        self._wanted = self._next_writing = self._down_until = 0.0
         self._has_news = True  # since the problems' dates and patterns were last looked at
         self._stop_by = math.inf
         self._thread = threading.Thread(target=self._keep_up, name="otel-gate-problems", daemon=True)
@@ -101,7 +101,7 @@ class ProblemFinder:
 
     def _write(self, queue: Queue, writer: PaidWriter) -> None:
         waiting = self._waiting(queue)
-        if time.monotonic() < self._next_writing and len(waiting) < MANY_FINDINGS:
+        if time.monotonic() < max(self._down_until, self._next_writing * (len(waiting) < MANY_FINDINGS)):
             return
         self._next_writing = time.monotonic() + WRITING_SECONDS
         try:
@@ -112,7 +112,9 @@ class ProblemFinder:
                 if [each for each in due if drafting.draft(queue, writer, *each)]:
                     self._scan(queue)
         except Postponed as cause:
-            log.debug("problems wait: %s", cause)
+            if not isinstance(cause, Unaffordable) and self._stop_by == math.inf:
+                log.warning("grouping and drafting wait: %s", cause)
+                self._down_until = time.monotonic() + WRITING_SECONDS
             self._scan(queue)
 
     def _waiting(self, queue: Queue) -> list[Ungrouped]:
