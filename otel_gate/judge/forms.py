@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_BOUNDS = ("maxItems", "maxLength", "minLength", "minimum", "maximum")
+_BOUNDS = ("minItems", "maxItems", "maxLength", "minLength", "minimum", "maximum")
 
 
 class Form(NamedTuple):

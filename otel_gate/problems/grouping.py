@@ -20,6 +20,7 @@ from otel_gate.store.queue import Queue
 MOST_SENTENCES, MOST_TITLES, MOST_GROUPS = 100, 80, 20  # in one call
 MOST_PROBLEMS = 300  # that a model makes in one service
 _TOKENS_A_SENTENCE, _TOKENS_A_GROUP = 90, 110
+_SMALL_CONTEXT = 4096  # tokens
 
 INSTRUCTIONS = (
     "The data lists findings, each a mistake that an AI agent made, and the problems that are known. A problem is the "
@@ -96,17 +97,21 @@ def _numbered(texts: Sequence[str]) -> dict[str, str]:
 
 def _form(known: int, new: int, context: int | None) -> Form:
     most = min(new, MOST_GROUPS, max(1, context // 3 // _TOKENS_A_GROUP) if context else MOST_GROUPS)
+    # A tiny model copies the example's dots, or gives neither a number nor a title, unless its grammar stops it.
+    is_small = context is not None and context <= _SMALL_CONTEXT
+    words = 'TITLE,"change":SENTENCE' if is_small else '"...","change":"..."'
+    number = {"type": "integer", "minimum": 1, "maximum": new}
     entry = object_of(
         known={"type": "integer", "minimum": 0, "maximum": known},
-        title={"type": "string", "minLength": 0 if known else 5, "maxLength": LONGEST_TITLE},
+        title={"type": "string", "minLength": 0 if known and not is_small else 5, "maxLength": LONGEST_TITLE},
         change={"type": "string", "maxLength": LONGEST_CHANGE * 2 // 3},
-        findings={"type": "array", "items": {"type": "integer", "minimum": 1, "maximum": new}, "maxItems": new},
+        findings={"type": "array", "items": number, "minItems": 1, "maxItems": new},
     )
     return Form(
         INSTRUCTIONS,
-        f'Reply with only JSON, with at most {most} problems: {{"problems":[{{"known":0,"title":"...","change":"...",'
+        f'Reply with only JSON, with at most {most} problems: {{"problems":[{{"known":0,"title":{words},'
         '"findings":[1,2]}]}',
-        object_of(problems={"type": "array", "items": entry, "maxItems": most}),
+        object_of(problems={"type": "array", "items": entry, "minItems": 1, "maxItems": most}),
         30 + most * _TOKENS_A_GROUP + 5 * new,
         partial(_read, known=known, new=new),
     )
