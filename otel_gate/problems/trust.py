@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from otel_gate.model.conversation import Conversation
 from otel_gate.model.problem import LearnedPattern, PatternState
-from otel_gate.problems.scanning import Scanner
 from otel_gate.ranking.failure_rate import wilson_interval
 from otel_gate.store import patterns
 from otel_gate.store.patterns import JudgedMatch
 from otel_gate.store.queue import Queue
+
+if TYPE_CHECKING:  # it loads the rules, which would slow `queue stats`
+    from otel_gate.problems.scanning import Scanner
 
 LEAST_PRECISION, TRUSTED_PRECISION = 0.5, 0.8
 RECENT_MATCHES = 30
@@ -47,7 +50,7 @@ def review(queue: Queue) -> bool:
     return bool(changes)
 
 
-def weight_of_matches(conversation: Conversation, scanner: Scanner) -> float:
+def weight_of_matches(conversation: Conversation, scanner: "Scanner") -> float:
     """A suspected match sends the judge to look. After a trusted one, its money is better spent elsewhere."""
     matches = [each for step in conversation.steps for each in step.findings if each.source == "pattern"]
     if not matches:

@@ -12,13 +12,14 @@ from otel_gate.model.conversation import Conversation, Label
 from otel_gate.model.errors import GateError
 from otel_gate.model.recent import Recent
 from otel_gate.pages.templates import Templates
+from otel_gate.problems import savings
 from otel_gate.ranking.failure_rate import read_history
 from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.stats import read_stats
 from otel_gate.review import alarms, chat, overview
 from otel_gate.review.view import SCOPE, View
 from otel_gate.settings import Settings
-from otel_gate.store import feedback, search
+from otel_gate.store import feedback, problem_counts, search
 from otel_gate.store.labels import set_labels
 from otel_gate.store.queue import Queue
 from otel_gate.store.scope import Scope
@@ -56,15 +57,18 @@ class Site:
         queue, wanted = self._scoped(view), view.filter
         counts = search.outcomes(queue, wanted) + search.facets(queue, wanted)
         rows = [row for row in read_history(queue) if replace(wanted, version=None).covers(row.day, row.version)]
+        stats = read_stats(queue, self._settings, wanted=wanted)
         return self._page(
             "overview.html",
             fields,
             view,
-            stats=read_stats(queue, self._settings, wanted=wanted),
+            stats=stats,
+            savings=queue.read(lambda tx: savings.read(tx, stats.ledger.window_hours)),
             counts=counts,
             chart=overview.chart_of([row for row in rows if wanted.version in (None, row.version)]),
             releases=[each for each in overview.releases_of(rows) if wanted.version in (None, each.version)],
-            faults={name: overview.commonest(counts, name) for name in ("fault", "kind", "tool")},
+            faults={name: overview.commonest(counts, name) for name in ("fault", "tool")},
+            problems=problem_counts.commonest(queue, wanted, overview.MOST_FAULTS),
             agreement=overview.agreement_of(counts),
             false_alarms=alarms.recurring(counts, self._settings),
             **self._choices(queue),

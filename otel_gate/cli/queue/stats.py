@@ -22,6 +22,7 @@ from otel_gate.store import open_queue
 from otel_gate.store.scope import Scope
 
 if TYPE_CHECKING:
+    from otel_gate.problems.savings import Savings
     from otel_gate.ranking.stats import Stats
 
 
@@ -35,23 +36,25 @@ def stats(
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:
-    """Show states, outcomes, losses, spending against the budget, audits, and why jobs wait.
+    """Show states, outcomes, losses, spending, what smaller budgets would find, audits, and why jobs wait.
 
     --version, --since and --until narrow the failure rate, by whole UTC days.
     """
+    from otel_gate.problems import savings
     from otel_gate.ranking.stats import read_stats
 
     settings = settings_from(config, queue=queue, budget=budget)
     with open_queue(settings, "read", Scope(service or None)) as opened:
         found = read_stats(opened, settings, budget, filter_of(version, since, until))
+        saved = opened.read(lambda tx: savings.read(tx, found.ledger.window_hours))
     if format is Format.json:
-        print(json.dumps(msgspec.to_builtins(found), indent=2))
+        print(json.dumps(msgspec.to_builtins(found) | msgspec.to_builtins(saved), indent=2))
     else:
-        for label, text in _stats_lines(found):
+        for label, text in _stats_lines(found, saved):
             print(printable(f"{label:<10}{text}"))
 
 
-def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
+def _stats_lines(stats: "Stats", saved: "Savings") -> Iterator[tuple[str, str]]:
     def counts(by_name: dict[str, int]) -> str:
         return ", ".join(f"{count} {name}" for name, count in by_name.items()) or "none"
 
@@ -88,6 +91,10 @@ def _stats_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
     yield "Left", f"${ledger.remaining:,.6f}, with ${ledger.reserved:,.6f} reserved for calls under way"
     if backlog and backlog != ledger:
         yield "Backlog", f"judge ${backlog.judge_cost:,.6f}, production ${backlog.production_cost:,.6f}"
+    if saved.found_by_patterns:
+        yield "Free", f"trusted patterns found {counted(saved.found_by_patterns, 'faulty conversation')} with no judge"
+    for number, smaller in enumerate(saved.smaller_budgets):
+        yield "" if number else "Smaller", smaller.sentence
     for number, audit in enumerate(stats.audits):
         low, high = audit.interval
         yield (
