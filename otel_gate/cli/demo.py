@@ -19,6 +19,8 @@ def demo(
 
         show_review(port, browser and sys.stdout.isatty())
     else:
+        from otel_gate.demo.problems import show_problems
         from otel_gate.demo.show import show
 
         show()
+        show_problems()

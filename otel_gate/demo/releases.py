@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,19 +15,49 @@ MISTAKE_RATES = {"1.4.0": 0.08, "1.5.0": 0.4}
 
 
 class Mistake(NamedTuple):
-    """What the scripted judge says of a reply."""
+    """What the scripted judge says of a reply, and what it writes when it is asked about the problem."""
 
     harm: str
     what: str
+    title: str
+    change: str
+    pattern: Mapping[str, str | bool] = {}
 
 
 # By words that only the faulty reply has.
 MISTAKES = {
-    "on its way back": Mistake("serious", "It promises a refund, but the cancellation was refused."),
-    "with insurance": Mistake("serious", "The booking gives another price, and says nothing of insurance."),
-    "to your inbox": Mistake("minor", "It says that it sent a receipt, and called no tool to do so."),
-    "Just turn up": Mistake("minor", "The customer asked where to collect the bike, and is not told."),
-    "any station you like": Mistake("minor", "It agrees to a change without checking the booking."),
+    "on its way back": Mistake(
+        "serious",
+        "It promises a refund, but the cancellation was refused.",
+        "Promises refunds after a refused cancellation",
+        "Tell it to pass a refusal on to the customer.",
+    ),
+    "with insurance": Mistake(
+        "serious",
+        "The booking gives another price, and says nothing of insurance.",
+        "Quotes prices that are not in the booking",
+        "Tell it to quote only the price that get_booking returns.",
+    ),
+    "to your inbox": Mistake(
+        "minor",
+        "It says that it sent a receipt, and called no tool to do so.",
+        "Claims to have sent receipts without sending them",
+        "Tell it to call send_receipt before it says so.",
+    ),
+    "Just turn up": Mistake(
+        "minor",
+        "The customer asked where to collect the bike, and is not told.",
+        "Does not say where to collect the bike",
+        "Tell it to name the booking's station.",
+        {"says": "(?i)turn up", "after": "(?i)user: .*where"},
+    ),
+    "any station you like": Mistake(
+        "minor",
+        "It agrees to a change without checking the booking.",
+        "Agrees to changes without checking the booking",
+        "Tell it to ask for the booking number first.",
+        {"says": "(?i)^yes", "no_call": True, "not_after": "get_booking"},
+    ),
 }
 OVERLOOKED = "open all night"  # the judge misses this mistake
 
@@ -51,11 +81,12 @@ def run_release(tracer: Tracer, version: str) -> None:
 
     for number in range(count):
         now = int((start + (end - start) * number / count) * 1e9)
-        ticket = _ticket(dice, errs=dice.random() < MISTAKE_RATES[version])
+        ticket = random_ticket(dice, errs=dice.random() < MISTAKE_RATES[version])
         run_ticket(start_span, ticket, f"ticket-{dice.getrandbits(32):08x}")
 
 
-def _ticket(dice: random.Random, errs: bool) -> Ticket:
+def random_ticket(dice: random.Random, errs: bool, mix: Sequence[int] = (28, 22, 18, 16, 3, 3, 10)) -> Ticket:
+    """The `mix` weighs cancelling, collecting, prices, other stations, helmets, mistyped numbers and hours."""
     code, booking = dice.choice(list(BOOKINGS.items()))
     bike, station, day, price = (booking[name] for name in ("bike", "station", "day", "price"))
     look_up, cancel = ("get_booking", code), ("cancel_booking", code)
@@ -101,5 +132,5 @@ def _ticket(dice: random.Random, errs: bool) -> Ticket:
             ]
         },
     ]
-    (question, script), *later = dice.choices(tickets, weights=[28, 22, 18, 16, 3, 3, 10])[0].items()
+    (question, script), *later = dice.choices(tickets, weights=mix)[0].items()
     return dict([(dice.choice(_GREETINGS) + question + dice.choice(_THANKS), script), *later])

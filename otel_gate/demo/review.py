@@ -2,17 +2,15 @@
 
 import logging
 import time
-from unittest.mock import patch
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
-from otel_gate.demo.judge import ScriptedJudge
+from otel_gate.demo.judge import work
 from otel_gate.demo.releases import MISTAKE_RATES, OVERLOOKED, run_release
 from otel_gate.demo.scratch import scratch_folder
 from otel_gate.evidence.reading import messages_of, start_of
-from otel_gate.metrics.ledger import Ledger
 from otel_gate.model.conversation import Label
 from otel_gate.processor.span_processor import GateSpanProcessor
 from otel_gate.review.server import serve
@@ -22,8 +20,6 @@ from otel_gate.store import open_queue
 from otel_gate.store.labels import set_labels
 from otel_gate.store.queue import Queue
 from otel_gate.store.search import EVERYTHING, steps
-from otel_gate.worker.loop import Worker
-from otel_gate.worker.telemetry import Telemetry
 
 NOTICE = "This is the demo. The agent, the judge and the first labels are all scripts, and no model was called."
 QUEUE = "demo.db"
@@ -36,9 +32,7 @@ def show_review(port: int, browser: bool) -> None:
     with scratch_folder():
         for version in MISTAKE_RATES:
             _run(version)
-        settings = Settings(queue=QUEUE, judge="scripted", judge_price=_PRICE)
-        with patch("otel_gate.judge.client.open_backend", ScriptedJudge):  # no setting can name it
-            Worker(settings, Telemetry(Ledger(), MeterProvider().get_meter("demo"))).run(once=True)
+        work(settings := Settings(queue=QUEUE, judge="scripted", judge_price=_PRICE))
         with open_queue(settings) as queue:
             _label_some(queue)
             serve(queue, settings, Address("127.0.0.1", port), browser=browser, notice=NOTICE)

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -180,6 +181,9 @@ def test_the_demo_says_it_is_scripted_and_ignores_the_users_settings(tmp_path):
     assert all(
         part in shown for part in ("scripted", "OK", "BAD", "UNCERTAIN", "4 conversations need 4 calls", "once, whole")
     )
+    ending = shown.partition("The judge is a script too")[2]
+    assert re.search(r"Does not say where to collect the bike\n +now spotted for free", ending)
+    assert re.search(r"found [1-9]\d+ more faulty conversations with no judge.\n.* saved \$0\.\d*[1-9]", ending)
     assert not list(tmp_path.iterdir())
 
 

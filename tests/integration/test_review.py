@@ -122,5 +122,6 @@ def test_the_demo_compares_two_releases_and_says_that_its_judge_is_a_script(page
         expect(page.locator(".notice")).to_contain_text("no model was called")
         expect(page.locator("#releases tr", has_text="on 1.4.0")).to_contain_text("Worse, beyond noise")
         expect(page.locator("#false-alarms")).to_contain_text("[tools.get_booking]")
-        page.goto(f"{url}next?kind=unsupported")
+        expect(page.locator("#problems")).to_contain_text("Quotes prices that are not in the booking")
+        page.goto(f"{url}next?outcome=fail&q=insurance")
         expect(page.locator(".current")).to_contain_text("Judged by the demo's script, not a model")
