@@ -87,6 +87,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     lease_seconds: Positive = 120
     quiet_seconds: Amount | None = None
     results_to: tuple[str, ...] = ()
+    notify_url: str | None = None
 
     # Servers
     grpc: str = "127.0.0.1:4317"
@@ -98,6 +99,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     token: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
+
+    @property
+    def worker_setting(self) -> str | None:
+        """The name of a setting that calls for a worker."""
+        return next((name for name in ("judge", "results_to", "notify_url") if getattr(self, name)), None)
 
     def __repr__(self) -> str:
         return "Settings(...)"  # the fields hold tokens and URLs with passwords

@@ -20,8 +20,10 @@ from deploy.grafana.queries import (
     latency,
     ranked,
     settled_share,
+    summed,
     total,
     versions,
+    worst_problems,
 )
 
 FILE = Path(__file__).with_name("otel-gate.json")
@@ -79,6 +81,26 @@ def quality() -> list[Any]:
     ]
 
 
+def problems() -> list[Any]:
+    def counts(title: str, about: str, gauge: str, label: str, color: str) -> Any:
+        return ranking(title, about, summed(gauge, label), [label], color, width=6)
+
+    recent = "Open problems that are new in the last day, or have reopened and were seen in it."
+    sources = "Stored conversations with a finding. Rules and trusted patterns find theirs for free."
+    return [
+        counts("Problems", "Problems by state. A worker reports them.", "gate_problems", "state", "blue"),
+        counts("New and reopened", recent, "gate_problems_recent", "news", "red"),
+        counts("Found by", sources, "gate_problems_conversations", "source", "green"),
+        counts("Patterns", "Learned patterns by state.", "gate_patterns", "state", "purple"),
+        share_table(
+            "Worst problems",
+            "Each service's ten worst open problems. For a title and examples, run otel-gate problems show ID.",
+            {"service": "Service", "problem": "ID", "kind": "Kind"},
+            worst_problems(),
+        ),
+    ]
+
+
 def verdicts() -> list[Any]:
     mix = total("gate.steps", by="gate_verdict", window=STEP)
     bad = ranked("gate.steps", 'gate_verdict="BAD"', by="gate_rule")
@@ -124,7 +146,7 @@ def judge() -> list[Any]:
         ),
         lines("Judge latency", "Time that the judge took over a call.", quantiles, "s", width=8),
         bars("Judge calls", "Calls, by how they ended.", ["status"], calls, "short", width=12),
-        bars("Results sent", "Tries at sending a result or label.", ["target", "status"], sent, "short", width=12),
+        bars("Results sent", "Tries at sending a result or message.", ["target", "status"], sent, "short", width=12),
         share_table(
             "Audit: where the judge disagrees with a rule",
             "A sample of OK and BAD steps, judged when audit_rate is set. The bounds are a 95% Wilson interval.",
@@ -157,7 +179,14 @@ def render() -> str:
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
         .with_variable(service)
     )
-    rows = {"Cost": cost(), "Quality": quality(), "Verdicts": verdicts(), "Queue and gaps": queue(), "Judge": judge()}
+    rows = {
+        "Cost": cost(),
+        "Quality": quality(),
+        "Problems": problems(),
+        "Verdicts": verdicts(),
+        "Queue and gaps": queue(),
+        "Judge": judge(),
+    }
     for title, panels in rows.items():
         board.with_row(dashboard.Row(title))
         for panel in panels:

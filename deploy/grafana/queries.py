@@ -92,6 +92,22 @@ def versions() -> dict[str, str]:
     }
 
 
+def of_problems(gauge: str, by: str) -> str:
+    """Workers on one queue agree. A service with no running worker shows the highest of their last readings."""
+    series = selector(gauge, SERVICE)
+    stopped = f"last_over_time({series}[{RANGE}]) unless on (service) gate_problems"
+    return f"max by (service, {by}) ({series} or ({stopped}))"
+
+
+def summed(gauge: str, by: str) -> str:
+    return f"sum by ({by}) ({of_problems(gauge, by)})"
+
+
+def worst_problems() -> dict[str, str]:
+    columns = {"Conversations": "gate_problem_conversations", "Estimated share": "gate_problem_share"}
+    return {title: of_problems(gauge, "problem, kind") for title, gauge in columns.items()}
+
+
 def audit() -> dict[str, str]:
     """Each rule's disagreement with the judge, with its Wilson score interval."""
     audited = f"({total('gate.judge.audits', by='gate_rule')} > 0)"

@@ -12,6 +12,7 @@ HEADER = "# Written by rules.py, which has the reasons. Test: promtool test rule
 SERVICE, PERCENT = "{{ $labels.service }}", "{{ $value | humanizePercentage }}"
 LEAST_RISE = 0.01  # with enough traffic any rise is beyond chance, so it must also be a point or more
 LEAST_BAD_STEPS = 10  # one conversation can have several
+LEAST_CONVERSATIONS = 3  # of a new problem
 
 
 def recordings() -> dict[str, str]:
@@ -84,6 +85,32 @@ def quality_alerts() -> list[dict[str, Any]]:
     ]
 
 
+def problem_alerts() -> list[dict[str, Any]]:
+    """They have no `for`: a worker that runs once reports only once, and the hour keeps them up until its next run."""
+
+    def conversations(where: str) -> str:
+        series = f"gate_problem_recent{{{where}}}"
+        stopped = f"last_over_time({series}[1h]) unless on (service) gate_problems"
+        return f"max by (service, problem) ({series} or ({stopped}))"
+
+    problem = "{{ $labels.problem }}"
+    advice = f"Run otel-gate problems show {problem}. Marking it as fixed or ignored ends this alert."
+    return [
+        alert(
+            "GateNewProblem",
+            conversations('news="new", kind!="tool_error"') + f" >= {LEAST_CONVERSATIONS}",
+            f"{SERVICE} has a new problem, {problem}, in {{{{ $value }}}} conversations.",
+            advice,
+        ),
+        alert(
+            "GateProblemReopened",
+            conversations('news="reopened"'),
+            f"Problem {problem} of {SERVICE} was marked as fixed, and is back.",
+            advice,
+        ),
+    ]
+
+
 def operating_alerts() -> list[dict[str, Any]]:
     calls, sent = "service_status:gate_judge_calls:increase15m", "target_status:gate_results_sent:increase15m"
     failed_calls = f'sum by (service) ({calls}{{status!="ok"}})'
@@ -148,7 +175,8 @@ def operating_alerts() -> list[dict[str, Any]]:
 
 def render() -> str:
     records = [{"record": name, "expr": expr} for name, expr in recordings().items()]
-    group = {"name": "otel-gate", "interval": "1m", "rules": [*records, *quality_alerts(), *operating_alerts()]}
+    alerts = [*quality_alerts(), *problem_alerts(), *operating_alerts()]
+    group = {"name": "otel-gate", "interval": "1m", "rules": [*records, *alerts]}
     return HEADER + yaml.safe_dump({"groups": [group]}, sort_keys=False, width=110)
 
 

@@ -207,3 +207,37 @@ tests:
             exp_annotations:
               summary: No result has reached mlflow in half an hour of trying.
               description: It is down, refuses the worker, or lacks the spans. See the worker's log.
+
+  - name: a new problem alerts once it recurs and until it is ignored, and a tool's error does not
+    interval: 1m
+    input_series:
+      - {series: 'gate_problems{gate_process="a",service="shop",state="open"}', values: 2+0x30}
+      - {series: 'gate_problem_recent{gate_process="a",service="shop",problem="0a",kind="mistake",news="new"}', values: 2+0x9 4+0x9 stale}
+      - {series: 'gate_problem_recent{gate_process="b",service="shop",problem="0a",kind="mistake",news="new"}', values: 2+0x9 4+0x9 stale}
+      - {series: 'gate_problem_recent{gate_process="a",service="shop",problem="0b",kind="tool_error",news="new"}', values: 90+0x30}
+    alert_rule_test:
+      - {alertname: GateNewProblem, eval_time: 5m}
+      - alertname: GateNewProblem
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {service: shop, problem: 0a, severity: warning}
+            exp_annotations:
+              summary: shop has a new problem, 0a, in 4 conversations.
+              description: Run otel-gate problems show 0a. Marking it as fixed or ignored ends this alert.
+      - {alertname: GateNewProblem, eval_time: 22m}
+      - {alertname: GateProblemReopened, eval_time: 12m}
+
+  - name: a reopened problem alerts at once, and for an hour after a worker that ran once
+    interval: 1m
+    input_series:
+      - {series: 'gate_problems{gate_process="a",service="shop",state="open"}', values: 1 stale}
+      - {series: 'gate_problem_recent{gate_process="a",service="shop",problem="0a",kind="rule",news="reopened"}', values: 1 stale}
+    alert_rule_test:
+      - alertname: GateProblemReopened
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {service: shop, problem: 0a, severity: warning}
+            exp_annotations:
+              summary: Problem 0a of shop was marked as fixed, and is back.
+              description: Run otel-gate problems show 0a. Marking it as fixed or ignored ends this alert.
+      - {alertname: GateProblemReopened, eval_time: 65m}

@@ -73,6 +73,22 @@ groups:
       summary: Version {{ $labels.version }} of {{ $labels.service }} fails at least {{ $value | humanizePercentage
         }} more of its steps than the last.
       description: Run otel-gate review to compare the versions.
+  - alert: GateNewProblem
+    expr: max by (service, problem) (gate_problem_recent{news="new", kind!="tool_error"} or (last_over_time(gate_problem_recent{news="new",
+      kind!="tool_error"}[1h]) unless on (service) gate_problems)) >= 3
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.service }} has a new problem, {{ $labels.problem }}, in {{ $value }} conversations.'
+      description: Run otel-gate problems show {{ $labels.problem }}. Marking it as fixed or ignored ends this alert.
+  - alert: GateProblemReopened
+    expr: max by (service, problem) (gate_problem_recent{news="reopened"} or (last_over_time(gate_problem_recent{news="reopened"}[1h])
+      unless on (service) gate_problems))
+    labels:
+      severity: warning
+    annotations:
+      summary: Problem {{ $labels.problem }} of {{ $labels.service }} was marked as fixed, and is back.
+      description: Run otel-gate problems show {{ $labels.problem }}. Marking it as fixed or ignored ends this alert.
   - alert: GateOverBudget
     expr: service_basis:gate_judge_cost_share:ratio1h{basis="projected"} > on (service) service:gate_judge_budget:min
     for: 15m

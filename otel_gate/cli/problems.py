@@ -17,6 +17,7 @@ from otel_gate.cli.common import (
     QueueOption,
     ServiceOption,
     one_line,
+    option,
     settings_from,
 )
 from otel_gate.model.errors import GateError
@@ -44,7 +45,7 @@ def list_problems(
     context: typer.Context,
     queue: QueueOption = None,
     service: ServiceOption = None,
-    state: Annotated[list[State] | None, typer.Option(help="Only those in this state; repeat it for more.")] = None,
+    state: Annotated[list[State] | None, option("STATE", "Only open, fixed or ignored; repeat it for more.")] = None,
     format: FormatOption = Format.text,
     config: ConfigOption = None,
 ) -> None:

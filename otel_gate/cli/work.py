@@ -121,7 +121,7 @@ def work(
     if publisher.tools:
         log.info("writing results and labels to %s", ", ".join(tool.name for tool in publisher.tools))
     sys.setswitchinterval(0.0005)  # a reply must not wait 5 ms at each await for the thread that ranks
-    publisher.start()
+    publisher.start(news_at_end=once)
     try:
         if not once:
             finder.start()
@@ -145,8 +145,12 @@ def work(
         print(f"Calls to group findings and draft patterns: {finder.calls_made}, for ${finder.spent:,.6f}.")
     for tool in publisher.tools:
         print(_sent(tool))
+    if notifier := publisher.notifier:
+        print(f"Messages sent to notify_url: {notifier.delivered}.")
     if once and (troubles := [f"{tool.name}: {tool.trouble}" for tool in publisher.tools if tool.trouble]):
         raise GateError(f"results stay in the queue for the next run: {'; '.join(troubles)}")
+    if once and notifier and notifier.trouble:
+        raise GateError(f"messages stay in the queue for the next run: notify_url: {notifier.trouble}")
 
 
 def _judged(workers: "list[Worker]", left: tuple[int, float] | None) -> str:

@@ -18,7 +18,7 @@ _COUNTERS = {
     "gate.judge.outcomes": ("{job}", "Jobs judged."),
     "gate.judge.audits": ("{job}", "Audited OK and BAD steps, by whether the judge agreed."),
     "gate.judge.calls": ("{call}", "Calls to the judge, by how they ended."),
-    "gate.results.sent": ("{try}", "Tries at sending a result or label to a target, by how they ended."),
+    "gate.results.sent": ("{try}", "Tries at sending a result, label or message to a target, by how they ended."),
 }
 _READINGS = {
     "gate.failure_rate": "The share of recent steps that are BAD or would fail the judge, with its 95% interval.",
@@ -29,6 +29,13 @@ _READINGS = {
     "gate.version.bad_rate": "The share of a version's steps that are BAD.",
     "gate.version.failure_rate": "A version's failure rate, with its 95% interval.",
     "gate.version.failure_rate.change": "A version's failure rate less the last version's, with its 95% interval.",
+    "gate.problems": "A service's problems, by state.",
+    "gate.problems.recent": "Open problems that are new in the last day, or have reopened and were seen in it.",
+    "gate.problems.conversations": "Stored conversations with a finding, by its source.",
+    "gate.problem.conversations": "The stored conversations of each of the worst open problems.",
+    "gate.problem.share": "The estimated share of conversations that have each of the worst open problems.",
+    "gate.problem.recent": "The stored conversations of each new or reopened problem.",
+    "gate.patterns": "A service's learned patterns, by state.",
 }
 _gates_on: dict[int, int] = {}  # by the provider's id, because Logfire's cannot be hashed
 

@@ -27,6 +27,8 @@ class InRelease(Struct):
     version: str
     conversations: int
     share: float
+    stored: int  # all of the release's conversations
+    unjudged: int
 
 
 class Listed(Struct):
@@ -61,7 +63,9 @@ def listed(tx: Transaction) -> list[Listed]:
         if problem.merged_into or (tally == Tally() and problem.kind != "mistake" and problem.state == "open"):
             continue
         own = {version: by_release.get((problem.service, problem.id, version), Tally()) for version in releases}
-        parts = [InRelease(v, each.conversations, _share(each, [releases[v]])) for v, each in own.items()]
+        parts = [
+            InRelease(v, each.conversations, _share(each, [releases[v]]), *releases[v][:2]) for v, each in own.items()
+        ]
         dated = _dated(problem, _releases_of(problem, by_release), list(releases))
         rows.append(Listed(dated, tally, _share(tally, releases.values()), parts))
 

@@ -40,7 +40,7 @@ def table(rows: list[Listed]) -> Iterator[str]:
 def description(detail: Detail) -> Iterator[str]:
     problem = detail.row.problem
     yield from (f"# Problem {problem.id}: {plain(problem.title)}", "", *_figures(detail.row), "", _AS_DATA)
-    yield from ("", "## Examples")
+    yield from ("", "## Examples", "", "An arrow marks the step where the mistake began.")
     for number, example in enumerate(detail.examples, 1):
         yield from ("", *_example(number, example))
     if not detail.examples:
@@ -68,14 +68,15 @@ def as_settings(pattern: Pattern) -> list[str]:
 
 
 def release_note(row: Listed) -> str:
-    """Which release it is new in, and since which it has not been found."""
-    versions = [each.version for each in row.releases if each.version]
-    first, last, notes = row.problem.first_version, row.problem.last_version, []
-    if first in versions[1:]:
-        notes.append(f"new in {plain(first)}")
-    found = [place for place, each in enumerate(row.releases) if each.conversations or each.version == last]
-    if later := [each.version for each in row.releases[max(found, default=-1) + 1 :] if each.version and last]:
-        notes.append(f"not found in {plain(later[0])}{' or later' * (len(later) > 1)}")
+    """Which release it is new in, and which later ones lack it. One that nothing has looked at is no evidence."""
+    problem, notes = row.problem, []
+    by_rule = problem.kind in ("rule", "tool_error")
+    read = [r for r in row.releases if r.version and (by_rule or r.conversations or r.unjudged < r.stored)]
+    if problem.first_version in [each.version for each in read[1:]]:
+        notes.append(f"new in {plain(problem.first_version)}")
+    found = [place for place, each in enumerate(read) if each.conversations or each.version == problem.last_version]
+    if problem.last_version and (later := read[max(found, default=-1) + 1 :]):
+        notes.append(f"not found in {plain(later[0].version)}{' or later' * (len(later) > 1)}")
     return ", ".join(notes)
 
 
@@ -114,9 +115,11 @@ def _figures(row: Listed) -> Iterator[str]:
         first, last = _seen(problem.first_seen, problem.first_version), _seen(problem.last_seen, problem.last_version)
         yield f"First seen {first}, last seen {last}."
     if any(each.version for each in row.releases):
-        latest = row.releases[-_LATEST_RELEASES:]
-        counts = (f"{plain(r.version) or 'unnamed'}: {r.conversations:,} ({percent(r.share)})" for r in latest)
-        yield f"By release, oldest first: {'; '.join(counts)}."
+        yield "By release, oldest first:"
+        for each in row.releases[-_LATEST_RELEASES:]:
+            unjudged = f", {each.unjudged:,} not judged" * bool(each.unjudged)
+            counts = f"{each.conversations:,} of {each.stored:,}{unjudged}"
+            yield f"  {plain(each.version) or 'unnamed'}: {counts}; estimated share {percent(each.share)}"
 
 
 def _seen(at: float, version: str) -> str:

@@ -202,7 +202,7 @@ class GateSpanProcessor(SpanProcessor):
         self._has_steps = False
 
     def _start_worker(self) -> None:
-        if (self._settings.judge or self._settings.results_to) and not is_redis(self._settings.queue):
+        if self._settings.worker_setting and not is_redis(self._settings.queue):
             thread_pools.import_safely()
             from otel_gate.worker import BackgroundWorker
 

@@ -3,6 +3,7 @@
 result_sender.py                        takes answers from the store's outbox to one target, on a thread of its own
 target.py  evaluation.py                what a target does, and what it is given
 phoenix  mlflow  langfuse  events       the targets
+webhook.py                              where messages about problems go
 """
 
 from collections.abc import Iterable

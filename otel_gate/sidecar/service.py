@@ -56,7 +56,7 @@ async def serve(settings: Settings) -> None:
             settings.token, lambda reason: refused.add(1, {"reason": reason, "gate.process": gate.ledger.process})
         )
         worker = None
-        if settings.judge or settings.results_to:
+        if settings.worker_setting:
             from otel_gate.worker import BackgroundWorker
 
             worker = BackgroundWorker(settings, gate.ledger, meter, own_resource())

@@ -6,6 +6,7 @@ database  sqlite*  postgres*                connections, and the few things that
 conversations  summary  editor  intake      conversations as rows; changing them; new steps
 jobs  labels  deliveries  models            leases and results; labels; answers on their way to tools; learned risk
 findings  problems  patterns                what went wrong, in groups, and how each group is recognised
+notices                                     whose turn it is to tell of new problems, and at what rate
 budget  totals                              money; the sums that outlive the text
 retention  limits  erasures                 deleting by age, by size and by person
 search  words  reports                      finding and counting

@@ -110,6 +110,14 @@ def traffic(tx: Transaction) -> dict[str, dict[str, Traffic]]:
     return releases
 
 
+def conversations_by_source(tx: Transaction) -> dict[tuple[str, str], int]:
+    """By service and source, without ignored problems. A match that does not count has the source `suspected`."""
+    select = f"""WITH {FOUND} SELECT service, CASE WHEN is_confirmed + is_trusted > 0 THEN source ELSE 'suspected' END,
+        count(DISTINCT conversation) FROM found
+        WHERE problem NOT IN (SELECT id FROM problems WHERE state = 'ignored') GROUP BY 1, 2"""
+    return {(service, source): count for service, source, count in tx.rows(select)}
+
+
 def of_problem(tx: Transaction, problem: str) -> list[Found]:
     """The confirmed ones first, and then the newest. A match adds nothing to a conversation that has one of those."""
     select = f"""WITH {FOUND} SELECT key, step, trace_id, span_id, what, source, harm, version, at,

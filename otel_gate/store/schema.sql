@@ -398,6 +398,13 @@ CREATE TABLE models (
     model TEXT  -- JSON
 );
 
+-- The sending of each service's messages about problems.
+CREATE TABLE notices (
+    service TEXT NOT NULL PRIMARY KEY,
+    held_until DOUBLE PRECISION NOT NULL,  -- by the worker that is sending
+    earned_by DOUBLE PRECISION NOT NULL  -- when the steady rate will have caught up with those sent
+);
+
 -- What a worker last said of itself.
 CREATE TABLE workers (
     service TEXT NOT NULL PRIMARY KEY,  -- * for a worker of the whole queue

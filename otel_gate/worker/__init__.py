@@ -19,7 +19,7 @@ from otel_gate.worker.telemetry import Telemetry
 
 
 class BackgroundWorker:
-    """A worker on threads of its own. Making one checks the judge, its price and `results_to`, and sends nothing."""
+    """A worker on threads of its own. Making one checks its settings and the judge's price, and sends nothing."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class BackgroundWorker:
     ) -> None:
         # As a greenlet, our event loop would take over the host's thread, and live on after a fork with our sockets.
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-            setting = "judge" if settings.judge else "results_to"
+            setting = settings.worker_setting
             raise SettingsError(f"{setting}: a gevent process cannot run the worker; run `otel-gate work` beside it")
         telemetry = Telemetry(ledger, meter)
         self._finder = ProblemFinder(settings, telemetry, scope)

@@ -50,9 +50,17 @@ def test_the_list_says_which_release_brought_a_problem_and_which_lacks_one(shop)
     first, second = ask(shop)
     assert (first["title"], first["conversations"], first["users"], first["first_version"]) == (REFUNDS, 2, 1, "1.0")
     assert second["releases"] == [
-        {"version": "1.0", "conversations": 0, "share": 0.0},
-        {"version": "1.1", "conversations": 1, "share": 0.25},
+        {"version": "1.0", "conversations": 0, "share": 0.0, "stored": 4, "unjudged": 0},
+        {"version": "1.1", "conversations": 1, "share": 0.25, "stored": 4, "unjudged": 0},
     ]
+
+
+def test_a_release_that_the_judge_has_not_read_is_not_said_to_lack_a_problem(shop):
+    shop.serve("refund")
+    shop.work()
+    shop.serve(None, version="1.1")
+    assert "not found" not in run(shop)
+    assert "1.1: 0 of 1, 1 not judged" in run(shop, "show", id_of(shop, REFUNDS))
 
 
 def test_an_empty_list_says_why(shop):

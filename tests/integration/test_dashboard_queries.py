@@ -282,7 +282,8 @@ def test_the_rules_record_the_same_share_and_alert_on_real_series(world):
     raised = {
         (alert["labels"]["alertname"], alert["labels"].get("service")) for alert in world.server.api("alerts")["alerts"]
     }
-    assert raised == {
+    # Whether the judge fails enough steps for a new problem's alert depends on the orders' random ids.
+    assert {each for each in raised if each[0] != "GateNewProblem"} == {
         ("GateOverBudget", "shop"),
         ("GateJobsLost", None),
         *(("GateUnpricedCalls", name) for name in BUDGETS),

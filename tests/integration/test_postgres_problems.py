@@ -2,6 +2,7 @@ import pytest
 
 from tests.integration.postgres_server import PostgresServer
 from tests.problems.contract import ProblemsContract
+from tests.problems.news_contract import NewsContract
 
 
 @pytest.fixture(scope="module")
@@ -10,7 +11,7 @@ def server():
         yield server
 
 
-class TestOnPostgres(ProblemsContract):
+class TestOnPostgres(ProblemsContract, NewsContract):
     @pytest.fixture
     def location(self, server):
         return server.new_database()
