@@ -250,7 +250,8 @@ def test_a_queue_that_two_replicas_share_is_shown_once_with_what_it_shed(world):
 @once_scraped
 def test_actual_spend_is_the_price_of_the_calls_that_the_judges_server_got(world):
     spent, dashboard = len(world.api.requests) * JUDGE_PRICE, Dashboard(world.server)
-    assert dashboard.series("Judge calls") == {"ok": len(world.api.requests)}
+    judging = [each for each in world.api.requests if '"mistakes"' in fakes.prompt_of(each.body)]
+    assert dashboard.series("Judge calls") == {"ok": len(judging)}  # those about problems count only as spend
     assert dashboard.number("Actual spend") == approx(spent)
     assert dashboard.number("Actual share") == approx(spent / production_cost(EVERYTHING))
     assert dashboard.series("Judge outcomes") == Counter(
