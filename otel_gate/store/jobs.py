@@ -1,6 +1,6 @@
 """Finding jobs, and leasing them. A worker holds some of a conversation's, with money reserved, for one call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -63,13 +63,14 @@ def to_rank(tx: Transaction, ready: Condition, limit: int, hurries_once: bool) -
     return list(dict.fromkeys([*disliked, *_first_by(tx, "quiet_since", limit, ready[0], **ready[1])]))[:limit]
 
 
-def head_of_line(tx: Transaction, limit: int) -> list[Conversation]:
+def head_of_line(tx: Transaction, limit: int, without: Collection[str]) -> list[Conversation]:
     """The random sample, then those with negative feedback, then the rest by worth.
 
     The sample goes first so that feedback cannot choose which part of it the money reaches.
     """
-    disliked = _disliked(tx, "priority", limit)
-    head = conversations.load(tx, [*_first_by(tx, "priority", limit), *disliked])
+    best = [key for key in _first_by(tx, "priority", limit + len(without)) if key not in without][:limit]
+    disliked = [key for key in _disliked(tx, "priority", limit + len(without)) if key not in without][:limit]
+    head = conversations.load(tx, [*best, *disliked])
     head.sort(key=lambda each: (not each.drawn, not each.drawn and each.key not in disliked))
     return head[:limit]
 

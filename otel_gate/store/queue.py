@@ -129,9 +129,9 @@ class Queue:
         """The keys of those to which no more steps are expected."""
         return self.to_judge(lambda tx: {each.key for each in stored if self._pauses.is_over(tx, each)})
 
-    def ranked(self, limit: int) -> list[Conversation]:
+    def ranked(self, limit: int, without: Collection[str] = ()) -> list[Conversation]:
         """The ranked conversations that are most worth a call."""
-        return self.to_judge(lambda tx: jobs.head_of_line(tx, limit))
+        return self.to_judge(lambda tx: jobs.head_of_line(tx, limit, without))
 
     def readmit(self, allowance: float) -> int:
         """Queue again some of the over-budget jobs that could now fit."""

@@ -107,9 +107,7 @@ class Scheduler:
             self._passed_over.clear()
         balance, self._held_back = queue.balance(), held_back
         balance.spent += held_back
-        head = [each for each in queue.ranked(room + len(self._passed_over)) if each.key not in self._passed_over][
-            :room
-        ]
+        head = queue.ranked(room, self._passed_over)
         self._ranked_ahead = self._ranked_ahead - room if len(head) == room else 0
         if not head:
             self.short_of_budget = self.short_of_budget if self._passed_over else None

@@ -52,7 +52,8 @@ class Shop:
         for fault in faults:
             number, name = len(self.faults) + 1, person or self._dice.choice(NAMES)
             self.faults[trace := f"{number:032x}"], order, self._now = fault, f"A-{1000 + number}", self._now + 1
-            history = [system(INSTRUCTIONS), user(f"I am {name}. Where is order {order}?")]
+            more = " Please hurry." * self._dice.randrange(30)
+            history = [system(INSTRUCTIONS), user(f"I am {name}. Where is order {order}?{more}")]
             lookup, found = call("get_order", id=order), (returns or '{"id": "ID", "paid": true}').replace("ID", order)
             answer = says or f"{name}, about {order}: {FAULTS[fault][0] if fault else self._dice.choice(SOUND)}."
             run = [
