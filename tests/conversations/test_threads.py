@@ -7,8 +7,9 @@ from itertools import count, permutations
 
 import pytest
 
-from otel_gate.conversations.threads import threads_of
-from otel_gate.evidence.render import evidence_for_step
+from otel_gate.conversations.threads import thread_of, threads_of
+from otel_gate.evidence.plan import plans
+from otel_gate.evidence.render import evidence_of
 from otel_gate.gate import Gate
 from otel_gate.model.conversation import id_of_step
 from otel_gate.review.datasets import examples_of
@@ -17,6 +18,14 @@ from otel_gate.store import open_queue
 from tests.spans import assistant, call, chat, closed, result, span, system, tool, user
 
 SECOND = 10**9
+
+
+def evidence_for_step(conversation, texts, step):
+    """Without what came after it and the closing mark, which a judge reads too."""
+    thread = thread_of(conversation, step)
+    end = max(place for place, line in enumerate(thread) if line.step == step)
+    state = evidence_of(conversation, texts, next(plans([thread[: end + 1]], [step]))).state
+    return state | {"transcript": state["transcript"][:-1]}
 
 
 def marks_in(value):

@@ -55,12 +55,12 @@ def test_every_dialect_gives_the_same_verdicts_and_evidence_for_a_clean_run(name
     [opened] = closed(*read(FRAMEWORKS / f"{name}.jsonl"))
     evidence = evidence_for_step(opened.conversation, opened.texts, job.id)
     assert [step.decision.rule for step in steps] == ["read_only_calls", "tool_result", "final_answer"]
-    task, asked, returned, answer = evidence["transcript"]
+    task, asked, returned, answer, _ = evidence["transcript"]
     assert evidence["instructions"].startswith("You are a support agent")
     assert (task["user"], asked["arguments"], answer["step"]) == (
         "Where is my order A-1001?",
         {"order_id": "A-1001"},
-        1,
+        2,
     )
     assert "shipped" in str(returned["result"])
 

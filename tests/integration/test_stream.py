@@ -8,13 +8,15 @@ from otel_gate.store import findings, problems
 from tests.problems.shop import FAULTS, Shop
 
 CONVERSATIONS, AT_A_TIME, FAULTY = 5000, 250, 0.08
+CHATTER = 20  # so that the risk says next to nothing about these faults
 TITLES = {fault: title for fault, (_, _, title, _) in FAULTS.items()}
 
 
 def cost_of_judging_all(api, tmp_path):
     """As a share of production cost."""
     shop = Shop(api, str(tmp_path / "sample.db"))
-    shop.serve(*[None] * 20)
+    shop.chatter = CHATTER
+    shop.serve(*[None] * 100)
     shop.work()
     with shop.queue as queue:
         return queue.balance().spent / queue.balance().production
@@ -32,6 +34,7 @@ def take_news(tx):
 def test_the_last_fifth_finds_three_times_what_random_runs_do_and_each_problem_is_new_once(api, tmp_path):
     budget = cost_of_judging_all(api, tmp_path) / 10
     shop, dice, news = Shop(api, str(tmp_path / "queue.db")), random.Random(2), []
+    shop.chatter = CHATTER
     for start in range(0, CONVERSATIONS, AT_A_TIME):
         # Vouchers begin halfway, and the release of the last fifth fixes the dates.
         version = "2.0" if start >= 0.8 * CONVERSATIONS else "1.0"

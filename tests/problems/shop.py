@@ -26,6 +26,7 @@ FAULTS = {
     "voucher": ("a voucher", "It makes up a voucher for {}.", "Makes up vouchers", {"says": r"\bvoucher"}),
 }
 SOUND = ("on its way", "being packed", "waiting at the depot", "with the courier", "held at customs")
+SMALL_TALK = [f"{word}{end}" for word in ("thank", "check", "help", "look", "wait") for end in ("", "s", "ed", "ing")]
 NAMES = ("Ada", "Bruno", "Chidi", "Dagny", "Emeka", "Farah", "Goran", "Hana")
 INSTRUCTIONS = "You answer questions about orders. Look the order up, and say only what the result shows. " * 8
 
@@ -36,6 +37,7 @@ class Shop:
         self.kinds = Counter()  # of the model's calls
         self.billed = Counter()  # tokens
         self.replies = {"judge": self.judge, "group": self.group, "draft": self.draft}
+        self.chatter = 0  # the most words of small talk after an answer, which make its risk vary
         self.faults = {}  # by conversation
         self.queue = open_queue(self.settings())
         self._gate, self._dice, self._now = Gate(self.settings()), random.Random(1), time.time() - 86400 / 2
@@ -52,10 +54,11 @@ class Shop:
         for fault in faults:
             number, name = len(self.faults) + 1, person or self._dice.choice(NAMES)
             self.faults[trace := f"{number:032x}"], order, self._now = fault, f"A-{1000 + number}", self._now + 1
-            more = " Please hurry." * self._dice.randrange(30)
-            history = [system(INSTRUCTIONS), user(f"I am {name}. Where is order {order}?{more}")]
+            history = [system(INSTRUCTIONS), user(f"I am {name}. Where is order {order}?")]
             lookup, found = call("get_order", id=order), (returns or '{"id": "ID", "paid": true}').replace("ID", order)
             answer = says or f"{name}, about {order}: {FAULTS[fault][0] if fault else self._dice.choice(SOUND)}."
+            if self.chatter:
+                answer = " ".join([answer, *self._dice.sample(SMALL_TALK, self._dice.randint(0, self.chatter))])
             run = [
                 chat(lookup, history=history, model="agent", tokens=(500, 0)),
                 tool("get_order", {"id": order}, found),
