@@ -14,14 +14,13 @@ from otel_gate.model.pattern import Pattern
 
 PREFIX = "OTEL_GATE_"
 FILE_NAME = "otel-gate.toml"
+MOST_CRITERIA = 20
 MOST_PATTERNS = 100
 
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 PositiveInt = Annotated[int, Meta(gt=0)]
-CriterionName = Annotated[str, Meta(pattern=r"^\w[\w -]{0,59}$")]
-Criterion = Annotated[str, Meta(pattern=r"\S", max_length=1000)]
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,7 +75,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     judge_key: str | None = None
     judge_context: Annotated[int, Meta(ge=1024)] | None = None
     judge_tier: Literal["auto", "standard"] = "auto"
-    criteria: Annotated[dict[CriterionName, Criterion], Meta(max_length=20)] = {}
+    criteria: dict[str, str] = {}
     questions: str | None = None
     explain: str | None = None
     escalate: str | None = None
@@ -225,7 +224,24 @@ def _checked(name: str, value: Any, where: str) -> Any:
     if name in ("tools", "prices") and isinstance(value, dict):
         entry_type = ToolFacts if name == "tools" else Price
         return {key: _converted(entry, entry_type, f"{where}.{key}") for key, entry in value.items()}
+    if name == "criteria":
+        return _criteria(value, where)
     return _patterns(value, where) if name == "patterns" else _converted(value, _TYPES[name], where)
+
+
+def _criteria(entries: Any, where: str) -> dict[str, str]:
+    if not isinstance(entries, dict) or len(entries) > MOST_CRITERIA:
+        raise SettingsError(
+            f'{where}: expected a table of at most {MOST_CRITERIA}, such as language = "Answer in French."'
+        )
+    for name, text in entries.items():
+        if name in _TYPES and not (isinstance(text, str) and " " in text.strip()):
+            raise SettingsError(f"{where}: {name} is a setting; in TOML, it must stand above [criteria]")
+        if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= 60):
+            raise SettingsError(f"{where}: the name {name!r:.80} must be one line of 1 to 60 characters")
+        if not (isinstance(text, str) and text.strip() and len(text) <= 1000):
+            raise SettingsError(f"{where}: {name} must be a sentence in quotes, of up to 1,000 characters")
+    return entries
 
 
 def _patterns(entries: Any, where: str) -> tuple[Pattern, ...]:

@@ -158,7 +158,8 @@ def _judged(workers: "list[Worker]", left: tuple[int, float] | None) -> str:
     made, spent = sum(worker.calls_made for worker in workers), sum(worker.spent for worker in workers)
     outcomes = ", ".join(f"{judged[name]} {name}" for name in ("pass", "fail", "needs-review"))
     waiting = f" Still waiting: {left[0]}." if left else ""
-    return f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{waiting}"
+    found = f" Findings: {count}." if (count := sum(worker.findings for worker in workers)) else ""
+    return f"Judged {judged.total()} in {made} call{'s' * (made != 1)} for ${spent:,.6f}: {outcomes}.{found}{waiting}"
 
 
 def _sent(tool: "ResultSender") -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,13 +47,23 @@ def read(span: Span) -> Step | None:
     if kind == "EMBEDDING":
         return metered(span, "embedding", _MODEL_KEYS)
     if kind in ("RETRIEVER", "RERANKER"):
-        documents = ("output.value", "retrieval.documents.0.document.content", "retrieval.documents.0.document.id")
-        result = _shown(first(span.attributes, (*documents, "reranker.output_documents.0.document.content")))
+        result = _shown(span.attributes["output.value"]) if "output.value" in span.attributes else _documents(span)
         query = _shown(span.attributes.get("input.value"))
         return Step(span, "retrieval", error_of(span), tool=span.name, arguments=query, result=result)
     # smolagents gives a step whose tool call failed the status OK, and this event.
     recovered = span.events and any(event.name == "agent.step_recovery" for event in span.events)
     return Step(span, "wrapper", "" if recovered else error_of(span))
+
+
+def _documents(span: Span) -> str | None:
+    found: list[str | None] = []
+    for listed in ("retrieval.documents", "reranker.output_documents"):
+        for number in count():
+            keys = f"{listed}.{number}.document.content", f"{listed}.{number}.document.id"
+            if (document := first(span.attributes, keys)) is None:
+                break
+            found.append(_shown(document))
+    return as_text(found) if found[1:] else next(iter(found), None)
 
 
 def _raised_without_output(span: Span) -> bool:

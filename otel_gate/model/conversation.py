@@ -179,8 +179,6 @@ class StoredStep(Struct, omit_defaults=True, gc=False):
 
     @property
     def outcome(self) -> Outcome | None:
-        if self.findings and not self.label and self.judge_findings:  # it need not have been a job
-            return "fail"
         answer = self.label or self.result
         return answer.outcome if answer else None
 

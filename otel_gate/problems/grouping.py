@@ -10,7 +10,7 @@ from msgspec import Struct
 from otel_gate.evidence.reading import shortened
 from otel_gate.judge.forms import Form, object_of
 from otel_gate.model.problem import LONGEST_CHANGE, LONGEST_TITLE, Problem
-from otel_gate.problems.personal import Source, without_names
+from otel_gate.problems.personal import Source, without_names, words_in
 from otel_gate.problems.writer import Writer
 from otel_gate.store import findings, problems
 from otel_gate.store.database import Transaction
@@ -18,6 +18,7 @@ from otel_gate.store.findings import Ungrouped
 from otel_gate.store.queue import Queue
 
 MOST_SENTENCES, MOST_TITLES, MOST_GROUPS = 100, 80, 20  # in one call
+COMPARED = 100  # conversations, to tell a name from a common word
 MOST_PROBLEMS = 300  # that a model makes in one service
 _TOKENS_A_SENTENCE, _TOKENS_A_GROUP = 90, 110
 _SMALL_CONTEXT = 4096  # tokens
@@ -64,7 +65,8 @@ def group(queue: Queue, writer: Writer, new: Sequence[Ungrouped]) -> None:
     known.sort(key=lambda each: each.id)
     state = {"known": _numbered([each.title for each in known]), "findings": _numbered([each.what for each in new])}
     groups: list[Group] = writer.write(service, state, _form(len(known), len(new), writer.context_tokens)) or []
-    stored = queue.get({each.key for each in new}) if groups else []
+    keys = [each.key for each in new] + queue.read(partial(findings.latest_judged, service=service, limit=COMPARED))
+    stored = queue.get(keys) if any(not each.known for each in groups) else []
     texts = queue.texts(stored)
     sources = {each.key: Source(each, texts) for each in stored}
     titled, made = {each.title.casefold(): each for each in known}, list[Problem]()
@@ -75,7 +77,8 @@ def group(queue: Queue, writer: Writer, new: Sequence[Ungrouped]) -> None:
         elif len(own) + len(made) < MOST_PROBLEMS and all(member.key in sources for member in members):
             # A title may draw on any sentence that the model has read.
             clean = partial(without_names, sources=sources.values(), sentences=[each.what for each in new])
-            title = clean(each.title)
+            if not words_in(title := clean(each.title)):
+                continue
             problem = titled.get(title.casefold()) or Problem.named(
                 service, "mistake", title.casefold(), title, clean(each.change)
             )

@@ -6,9 +6,9 @@ from typing import Any
 
 from otel_gate.evidence.reading import shortened
 from otel_gate.model.conversation import Conversation, Finding, Harm, StoredStep, Texts
-from otel_gate.model.problem import Problem, ProblemKind
+from otel_gate.model.problem import Problem
 from otel_gate.model.values import parse
-from otel_gate.problems.personal import Source, without_values, words_in
+from otel_gate.problems.personal import Source, names_nobody, without_values, words_in
 
 _ERROR_LENGTH = 70
 _ERROR_KEY = re.compile("(?i)err|message|detail|reason|exception").search
@@ -77,22 +77,26 @@ def of_rule(conversation: Conversation, texts: Texts, step: StoredStep) -> tuple
     service, rule, tool = conversation.service, step.rule, step.tool or "a tool"
     own = [line for line in conversation.lines if line.step == step.id]
     is_result = any(line.role == "result" for line in own)
-    kind: ProblemKind = "rule"
     harm: Harm = "serious"
     if rule in _TOOL_ERRORS and (is_result or rule != "invalid_output"):
-        kind, harm, change = "tool_error", "minor", _HANDLE
         title = _TOOL_ERRORS[rule].format(tool if is_result or step.tool else "A step")
-        if rule not in ("empty_result", "invalid_output") and (error := _error_of(conversation, texts, step)):
-            title = f"{title}: {error}"
-    elif rule in _RULES:
+        error, is_safe = (
+            ("", True) if rule in ("empty_result", "invalid_output") else _error_of(conversation, texts, step)
+        )
+        what = f"{title}: {error}" if error else title
+        # Until several people have had this error, its text may name one of them. See `problems.add_shared_errors`.
+        return Problem.named(service, "tool_error", what, what if is_safe else title, _HANDLE), Finding(
+            "rule", what, "minor"
+        )
+    if rule in _RULES:
         template, change, harm = _RULES[rule]
         title = template.format(tool)
     elif rule == "pattern":
         title, change = step.reason, "It matches a pattern in your settings."
     else:
         title, change = f"Breaks the rule {rule}", ""
-    what = title if kind == "tool_error" else f"{step.reason[:1].upper()}{step.reason[1:]}."
-    return Problem.named(service, kind, title, title, change), Finding("rule", what, harm)
+    what = f"{step.reason[:1].upper()}{step.reason[1:]}."
+    return Problem.named(service, "rule", title, title, change), Finding("rule", what, harm)
 
 
 def overflow_of(problem: Problem) -> Problem:
@@ -114,10 +118,11 @@ def of_kind(service: str, step: StoredStep) -> Problem:
     return Problem.named(service, "mistake", title, title, change)
 
 
-def _error_of(conversation: Conversation, texts: Texts, step: StoredStep) -> str:
+def _error_of(conversation: Conversation, texts: Texts, step: StoredStep) -> tuple[str, bool]:
+    """Its text without its values, and whether it is plain that no name is left."""
     line = next((line for line in conversation.lines if line.step == step.id and line.role in ("result", "note")), None)
     if line is None:
-        return ""
+        return "", True
     text = texts.get(line.digest, "")
     if isinstance(value := parse(text), dict | list):
         text = max((found for key, found in _strings(value) if _ERROR_KEY(key)), key=len, default="")
@@ -126,9 +131,14 @@ def _error_of(conversation: Conversation, texts: Texts, step: StoredStep) -> str
     calls = [each for each in conversation.lines if each.role == "call" and each.tool == line.tool]
     own = [each for each in calls if each.digest == line.asked or each.call_id == line.call_id != ""] or calls
     given = (found for each in own for _, found in _strings(parse(texts.get(each.digest, ""))) if len(found) < 100)
-    said = Source(conversation, texts).of_roles("user", "call")
+    others = (
+        each for each in conversation.lines if each.role in ("user", "call", "result") and each.digest != line.digest
+    )
+    said = words_in(" ".join([conversation.end_user, *(texts.get(each.digest, "") for each in others)]))
+    said -= Source(conversation, texts).tools
     text = re.sub(r"(?i)^error\W+", "", text[:1000])
-    return shortened(without_values(text, words_in(" ".join(given)), said), _ERROR_LENGTH)
+    error = shortened(without_values(text, given, said), _ERROR_LENGTH)
+    return error, names_nobody(error, said)
 
 
 def _strings(value: Any, key: str = "", depth: int = 5) -> Iterator[tuple[str, str]]:

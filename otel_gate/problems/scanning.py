@@ -44,6 +44,7 @@ class Scanner:
 
     def all_steps(self) -> Iterator[int]:
         """Scan all that is due, and yield after each transaction how many conversations it took."""
+        has_scanned = False
         for service in self._queue.services():
             due = partial(findings.to_scan, service=service, edition=self._edition(service), limit=_LISTED_AT_A_TIME)
             every, is_unfinished = service in self._in_force, True
@@ -54,6 +55,9 @@ class Scanner:
                     scanned += (count := self._scan(some))
                     yield count
                 is_unfinished = len(keys) == _LISTED_AT_A_TIME and scanned > 0
+                has_scanned |= scanned > 0
+        if has_scanned:
+            self._queue.write(problems.add_shared_errors)
 
     def with_matches(self, stored: list[Conversation]) -> list[Conversation]:
         """These conversations, once the patterns have been matched on them."""
@@ -139,8 +143,16 @@ class Scanner:
             yield known[0], None  # its text may have expired since
         elif by_rule:
             problem, finding = rule_groups.of_rule(conversation, texts, step)
-            yield finding, problem
+            yield finding, (step.rule == "pattern" and self._titled(problem)) or problem
         yield from ((each, None) for each in matches)
+
+    def _titled(self, new: Problem) -> Problem | None:
+        """A pattern that was copied into the settings still finds its own problem, even if that has been renamed."""
+        first_id = Problem.named(new.service, "mistake", new.title.casefold(), "", "").id
+        own = [each for each in self._problems.values() if each.service == new.service]
+        return next(
+            (each for each in own if each.title.casefold() == new.title.casefold() or each.id == first_id), None
+        )
 
     def _placed(self, finding: Finding, problem: Problem | None, new: dict[str, Problem]) -> Finding:
         if problem is None:

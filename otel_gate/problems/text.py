@@ -33,7 +33,7 @@ def table(rows: list[Listed]) -> Iterator[str]:
             yield "  ".join([*left, *right, row[6]])
     yield ""
     if any(row.tally.suspected for row in rows):
-        yield "+N? counts conversations that a pattern suspects and the judge has not read."
+        yield "+N? counts conversations that a pattern suspects and the judge has yet to confirm."
     yield "`otel-gate problems show ID` gives examples and what to change."
 
 
@@ -44,7 +44,7 @@ def description(detail: Detail) -> Iterator[str]:
     for number, example in enumerate(detail.examples, 1):
         yield from ("", *_example(number, example))
     if not detail.examples:
-        yield from ("", "None of its conversations is stored any longer.")
+        yield from ("", "There are none: its conversations have expired, or labels have cleared them.")
     if given := [(number, each) for number, each in enumerate(detail.examples, 1) if each.instructions]:
         number, example = given[0]
         where = f", in example {number}" * any(each.instructions != example.instructions for each in detail.examples)
@@ -110,7 +110,7 @@ def _figures(row: Listed) -> Iterator[str]:
     if tally.free:
         yield f"Rules and trusted patterns find {tally.free:,} of them with no judge."
     if tally.suspected:
-        yield f"A pattern suspects {tally.suspected:,} more, which the judge has not read."
+        yield f"A pattern suspects {tally.suspected:,} more, which the judge has yet to confirm."
     if problem.first_seen:
         first, last = _seen(problem.first_seen, problem.first_version), _seen(problem.last_seen, problem.last_version)
         yield f"First seen {first}, last seen {last}."

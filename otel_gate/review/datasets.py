@@ -97,7 +97,8 @@ def _metadata(conversation: Conversation, step: StoredStep) -> Json:
         "judge": result and result.judge,
         "result": result and result.outcome,
         "fault": step.fault_kind or None,
-        "explanation": (result and result.explanation) or " ".join(each.what for each in step.judge_findings) or None,
+        "explanation": result and result.explanation,
+        "harm": step.harm or None,
         "label": label and label.outcome,
         "note": (label and label.note) or None,
     }

@@ -19,6 +19,7 @@ from otel_gate.store.totals import Account
 
 MAX_FAILURES = 5
 LEASE_EXPIRED = "its worker stopped answering"
+Findings = dict[str, list[Finding]]  # by the id of any step
 LEASES = Table("leases", "key", "service backlog token deadline usd pooled")
 
 # While a leap of the clock is in doubt, what has expired is not deleted. But neither is it judged.
@@ -51,7 +52,7 @@ class Settlement(Struct):
     usd: float = 0.0
     results: dict[str, Result] = {}  # by step id
     error: str | None = None
-    findings: dict[str, list[Finding]] = {}  # by the id of any step
+    findings: Findings = {}
 
 
 def to_rank(tx: Transaction, ready: Condition, limit: int, hurries_once: bool) -> list[str]:
@@ -118,8 +119,10 @@ def lease(
             places = {step: place for place, step in enumerate(steps_in_order(holder))}
             originals.sort(key=lambda step: places[step.id])  # as the evidence numbers them
             if not any(original.state is State.LEASED for original in originals):
-                _copy_findings(conversation, jobs[0].id, holder, originals[0].id)
                 reply.copied += _copy(editor, conversation, jobs, originals)
+                if copy := jobs[0].result:
+                    findings = _findings_for(conversation, jobs[0].id, holder, originals[0].id)
+                    _add_findings(editor, conversation, findings, copy)
             continue
         if request.usd and request.usd > budget * balance.production + ROUNDING - balance.spent - balance.reserved:
             reply.refused = request.key
@@ -182,14 +185,13 @@ def requeue(conversation: Conversation, jobs: Iterable[StoredStep]) -> int:
     """Put these jobs in line afresh, and return how many they were. Their results are kept, and no longer stand."""
     count = 0
     for job in jobs:
-        job.earlier_results = job.results
-        job.state, job.failures, job.last_error, job.asked, job.result = State.QUEUED, 0, None, "", None
+        _forget_answer(job)
+        job.state, job.failures, job.last_error, job.asked = State.QUEUED, 0, None, ""
         conversation.worth, conversation.unranked_since = None, 0.0
-        _forget_findings(job)
         count += 1
-    if count and not any(step.result for step in conversation.steps):
+    if count and not any(job.result for job in conversation.jobs(State.DONE)):
         for step in conversation.steps:
-            _forget_findings(step)
+            _forget_answer(step)
     return count
 
 
@@ -242,34 +244,42 @@ def _end(editor: Editor, conversation: Conversation, ending: Settlement) -> None
         else:
             job.failures, job.last_error = job.failures + (ending.error is not None), ending.error or job.last_error
             job.state = State.SET_ASIDE if job.failures >= MAX_FAILURES else State.QUEUED
-    _add_findings(conversation, ending.findings)
+    if ending.results:
+        _add_findings(editor, conversation, ending.findings, next(iter(ending.results.values())))
     conversation.lease = None
     rank_again(conversation)
     editor.save(conversation)
 
 
-def _add_findings(conversation: Conversation, findings: Mapping[str, list[Finding]]) -> None:
+def _add_findings(editor: Editor, conversation: Conversation, findings: Findings, of_a_job: Result) -> None:
     """A conversation that has grown is read again, and the judge then names its earlier mistakes again."""
     for step in conversation.steps:
-        if step.id in findings and step.saw:  # a sentence may quote text that has been erased meanwhile
-            known = {finding.criterion for finding in step.judge_findings}
-            step.findings = [*step.findings, *(replace(new) for new in findings[step.id] if new.criterion not in known)]
+        known = {finding.criterion for finding in step.judge_findings}
+        new = [replace(each) for each in findings.get(step.id, ()) if each.criterion not in known]
+        if not (new and step.saw):  # a sentence may quote text that has been erased meanwhile
+            continue
+        step.findings = [*step.findings, *new]
+        if step.state in (None, State.DONE) and not (step.result and step.result.outcome == "fail"):
+            # The call was not for this step, but whoever is sent the results must hear of the mistake.
+            step.earlier_results, said = step.results, " ".join(each.what for each in new)
+            step.result = Result("fail", of_a_job.judge, of_a_job.rubric, of_a_job.judged_at, explanation=said)
+            editor.totals.count(conversation.account, "outcome", "fail")
 
 
-def _forget_findings(step: StoredStep) -> None:
+def _forget_answer(step: StoredStep) -> None:
+    step.earlier_results, step.result = step.results, None
     step.findings = [finding for finding in step.findings if finding.source != "judge"]
 
 
-def _copy_findings(conversation: Conversation, job: str, holder: Conversation, original: str) -> None:
+def _findings_for(conversation: Conversation, job: str, holder: Conversation, original: str) -> Findings:
     """The calls were identical, so the two threads have their steps in the same places."""
     pairs = zip(thread_of(holder, original), thread_of(conversation, job), strict=False)
     ours = {theirs.step: own.step for theirs, own in pairs if theirs.step}
-    copies = {
+    return {
         ours[step.id]: [replace(f, later=[ours[id] for id in f.later if id in ours]) for f in step.judge_findings]
         for step in holder.steps
         if step.id in ours
     }
-    _add_findings(conversation, copies)
 
 
 def _copy(

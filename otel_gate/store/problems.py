@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from otel_gate.model.errors import GateError
 from otel_gate.model.problem import LONGEST_TITLE, Problem, ProblemState
@@ -35,6 +35,25 @@ def add(tx: Transaction, problems: Iterable[Problem]) -> None:
 
 def save(tx: Transaction, problems: Iterable[Problem]) -> None:
     tx.insert(_CHANGED, _rows(problems))
+
+
+def add_shared_errors(tx: Transaction) -> None:
+    """Put an error's text in its problem's title once two end users have had it or, with none, three conversations."""
+    user = "nullif(coalesce(nullif(s.end_user, ''), c.end_user), '')"
+    shared = tx.rows(f"""SELECT problem, min(what) FROM findings f JOIN conversations c ON c.id = f.conversation
+            JOIN steps s ON s.conversation = f.conversation AND s.step = f.step
+        WHERE problem IN (SELECT id FROM problems WHERE kind = 'tool_error' AND {OWN_SERVICE})
+        GROUP BY problem HAVING min(what) = max(what)
+            AND (count(DISTINCT {user}) > 1 OR (count({user}) = 0 AND count(DISTINCT c.id) > 2))""")
+    problems = read_to_change(tx) if shared else {}
+    save(
+        tx,
+        [
+            replace(problems[id], title=what[:LONGEST_TITLE])
+            for id, what in shared
+            if what.startswith(f"{problems[id].title}: ")
+        ],
+    )
 
 
 def find(problems: dict[str, Problem], id: str) -> Problem:

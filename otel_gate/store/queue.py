@@ -251,7 +251,10 @@ class Queue:
 
         def retry(conversation: Conversation) -> int:
             idle = conversation.jobs(State.DONE, State.OVER_BUDGET, State.SET_ASIDE)
-            return jobs.requeue(conversation, [job for job in idle if job.saw and job.id in steps[conversation.key]])
+            chosen = steps[conversation.key]
+            # A finding on a step that is no job is judged again with all of the conversation's jobs.
+            takes_all = any(step.id in chosen and step.result and not step.state for step in conversation.steps)
+            return jobs.requeue(conversation, [job for job in idle if job.saw and (takes_all or job.id in chosen)])
 
         return sum(self.update(steps, retry))
 

@@ -9,10 +9,11 @@ import math
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 from otel_gate.evidence.render import NO_EVIDENCE, Evidence
 from otel_gate.judge import FormatError, JudgeError, TooLong, Unavailable
@@ -24,6 +25,8 @@ from otel_gate.worker.judges import Judges
 
 FLEX_SLOT_SECONDS = 5.0
 FLEX_CALLS_A_SLOT = 8  # more go to the standard tier, as a stop can mean paying twice for each that waits
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +57,20 @@ class JudgeCall:
     error: str | None = None
 
 
+class _PoolThatOutlastsExit(ThreadPoolExecutor):
+    """Python closes its pools before a service's last calls, which need one to look up the host and for the SDKs."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
+        with suppress(RuntimeError):
+            return super().submit(function, *arguments, **named)
+        future = Future[T]()
+        try:
+            future.set_result(function(*arguments, **named))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 class CallRunner:
     def __init__(self, judges: Judges, concurrency: int, flex_until: Callable[[], float]) -> None:
         """`flex_until` is infinite until the worker stops. From then on, no flex request is sent."""
@@ -67,6 +84,7 @@ class CallRunner:
         self._ended: SimpleQueue[JudgeCall] = SimpleQueue()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_PoolThatOutlastsExit())
         self._thread = threading.Thread(target=self._loop.run_forever, name="otel-gate-calls", daemon=True)
         self._thread.start()
 

@@ -29,8 +29,10 @@ class Garbling:
         settled = self.release() if self.cause or count - 2 * garbled >= _LEAD else []
         return settled if call.garbled else [*settled, call]
 
-    def release(self) -> list[JudgeCall]:
+    def release(self, others_wait: bool = False) -> list[JudgeCall]:
+        """`others_wait` for the money that the held calls have reserved, so the judge is still on trial."""
         held, self.held = self.held, []
-        for call in held if self.cause else ():  # its jobs go back in line, for a better judge
+        is_in_doubt = others_wait and 2 * sum(self._recent) > len(self._recent)
+        for call in held if self.cause or is_in_doubt else ():  # its jobs go back in line
             call.results, call.error = [], call.garbled
         return held

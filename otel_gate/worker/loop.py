@@ -55,7 +55,7 @@ class Worker:
             raise SettingsError(f"budget_window_hours: the ledger keeps {LEDGER_DAYS * 24} hours at most")
         self.judges = Judges(settings)
         self.outcomes: Counter[str] = Counter()
-        self.calls_made = 0
+        self.calls_made = self.findings = 0
         self.spent = 0.0
         self._settings, self._telemetry, self._scope = settings, telemetry, scope
         self._scheduler = Scheduler(settings, self.judges, self._judged, telemetry.lost)
@@ -219,12 +219,13 @@ class Worker:
             self._end(calls, [each for known in self._garbling.after(call) for each in self._refusals.after(known)])
 
     def _release(self, calls: CallRunner) -> None:
-        self._end(calls, self._garbling.release() + self._refusals.release())
+        self._end(calls, self._garbling.release(bool(self._scheduler.short_of_budget)) + self._refusals.release())
 
     def _end(self, calls: CallRunner, ended: list[JudgeCall]) -> None:
         for call in ended:
             self._ended.append(call)
             self.calls_made += bool(call.results)
+            self.findings += sum(map(len, call.findings.values()))
             self.spent += call.spent
             self._telemetry.called(call)
             if call.results or call.answered or call.garbled:

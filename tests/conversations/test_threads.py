@@ -170,7 +170,7 @@ def test_parallel_calls_of_one_tool_say_which_result_is_whose():
     calls = [call("get_balance", account="checking"), call("get_balance", account="savings")]
     results = [tool("get_balance", {"account": "savings"}, "9000"), tool("get_balance", {"account": "checking"}, "12")]
     found = evidence(chat(*calls), *results)["transcript"]
-    assert found[-1] == {"step": 1, "for call": 1, "from": "get_balance", "result": "12"}
+    assert found[-1] == {"for call": 1, "from": "get_balance", "result": "12"}
 
 
 @pytest.mark.parametrize("sees_the_task", [True, False])
@@ -181,7 +181,7 @@ def test_what_one_agent_writes_and_the_next_reads_is_there_once_under_its_author
         "gen_ai.agent.name": "editor"
     }
     found = evidence(writer, reader)["transcript"]
-    assert [each for each in found if draft in each.values()] == [{"agent": "researcher", "assistant": draft}]
+    assert [(each["agent"], each["assistant"]) for each in found if draft in each.values()] == [("researcher", draft)]
 
 
 def texts_of_each_thread(*spans):

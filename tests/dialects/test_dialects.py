@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_gate.dialects import read_step
 from otel_gate.dialects.capture import remedy
 from otel_gate.evidence.render import evidence_for_step
 from otel_gate.model.span import Event
@@ -270,3 +271,9 @@ def test_llamaindex_prepares_a_call_in_a_span_of_its_own_and_prints_an_empty_ans
 )
 def test_the_remedy_names_the_instrumentations_own_switch(scope, attributes, switch):
     assert switch in remedy(span(0, BLIND | attributes, scope=scope))
+
+
+def test_an_openinference_retrieval_has_all_its_documents():
+    texts = ["Returns take 30 days.", "Gift cards expire after 24 months."]
+    documents = {f"retrieval.documents.{number}.document.content": text for number, text in enumerate(texts)}
+    assert json.loads(read_step(span(0, {"openinference.span.kind": "RETRIEVER"} | documents)).result) == texts

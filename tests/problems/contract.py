@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from otel_gate.gate import Gate
 from otel_gate.model.conversation import Label
 from otel_gate.model.errors import GateError
 from otel_gate.problems import listing
@@ -73,7 +74,7 @@ class ProblemsContract:
         shop.serve(None, returns='{"error": "The database is down"}')
         shop.work(judge=None)
         errors = {
-            "get_order returns an error: Order … was not found (code …)": 3,
+            "get_order returns an error: Order … was not found (code 404)": 3,
             "get_order returns an error: The database is down": 1,
         }
         assert (shop.counts(), shop.api.requests) == (errors, [])
@@ -81,6 +82,40 @@ class ProblemsContract:
         shop.serve("rude")
         shop.work()
         assert list(shop.counts()) == ["Is rude", *errors]
+
+    def test_an_errors_text_stays_out_of_its_title_while_it_could_name_one_person(self, shop):
+        for person, error in [("Ada", "Олег Смирнов не найден"), ("Bruno", "HTTP 503 Service Unavailable")]:
+            shop.serve(None, None, None, returns=json.dumps({"error": error}), person=person)
+        shop.work(judge=None)
+        assert [row.problem.title for row in shop.queue.read(listing.listed)] == ["get_order returns an error"] * 2
+        for error in ("HTTP 503 Service Unavailable", "HTTP 429", "Chidi Okafor is locked", "user ID is locked"):
+            shop.serve(None, returns=json.dumps({"error": error}), person="Chidi")
+        shop.work(judge=None)
+        assert {title.partition(": ")[2] for title in shop.counts()} == {
+            "",
+            "HTTP 503 Service Unavailable",
+            "HTTP 429",
+            "user … is locked",
+        }
+
+    def test_a_name_in_lower_case_is_left_out_of_a_title_too(self, shop):
+        for number in range(20):
+            shop.serve(None, person=f"u{number}")
+        shop.serve("refund", person="tom baker")
+        titles = iter(["Tom Baker", "Tells tom baker about the order"])
+        shop.replies["group"] = lambda data: {"problems": [{"title": next(titles), "findings": [1]}]}
+        shop.work()
+        assert list(shop.counts()) == ["Tells … about the order"]
+
+    def test_a_pattern_that_is_copied_into_the_settings_reopens_its_own_problem(self, shop):
+        shop.serve("refund")
+        shop.work()
+        listing.set_state(shop.queue, shop.problems()[REFUNDS].problem.id, "fixed")
+        shop.gate = Gate(shop.settings(patterns=[{"title": REFUNDS, "says": "full refund"}]))
+        shop.serve("refund", version="1.1")
+        shop.work(judge=None)
+        [row] = shop.queue.read(listing.listed)
+        assert (row.problem.state, row.problem.news, row.tally.conversations) == ("open", "reopened", 2)
 
     def test_an_alarm_is_a_problem_until_the_judge_clears_it(self, shop):
         shop.serve(None, says='{"status": "shipped')

@@ -40,7 +40,7 @@ class Shop:
         self.chatter = 0  # the most words of small talk after an answer, which make its risk vary
         self.faults = {}  # by conversation
         self.queue = open_queue(self.settings())
-        self._gate, self._dice, self._now = Gate(self.settings()), random.Random(1), time.time() - 86400 / 2
+        self.gate, self._dice, self._now = Gate(self.settings()), random.Random(1), time.time() - 86400 / 2
         api.decide = self._decide
 
     def settings(self, **options):
@@ -67,8 +67,8 @@ class Shop:
             for place, attributes in enumerate(run):
                 at = int(self._now * 1e9) + 10 * place
                 fields = {"trace_id": trace, "service": service, "version": version, "start": at, "end": at + 5}
-                steps.append(self._gate.triage(span(10 * number + place, attributes | {"user.id": name}, **fields)))
-        self.queue.put(self._gate.account(steps))
+                steps.append(self.gate.triage(span(10 * number + place, attributes | {"user.id": name}, **fields)))
+        self.queue.put(self.gate.account(steps))
 
     def work(self, **options):
         settings, telemetry = self.settings(**options), Telemetry(Ledger(), MeterProvider().get_meter("test"))

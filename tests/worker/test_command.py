@@ -53,9 +53,10 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
     environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{otlp.server_port}"}
     options = ["--judge", "jev:house", "--explain", "openai:house", "--judge-price", 1, "--concurrency", 1]
     done = run("work", "--once", "--queue", queue.name, *options, env=environment)
-    assert done.stdout == "Judged 2 in 2 calls for $2.000000: 0 pass, 1 fail, 1 needs-review. Still waiting: 0.\n", (
-        done.stderr
-    )
+    assert done.stdout.splitlines() == [
+        "Judged 2 in 2 calls for $2.000000: 0 pass, 1 fail, 1 needs-review. Findings: 1. Still waiting: 0.",
+        "Calls to group findings and draft patterns: 1, for $2.000000.",
+    ], done.stderr
 
     failed, errored = sorted(otlp.records, key=lambda record: record.span_id)
     assert (failed.event_name, failed.trace_id.hex()) == ("gen_ai.evaluation.result", TRACE)
@@ -72,7 +73,7 @@ def test_results_leave_as_evaluation_records_on_the_judged_spans_and_as_metrics(
     exported = ExportMetricsServiceRequest.FromString(otlp.bodies["/v1/metrics"])
     metrics = {metric.name: metric for metric in exported.resource_metrics[0].scope_metrics[0].metrics}
     [cost] = metrics["gate.judge.cost"].sum.data_points
-    assert (attributes(cost)["basis"], cost.as_double) == ("actual", 2)
+    assert (attributes(cost)["basis"], cost.as_double) == ("actual", 4)
     outcomes = metrics["gate.judge.outcomes"].sum.data_points
     assert {attributes(point)["outcome"] for point in outcomes} == {"fail", "needs-review"}
     [duration] = metrics["gate.judge.duration"].histogram.data_points
@@ -97,7 +98,7 @@ def test_records_that_the_endpoint_refused_are_sent_by_a_later_run_and_only_once
 def test_a_key_in_the_environment_is_not_consent(api, queue):
     queue.put(batch([job(1)]))
     done = run("work", "--once", "--queue", queue.name)
-    assert (done.returncode, api.requests) == (2, [])
+    assert (done.returncode, api.requests) == (0, [])
     assert "no judge is named" in done.stderr
 
 

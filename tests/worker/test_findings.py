@@ -51,6 +51,8 @@ def test_a_finding_may_begin_at_an_ok_step_and_the_jobs_that_follow_from_it_fail
     ]
     [first, *_] = next(queue.conversations()).steps
     assert (first.state, first.is_fault, first.harm) == (None, True, "serious")
+    assert (first.result.explanation, first.result.judge, first.result.cost) == ("It invents a refund.", CHAT, 0)
+    assert [kind for kind, target, _ in first.undelivered() if target == "otlp"] == ["result"]
     set_labels(queue, {home(0): {step_id(0): Label("pass", 1.0)}})
     assert not next(queue.conversations()).steps[0].is_fault
 
@@ -93,10 +95,11 @@ def test_judging_again_replaces_the_findings_and_keeps_the_earlier_results(api, 
     queue.put(batch(with_an_ok_step()))
     api.script = [wrote(mistake(1), mistake(2)), wrote(mistake(3, "It hangs up."))]
     work(judge=CHAT)
-    queue.retry({home(0): [step_id(1), step_id(2)]})
+    assert queue.retry({home(0): [step_id(0)]}) == 2
     work(judge=CHAT)
     assert findings(queue) == [(2, "It hangs up.", [])]
     assert [result.outcome for result in entries(queue)[0].results] == ["fail", "pass"]
+    assert next(queue.conversations()).steps[0].outcome is None
 
 
 def test_an_identical_conversation_gets_the_findings_on_its_own_steps(api, queue, work):
@@ -116,10 +119,20 @@ def test_criteria_add_to_the_rubric(api, queue, work):
     assert [each.criterion for step in entries(queue) for each in step.findings] == ["", "language"]
 
 
-@pytest.mark.parametrize("criteria", [{"": "Be kind."}, {"kind": " "}, {"a\nb": "Be kind."}, ["Be kind."]])
+@pytest.mark.parametrize(
+    "criteria",
+    [{"": "Be kind."}, {"kind": " "}, {"a\nb": "Be kind."}, ["Be kind."], {"judge": "openai"}, {"budget": 0.1}],
+)
 def test_a_criterion_that_cannot_be_asked_is_refused(settings, criteria):
     with pytest.raises(SettingsError, match="criteria"):
         settings(criteria=criteria)
+
+
+def test_a_criterion_may_have_any_name(api, queue, work):
+    queue.put(batch(steps(1)))
+    api.script = [wrote(mistake(1, criterion="भाषा > $100"))]
+    work(judge=CHAT, criteria={"भाषा > $100": "Answer in Hindi."})
+    assert entries(queue)[0].findings[0].criterion == "भाषा > $100"
 
 
 def test_a_decision_model_is_asked_once_about_the_other_steps_and_once_for_each_criterion(api, queue, work):
@@ -173,6 +186,14 @@ def test_a_judge_that_garbles_most_replies_stops_the_worker_and_loses_no_job(api
     api.decide = lambda request: Pick()
     work(judge=CHAT)
     assert [each.outcome for each in entries(queue)] == ["pass"] * 100
+
+
+def test_so_it_does_when_the_money_allows_one_call_at_a_time(api, queue, work):
+    queue.put(batch([job(number) for number in range(10)]))
+    api.decide = lambda request: Text("Hm.")
+    with pytest.raises(GateError, match="judging has stopped"):
+        work(judge=CHAT, judge_price=None, prices={"house": {"input": 0, "output": 1000}}, budget=0.008)
+    assert {each.outcome for each in entries(queue)} == {None}
 
 
 def test_a_judge_that_garbles_a_few_goes_on(api, queue, work):

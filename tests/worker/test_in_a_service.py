@@ -63,3 +63,17 @@ def test_a_program_with_no_service_name_judges_its_own_earlier_runs_and_no_other
         subprocess.run([sys.executable, script, *arguments], check=True, timeout=120)
     sent = " ".join(request.text for request in api.requests)
     assert [word in sent for word in ("private", "first", "second")] == [False, True, True]
+
+
+def test_a_hosted_judge_is_still_reached_at_the_services_exit(api, queue):
+    service = """
+import sys
+from opentelemetry.sdk.trace import TracerProvider
+from otel_gate import GateSpanProcessor
+
+provider = TracerProvider()
+provider.add_span_processor(GateSpanProcessor(queue=sys.argv[1], judge="openai:house", judge_price=0))
+provider.get_tracer("shop").start_span("step", attributes={"gate.output": '{"a": 1}'}).end()
+"""
+    done = subprocess.run([sys.executable, "-c", service, queue.name], capture_output=True, text=True, timeout=120)
+    assert (done.stderr, states(queue)) == ("", {"done": 1})

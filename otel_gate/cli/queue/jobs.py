@@ -62,7 +62,7 @@ def list_jobs(
     """List jobs in order of arrival, with their results and the start of their text."""
 
     def is_wanted(step: StoredStep) -> bool:
-        is_of_kind = step.verdict == "BAD" if bad else step.state is not None or bool(outcome and step.judge_findings)
+        is_of_kind = step.verdict == "BAD" if bad else step.state is not None or bool(outcome and step.result)
         return is_of_kind and state in (None, step.state) and outcome in (None, step.outcome)
 
     wanted, having = filter_of(version, since, until, user), state.replace("-", "_") if state else "listed"

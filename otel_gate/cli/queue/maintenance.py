@@ -56,7 +56,7 @@ def retry(
     def is_chosen(step: StoredStep) -> bool:
         is_by_judge = judge is None or bool(step.result and _is_by(step.result, judge))
         is_of_kind = state in (None, step.state) and outcome in (None, step.outcome) and rule in (None, step.rule)
-        return step.state in _IDLE and is_by_judge and is_of_kind
+        return (step.state in _IDLE or bool(step.result)) and is_by_judge and is_of_kind
 
     if state not in (None, *_IDLE):
         raise GateError(f"--state: {state} jobs are in line already; choose from {', '.join(_IDLE)}")
