@@ -1,5 +1,6 @@
 """The `otel-gate` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -41,6 +42,8 @@ def main() -> None:
     app.add_typer(problems.app, name="problems")
     app.add_typer(queue.app, name="queue")
     app.add_typer(judge.app, name="judge")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a title may be in a script that the locale lacks
     logging.basicConfig(format="otel-gate: %(message)s")
     logging.getLogger("otel_gate").setLevel(logging.INFO)
     try:

@@ -53,9 +53,8 @@ def without_names(text: str, sources: Collection[Source], sentences: Iterable[st
     theirs = {word for each in sources for word in (each.words | each.of_roles("instructions")) - each.tools}
     capitalised = {word for each in sentences for word in _WORD.findall(each)[1:] if word.istitle()}
     pairs = pairwise(_WORD.findall(text.casefold())) if len({each.person for each in sources}) >= _MANY_PEOPLE else ()
-    rare = {
-        word for a, b in pairs if len(one := _owners(a, sources)) == 1 and one == _owners(b, sources) for word in (a, b)
-    }
+    given = {word for each in sources for word in each.of_roles("user", "result")}  # not the agent's own wording
+    rare = {word for pair in pairs if given.issuperset(pair) and _is_one_persons(pair, sources) for word in pair}
 
     def checked(token: re.Match[str]) -> str:
         word = token[0]
@@ -96,8 +95,10 @@ def names_nobody(error: str, said: Collection[str]) -> bool:
     )
 
 
-def _owners(word: str, sources: Iterable[Source]) -> set[str]:
-    return {each.person for each in sources if word in each.words and word not in each.tools}
+def _is_one_persons(words: Collection[str], sources: Iterable[Source]) -> bool:
+    return (
+        len({each.person for each in sources for word in words if word in each.words and word not in each.tools}) == 1
+    )
 
 
 def personal_literals(pattern: Pattern, sources: Collection[Source]) -> list[str]:
@@ -105,6 +106,6 @@ def personal_literals(pattern: Pattern, sources: Collection[Source]) -> list[str
     spelled = " ".join(_SYNTAX.sub(" ", each).replace("\\", "") for each in pattern.expressions.values())
     found = {token for token in _TOKEN.findall(spelled) if re.search(r"\w@\w|\d{5}", token)}
     for word in words_in(spelled):
-        if len(_owners(word, sources)) == 1 and (len(word) > 2 or not word.isascii()):
+        if _is_one_persons([word], sources) and (len(word) > 2 or not word.isascii()):
             found.add(word)
     return sorted(found)
