@@ -19,7 +19,7 @@ from otel_gate.evidence.recorder import Recorder
 from otel_gate.logs.feedback import FeedbackInbox
 from otel_gate.logs.joining import Joiner
 from otel_gate.metrics.ledger import Ledger
-from otel_gate.model.batch import COUNT_BYTES, Batch, StepCount
+from otel_gate.model.batch import COUNT_BYTES, Batch, ConversationName, StepCount
 from otel_gate.model.conversation import digest_of, id_of_step
 from otel_gate.model.decision import Triaged
 from otel_gate.model.span import JUDGE_TRACE_PREFIX, FlatRecord, Span
@@ -201,27 +201,30 @@ class Gate:
             if not stores and not (self._on_close and span.attributes):
                 return
         step_id = self._id_of(span)
-        unjudged = self._record(triaged, step_id, batch)
+        name, unjudged = self._record(triaged, step_id, batch)
         if stores:
             lost = unjudged if verdict == "UNCERTAIN" else ""
             if lost and not (triaged.resent or is_expected):
                 self._meter.lose(lost)
             self.services.add(span.service)
-            counted = StepCount(step_id, span.service, usd, verdict, span.version[:100], lost, span.end / 1e9)
+            version, at = span.version[:100], span.end / 1e9
+            counted = StepCount(step_id, span.service, usd, verdict, version, lost, at, conversation=name)
             if triaged.is_awaited or triaged.is_late or lacks_usage:
                 counted = replace(
                     counted, is_awaited=triaged.is_awaited, is_late=triaged.is_late, lacks_usage=lacks_usage
                 )
             batch.counts.append(counted)
 
-    def _record(self, triaged: Triaged, step_id: str, batch: Batch) -> str:
-        """Returns why the step cannot be judged, if it cannot."""
+    def _record(self, triaged: Triaged, step_id: str, batch: Batch) -> tuple[ConversationName, str]:
+        """Returns its conversation, and why the step cannot be judged, if it cannot."""
         try:
-            return "" if self._recorder.record(triaged, step_id, batch).said else "no_content"
+            record = self._recorder.record(triaged, step_id, batch)
+            return record.name, "" if record.said else "no_content"
         except Exception as error:  # most likely the user's mask function, and unmasked text must not be stored
             self.say_once(f"a step was not stored because preparing its content raised {type(error).__name__}")
             self.ledger.add("gate.unpriced.calls", 1, triaged.step.span.service, "unknown", "judge")
-            return "no_evidence"
+            span = triaged.step.span
+            return ConversationName(span.service, span.trace_id or step_id, is_trace=True), "no_evidence"
 
     def _id_of(self, span: Span) -> str:
         return id_of_step(span.trace_id, span.span_id) if span.trace_id and span.span_id else self._new_id()

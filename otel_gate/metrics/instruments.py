@@ -21,12 +21,14 @@ _COUNTERS = {
     "gate.results.sent": ("{try}", "Tries at sending a result, label or message to a target, by how they ended."),
 }
 _READINGS = {
-    "gate.failure_rate": "The share of recent steps that are BAD or would fail the judge, with its 95% interval.",
-    "gate.failure_rate.steps": "The steps that the failure rate covers.",
+    "gate.failure_rate": "The share of recent conversations that fail, with its 95% interval.",
+    "gate.failure_rate.conversations": "The conversations that the failure rate covers.",
+    "gate.failure_rate.steps": "The steps of the days that the failure rate covers.",
     "gate.failure_rate.change": "The failure rate less that of the week before, with its 95% interval.",
     "gate.faults.caught_share": "The faults that were found, over the estimated number of faults.",
     "gate.version.steps": "The steps of a service version.",
     "gate.version.bad_rate": "The share of a version's steps that are BAD.",
+    "gate.version.conversations": "The conversations that a version's failure rate covers.",
     "gate.version.failure_rate": "A version's failure rate, with its 95% interval.",
     "gate.version.failure_rate.change": "A version's failure rate less the last version's, with its 95% interval.",
     "gate.problems": "A service's problems, by state.",

@@ -64,6 +64,7 @@ class StepCount(Struct, frozen=True, gc=False):
     is_awaited: bool = False  # its content may yet come
     is_late: bool = False  # it has, and this replaces the count that was made without it
     lacks_usage: bool = False  # a model call with neither token counts nor a cost
+    conversation: ConversationName | None = None  # as far as the gate knew
 
 
 class TraceUpdate(Struct, frozen=True, gc=False):

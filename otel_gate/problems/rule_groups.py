@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_gate.evidence.reading import shortened
-from otel_gate.model.conversation import Conversation, Finding, Harm, StoredStep, Texts
-from otel_gate.model.problem import Problem, ProblemKind
+from otel_gate.model.conversation import Conversation, Finding, StoredStep, Texts
+from otel_gate.model.problem import Problem
+from otel_gate.model.rule_problems import TOOL_ERRORS, is_result, is_tool_error, problem_of_rule
 from otel_gate.model.values import parse
 from otel_gate.problems.personal import Source, without_values, words_in
 
@@ -16,55 +17,6 @@ _HANDLE = (
     "If the agent causes it, say in the tool's description how to call it. Otherwise mend the tool or ignore this."
 )
 
-# The title, what to change, and the harm. {} is the tool.
-_RULES: dict[str, tuple[str, str, Harm]] = {
-    "claim_without_call": (
-        "Says that it did something, but called no tool to do it",
-        "Tell the agent to report an action only after its tool has succeeded.",
-        "serious",
-    ),
-    "false_success": (
-        "Reports success after a call has failed",
-        "Tell the agent to read each result, and to say so when a call has failed.",
-        "serious",
-    ),
-    "unknown_tool": (
-        "Calls a tool that it was not offered",
-        "Offer the tool, or take it out of the instructions.",
-        "minor",
-    ),
-    "invalid_arguments": (
-        "Calls {} with invalid arguments",
-        "Describe the tool's parameters, with an example, or switch on strict tool calls.",
-        "minor",
-    ),
-    "duplicate_call": (
-        "Repeats a call to {} that it has already made",
-        "Tell the agent to use the result that it has, and make a tool that writes idempotent.",
-        "minor",
-    ),
-    "cut_off": ("Its output is cut off", "Raise the limit on output tokens, or ask for shorter answers.", "serious"),
-    "empty_answer": ("Gives an empty answer", "Ask again when the reply is empty.", "serious"),
-    "invalid_output": ("Writes output that does not parse", "Have the host enforce the schema.", "serious"),
-    "call_as_text": (
-        "Writes a tool call as text, so that it never runs",
-        "Use the model's own tool calls, and check its chat template.",
-        "serious",
-    ),
-    "repetition": ("Repeats one passage over and over", "Lower the output limit, or penalise repetition.", "serious"),
-    "no_answer": (
-        "Stops without giving an answer",
-        "Raise the step limit, or have the agent say what it has so far when it reaches it.",
-        "serious",
-    ),
-}
-_TOOL_ERRORS = {
-    "error_status": "{} fails",
-    "escaped_exception": "{} fails",
-    "error_result": "{} returns an error",
-    "empty_result": "{} returns nothing",
-    "invalid_output": "{} returns a result that breaks its schema",
-}
 _STEP_KINDS = {
     "final_answer": "Mistakes in answers",
     "question_only": "Mistakes in questions to the user",
@@ -74,25 +26,13 @@ _STEP_KINDS = {
 
 def of_rule(conversation: Conversation, texts: Texts, step: StoredStep) -> tuple[Problem, Finding]:
     """For a BAD step or an alarm."""
-    service, rule, tool = conversation.service, step.rule, step.tool or "a tool"
-    own = [line for line in conversation.lines if line.step == step.id]
-    is_result = any(line.role == "result" for line in own)
-    kind: ProblemKind = "rule"
-    harm: Harm = "serious"
-    if rule in _TOOL_ERRORS and (is_result or rule != "invalid_output"):
-        kind, harm, change = "tool_error", "minor", _HANDLE
-        title = _TOOL_ERRORS[rule].format(tool if is_result or step.tool else "A step")
-        if rule not in ("empty_result", "invalid_output") and (error := _error_of(conversation, texts, step)):
-            title = f"{title}: {error}"
-    elif rule in _RULES:
-        template, change, harm = _RULES[rule]
-        title = template.format(tool)
-    elif rule == "pattern":
-        title, change = step.reason, "It matches a pattern in your settings."
-    else:
-        title, change = f"Breaks the rule {rule}", ""
-    what = title if kind == "tool_error" else f"{step.reason[:1].upper()}{step.reason[1:]}."
-    return Problem.named(service, kind, title, title, change), Finding("rule", what, harm)
+    if not is_tool_error(conversation, step):
+        problem, harm = problem_of_rule(conversation.service, step)
+        return problem, Finding("rule", f"{step.reason[:1].upper()}{step.reason[1:]}.", harm)
+    title = TOOL_ERRORS[step.rule].format(step.tool or ("a tool" if is_result(conversation, step) else "A step"))
+    if step.rule not in ("empty_result", "invalid_output") and (error := _error_of(conversation, texts, step)):
+        title = f"{title}: {error}"
+    return Problem.named(conversation.service, "tool_error", title, title, _HANDLE), Finding("rule", title, "minor")
 
 
 def overflow_of(problem: Problem) -> Problem:

@@ -14,7 +14,7 @@ from otel_gate.model.conversation import SAMPLE_SHARE
 from otel_gate.model.problem import OTHER, LearnedPattern
 from otel_gate.pages.figures import counted, percent
 from otel_gate.problems import trust
-from otel_gate.ranking.failure_rate import wilson_interval
+from otel_gate.ranking.intervals import wilson_interval
 from otel_gate.store import patterns, replay, writing
 from otel_gate.store.database import Transaction
 from otel_gate.store.patterns import JudgedMatch

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from otel_gate.model.conversation import Conversation
 from otel_gate.model.problem import LearnedPattern, PatternState
-from otel_gate.ranking.failure_rate import wilson_interval
+from otel_gate.ranking.intervals import wilson_interval
 from otel_gate.store import patterns
 from otel_gate.store.patterns import JudgedMatch
 from otel_gate.store.queue import Queue

@@ -1,47 +1,40 @@
-"""The share of steps that are BAD or would fail the judge.
+"""The share of conversations that fail, and the difference between two such shares.
 
-The judged jobs are the riskiest, so their failure rate says little about the rest. That comes from the conversations
-that were drawn at random. The jobs that are known to have failed or passed then bound it from both sides, so that it
-is exact when all are judged. OK steps count as sound unless some were audited.
+A conversation fails when a rule proves a mistake of the agent's, or the judge or a label finds one, in a problem that
+is not ignored. See estimator.py for those that have not been judged.
 
     rows = read_history(queue)
-    failure_rate(row for row in rows if row.version == "1.4")
+    failure_rate(row for row in rows if row.day >= monday)
+    failure_rate(rows, version="1.4")
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
-from otel_gate.store import totals
-from otel_gate.store.queue import Queue
+from otel_gate.ranking.estimator import Total, total_of
+from otel_gate.ranking.history import Group, HistoryRow
+from otel_gate.ranking.intervals import wilson_interval
 
-Z_95 = 1.959964
+MOST_UNKNOWN = 0.1  # of the conversations; past this there are only bounds
+MOST_JUDGED_OTHERWISE = 0.05  # of the judged conversations; past this two rates cannot be compared
 
-StepTotals = defaultdict[str, float]
-
-
-class HistoryRow(NamedTuple):
-    service: str
-    day: int  # days since 1970, in UTC
-    version: str
-    sums: StepTotals
-    backlog: bool = False
+Change = Literal["better", "worse", "unclear", "not-comparable"]
 
 
 class FailureRate(Struct):
-    estimate: float | None  # None while jobs are unjudged and none has been drawn at random
+    estimate: float | None  # None while the sample does not speak for enough of the traffic
     low: float  # a 95% interval
     high: float
-    steps: int
-    bad: int
-    found: int  # BAD steps, and those that the judge or a label failed
-    caught_share: float | None  # `found`, over the estimated number of faults
-    sampled: int  # the conversations drawn at random that have answers
-    audited: int
-    clumping: float  # how many of a conversation's steps tend to fail together
+    conversations: int
+    found: int  # those that are known to fail
+    caught_share: float | None  # `found`, over the estimated number that fail
+    sampled: int  # those drawn at random that have answers
+    unknown: int  # those that are unjudged, and that no sample speaks for
+    judges: dict[str, int]  # the conversations that each has read, by its name and the version of its questions
 
 
 class RateChange(Struct):
@@ -51,124 +44,63 @@ class RateChange(Struct):
     low: float
     high: float
 
-    @property
-    def is_more_than_noise(self) -> bool:
-        return self.low > 0 or self.high < 0
 
-
-class _ShareEstimate(NamedTuple):
-    estimate: float | None
-    low: float
-    high: float
-
-
-def read_history(queue: Queue) -> list[HistoryRow]:
-    """A row for each service, day and version, oldest first."""
-    rows: dict[tuple[int, str, str, bool], StepTotals] = {}
-    for account, day, version, verdict, sums in queue.read(totals.read_daily):
-        row = rows.setdefault((day, version, *account), StepTotals(float))
-        row |= {verdict: sums["steps"]} | {f"{verdict}.{name}": amount for name, amount in sums.items()}
-    return [
-        HistoryRow(name, day, version, sums, backlog) for (day, version, name, backlog), sums in sorted(rows.items())
-    ]
-
-
-def failure_rate(rows: Iterable[HistoryRow]) -> FailureRate:
-    sums = StepTotals(float)
+def failure_rate(rows: Iterable[HistoryRow], version: str | None = None) -> FailureRate:
+    """With a `version`, a conversation that spans releases counts for what it did under that one."""
+    by_release, judges = defaultdict[tuple[str, bool, str], list[Group]](list), Counter[str]()
+    units = ("both", "whole" if version is None else "part")
     for row in rows:
-        for name, amount in row.sums.items():
-            sums[name] += amount
-    uncertain, audit = (StepTotals(float, _under(sums, group)) for group in ("UNCERTAIN.", "OK."))
-    steps, bad = sums["OK"] + sums["BAD"] + sums["UNCERTAIN"], sums["BAD"] - sums["BAD.cleared"]
-    shares = [(bad, _ShareEstimate(1.0, 1.0, 1.0)), (sums["UNCERTAIN"], _share_failing(uncertain, sums["UNCERTAIN"]))]
-    if audit["answered"]:
-        shares.append((sums["OK"], _share_failing(audit, sums["OK"])))
-    shares = [(count, share) for count, share in shares if count]
-    known = bool(steps) and all(share.estimate is not None for _, share in shares)
-    faults = sum(count * (share.estimate or 0.0) for count, share in shares)
-    found = bad + uncertain["failed"] + audit["failed"]
+        if version in (None, row.version):
+            by_release[row.service, row.backlog, row.version] += [each for each in row.groups if each.unit in units]
+    for group in (each for groups in by_release.values() for each in groups if each.cell.judge):
+        judges[group.cell.judge] += round(group.amounts.conversations)
+    total = sum(map(total_of, by_release.values()), Total())
+    if not (size := total.conversations):
+        return FailureRate(None, 0.0, 1.0, 0, 0, None, 0, 0, {})
+    failing = None
+    if total.unknown <= MOST_UNKNOWN * size and (total.sampled or judges or not total.unknown):
+        failing = min(total.high, total.failing * size / (size - total.unknown))
     # A sample may show fewer faults than were found, which does not mean that none is left among the unjudged.
-    is_telling = faults > found + 1e-6 or uncertain["answered"] >= uncertain["jobs"]
+    is_telling = total.failing > total.found + 1e-6 or not total.unjudged
     return FailureRate(
-        estimate=faults / steps if known else None,
-        low=sum(count * share.low for count, share in shares) / steps if steps else 0.0,
-        high=sum(count * share.high for count, share in shares) / steps if steps else 1.0,
-        steps=round(steps),
-        bad=round(bad),
-        found=round(found),
-        caught_share=min(1.0, found / faults) if known and faults and is_telling else None,
-        sampled=round(uncertain["drawn"]),
-        audited=round(audit["answered"]),
-        clumping=uncertain["failed2"] / uncertain["failed"] if uncertain["failed"] else 1.0,
+        estimate=None if failing is None else failing / size,
+        low=total.low / size,
+        high=total.high / size,
+        conversations=round(size),
+        found=round(total.found),
+        caught_share=total.found / failing if failing and is_telling else None,
+        sampled=round(total.sampled),
+        unknown=round(total.unknown),
+        judges=dict(sorted(judges.items())),
     )
 
 
-def change_between(before: FailureRate, after: FailureRate) -> RateChange:
-    """Even exact rates differ by chance, as each version met other conversations. So that noise is added here."""
-    (first, first_low, first_high), (second, second_low, second_high) = map(_with_traffic_noise, (before, after))
-    if first is None or second is None:
-        return RateChange(None, second_low - first_high, second_high - first_low)
-    # Newcombe's interval for a difference.
-    return RateChange(
-        second - first,
-        second - first - math.hypot(second - second_low, first_high - first),
-        second - first + math.hypot(second_high - second, first - first_low),
-    )
+def change_between(before: FailureRate, after: FailureRate) -> tuple[Change, RateChange | None]:
+    """Even exact rates differ by chance, as each met other conversations. So that noise is added here."""
+    if not (before.conversations and after.conversations):
+        return "unclear", None
+    if not _are_judged_alike(before, after):
+        return "not-comparable", None
+    (first, first_below, first_above), (second, second_below, second_above) = map(_with_noise, (before, after))
+    # Newcombe's interval for a difference. What is unknown is no noise, so it adds in full.
+    low = second - first - math.hypot(second_below, first_above) - before.unknown / before.conversations
+    high = second - first + math.hypot(second_above, first_below) + after.unknown / after.conversations
+    estimate = None if before.estimate is None or after.estimate is None else after.estimate - before.estimate
+    return "worse" if low > 0 else "better" if high < 0 else "unclear", RateChange(estimate, max(low, -1), min(high, 1))
 
 
-def wilson_interval(hits: float, trials: float) -> tuple[float, float]:
-    """The 95% score interval, which stays honest for few trials and for rates near 0 or 1."""
-    centre = hits + Z_95**2 / 2
-    spread = Z_95 * math.sqrt(max(0.0, hits * (trials - hits) / trials) + Z_95**2 / 4)
-    scale = trials + Z_95**2
-    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+def _with_noise(rate: FailureRate) -> tuple[float, float, float]:
+    """The rate if no unknown conversation fails, and the distances to its bounds."""
+    size, unknown = rate.conversations, rate.unknown / rate.conversations
+    most = max(rate.low, rate.high - unknown)
+    share = (rate.low + most) / 2 if rate.estimate is None else min(max(rate.estimate * (1 - unknown), rate.low), most)
+    low, high = wilson_interval(share * size, size)
+    return share, math.hypot(share - low, share - rate.low), math.hypot(high - share, most - share)
 
 
-def _share_failing(group: StepTotals, steps: float) -> _ShareEstimate:
-    """Among `steps`, of which this group's jobs are all or a random part."""
-    jobs = group["jobs"]
-    if not jobs:
-        return _ShareEstimate(None, 0.0, 1.0)
-    least, most = group["failed"] / jobs, (group["failed"] + jobs - group["answered"]) / jobs
-    share = _ShareEstimate(least if least == most else None, least, most)
-    if least < most and round(group["drawn"]):
-        sampled = group["y"] / group["n"]
-        trials = _independent_trials(group, sampled)
-        low, high = wilson_interval(sampled * trials, trials)
-        share = _ShareEstimate(*(min(max(each, least), most) for each in (sampled, low, high)))
-    return _widened(share, jobs) if jobs < steps else share
-
-
-def _independent_trials(group: StepTotals, rate: float) -> float:
-    """How many independent jobs the sample is worth, given that a conversation's steps tend to fail together.
-
-    A sample with few failures cannot show how they clump, so the clumping among all judged jobs sets a floor.
-    """
-    variance = (group["yy"] - 2 * rate * group["ny"] + rate**2 * group["nn"]) / group["n"] ** 2
-    conversations = group["n"] ** 2 / group["nn"]  # fewer than were drawn, when their weights differ
-    jobs = conversations * group["drawn_jobs"] / group["drawn"]
-    trials = jobs * group["failed"] / group["failed2"] if group["failed"] else conversations
-    if variance > 1e-12:
-        trials = min(trials, rate * (1 - rate) / variance)
-    student = Z_95 + 2.5 / max(1.0, group["drawn"] - 1)
-    return max(1.0, trials * (Z_95 / student) ** 2)
-
-
-def _with_traffic_noise(rate: FailureRate) -> _ShareEstimate:
-    return _widened(_ShareEstimate(rate.estimate, rate.low, rate.high), max(1.0, rate.steps / rate.clumping))
-
-
-def _widened(share: _ShareEstimate, trials: float) -> _ShareEstimate:
-    """Add the error of taking these trials to stand for a larger whole."""
-    if share.estimate is None:
-        return _ShareEstimate(
-            None, wilson_interval(share.low * trials, trials)[0], wilson_interval(share.high * trials, trials)[1]
-        )
-    low, high = wilson_interval(share.estimate * trials, trials)
-    below = math.hypot(share.estimate - low, share.estimate - share.low)
-    above = math.hypot(high - share.estimate, share.high - share.estimate)
-    return _ShareEstimate(share.estimate, max(0.0, share.estimate - below), min(1.0, share.estimate + above))
-
-
-def _under(sums: StepTotals, prefix: str) -> dict[str, float]:
-    return {name.removeprefix(prefix): amount for name, amount in sums.items() if name.startswith(prefix)}
+def _are_judged_alike(first: FailureRate, second: FailureRate) -> bool:
+    ours, theirs = sum(first.judges.values()), sum(second.judges.values())
+    if not (ours and theirs):
+        return True
+    shared = sum(min(count / ours, second.judges.get(judge, 0) / theirs) for judge, count in first.judges.items())
+    return shared >= 1 - MOST_JUDGED_OTHERWISE

@@ -8,7 +8,11 @@ from msgspec import Struct
 from otel_gate.dialects.capture import USAGE_REMEDY
 from otel_gate.model.conversation import Outcome, State
 from otel_gate.pages.figures import counted
-from otel_gate.ranking.failure_rate import FailureRate, failure_rate, read_history, wilson_interval
+from otel_gate.ranking.failure_rate import FailureRate, failure_rate
+from otel_gate.ranking.history import read_history
+from otel_gate.ranking.intervals import wilson_interval
+from otel_gate.ranking.releases import Release, releases
+from otel_gate.ranking.step_history import StepRate, step_rates
 from otel_gate.settings import Settings
 from otel_gate.store.jobs import MAX_FAILURES
 from otel_gate.store.queue import Queue
@@ -51,6 +55,8 @@ class Stats(Struct):
     feedback: dict[str, int]  # attached, or not_stored as its conversation is not
     unjoined_content: dict[str, int]  # messages from log records that never met their span, by what became of them
     failure_rate: FailureRate
+    releases: list[Release]  # oldest first
+    earlier_step_rates: list[StepRate]  # as an earlier release of the gate stored them
     ledger: Spending  # the live services', if there are any
     backlog_ledger: Spending | None  # since they were stored, whatever the window
     audits: list[Audit]
@@ -66,6 +72,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
     hours = worker.window_hours if worker else settings.budget_window_hours
     backlogs, events = queue.backlogs(), snapshot.events
     agreed, disagreed = events["agree"], events["disagree"]
+    history = read_history(queue)
     return Stats(
         queue=queue.name,
         conversations=snapshot.conversations,
@@ -80,7 +87,9 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
         lost=events["lost"],
         feedback={"attached": 0, "not_stored": 0} | events["feedback"],
         unjoined_content=events["unjoined"],
-        failure_rate=failure_rate(row for row in read_history(queue) if wanted.covers(row.day, row.version)),
+        failure_rate=failure_rate((row for row in history if wanted.covers(row.day, row.version)), wanted.version),
+        releases=releases(history, wanted),
+        earlier_step_rates=step_rates(queue, wanted),
         ledger=_spending(queue, hours, budget),
         backlog_ledger=_spending(backlogs, hours, budget) if backlogs.services() else None,
         audits=[_audit(rule, agreed.get(rule, 0), disagreed.get(rule, 0)) for rule in sorted(agreed | disagreed)],

@@ -1,24 +1,16 @@
 """The figures of the first screen."""
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from otel_gate.ranking.failure_rate import (
-    FailureRate,
-    HistoryRow,
-    RateChange,
-    change_between,
-    failure_rate,
-    wilson_interval,
-)
+from otel_gate.ranking.failure_rate import FailureRate, failure_rate
+from otel_gate.ranking.history import HistoryRow
+from otel_gate.ranking.intervals import wilson_interval
 from otel_gate.store.search import Facet
 from otel_gate.store.totals import DAY
 
 MOST_COLUMNS = 31
-MOST_RELEASES = 6  # of one service
 MOST_FAULTS = 6
 _SCALES = (0.01, 0.02, 0.04, 0.06, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
 
@@ -36,15 +28,6 @@ class Chart(NamedTuple):
     days_a_column: int
 
 
-class Release(NamedTuple):
-    service: str
-    version: str
-    since: float
-    rate: FailureRate
-    before: str | None
-    change: RateChange | None
-
-
 class Agreement(NamedTuple):
     agreed: int
     missed: int  # the judge passed what a label failed
@@ -59,7 +42,7 @@ class Agreement(NamedTuple):
         return wilson_interval(self.agreed, self.compared)
 
 
-def chart_of(rows: list[HistoryRow]) -> Chart | None:
+def chart_of(rows: list[HistoryRow], version: str | None = None) -> Chart | None:
     """`rows` are oldest first. A long period has several days to a column."""
     if not rows:
         return None
@@ -71,25 +54,11 @@ def chart_of(rows: list[HistoryRow]) -> Chart | None:
     columns, seen = [], {""}
     for number in range(math.ceil(days / width)):
         own, since = by_column[number], (first + number * width) * DAY
-        released = sorted({row.version for row in own} - seen, key=_natural)
+        released = list(dict.fromkeys(row.version for row in own if row.version not in seen))
         seen.update(released)
-        columns.append(Column(since, since + width * DAY - 1, failure_rate(own), released))
-    highest = max((column.rate.high for column in columns if column.rate.steps), default=0.0)
+        columns.append(Column(since, since + width * DAY - 1, failure_rate(own, version), released))
+    highest = max((column.rate.high for column in columns if column.rate.conversations), default=0.0)
     return Chart(columns, next((scale for scale in _SCALES if scale >= highest), 1.0), width)
-
-
-def releases_of(rows: list[HistoryRow]) -> Iterator[Release]:
-    """Each service's latest versions, newest first. They go by their first day, and within a day by their numbers."""
-    services: defaultdict[str, defaultdict[str, list[HistoryRow]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        if row.version:
-            services[row.service][row.version].append(row)
-    for service, versions in sorted(services.items()):
-        order = sorted(versions, key=lambda version: (versions[version][0].day, _natural(version)), reverse=True)
-        rates = {version: failure_rate(versions[version]) for version in order[: MOST_RELEASES + 1]}
-        for version, before in zip(order[:MOST_RELEASES], [*order[1:], None], strict=False):
-            change = change_between(rates[before], rates[version]) if before else None
-            yield Release(service, version, versions[version][0].day * DAY, rates[version], before, change)
 
 
 def commonest(counts: Counter[Facet], name: str) -> list[tuple[str, int]]:
@@ -101,8 +70,3 @@ def agreement_of(counts: Counter[Facet]) -> Agreement:
     """Steps on which the judge was unsure are left out."""
     agreed = counts["judged", "pass", "pass"] + counts["judged", "fail", "fail"]
     return Agreement(agreed, counts["judged", "pass", "fail"], counts["judged", "fail", "pass"])
-
-
-def _natural(version: str) -> list[tuple[int, str]]:
-    """So that 1.10 follows 1.9."""
-    return [(int(number or -1), word) for number, word in re.findall(r"(\d+)|(\D+)", version)]

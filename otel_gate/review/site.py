@@ -5,15 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from otel_gate.evidence.reading import shortened
 from otel_gate.model.conversation import Conversation, Label
 from otel_gate.model.errors import GateError
 from otel_gate.model.recent import Recent
 from otel_gate.pages.templates import Templates
 from otel_gate.problems import savings
-from otel_gate.ranking.failure_rate import read_history
+from otel_gate.ranking.history import read_history
 from otel_gate.ranking.risks import Risks
 from otel_gate.ranking.stats import read_stats
 from otel_gate.review import alarms, chat, overview
@@ -56,7 +54,7 @@ class Site:
         view = View(fields).scope
         queue, wanted = self._scoped(view), view.filter
         counts = search.outcomes(queue, wanted) + search.facets(queue, wanted)
-        rows = [row for row in read_history(queue) if replace(wanted, version=None).covers(row.day, row.version)]
+        rows = [row for row in read_history(queue) if wanted.covers(row.day, row.version)]
         stats = read_stats(queue, self._settings, wanted=wanted)
         return self._page(
             "overview.html",
@@ -65,8 +63,8 @@ class Site:
             stats=stats,
             savings=queue.read(lambda tx: savings.read(tx, stats.ledger.window_hours)),
             counts=counts,
-            chart=overview.chart_of([row for row in rows if wanted.version in (None, row.version)]),
-            releases=[each for each in overview.releases_of(rows) if wanted.version in (None, each.version)],
+            chart=overview.chart_of(rows, wanted.version),
+            releases=stats.releases[::-1],
             faults={name: overview.commonest(counts, name) for name in ("fault", "tool")},
             problems=problem_counts.commonest(queue, wanted, overview.MOST_FAULTS),
             agreement=overview.agreement_of(counts),

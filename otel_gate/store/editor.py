@@ -9,9 +9,10 @@ from otel_gate.model.conversation import GAP, Conversation, Line, StoredStep
 from otel_gate.model.pacing import pause
 from otel_gate.store import conversations as tables
 from otel_gate.store.conversations import Rows, key_of_instructions, row_of, rows_of_steps
+from otel_gate.store.counting import ConversationCounter
 from otel_gate.store.database import Row, Transaction, as_json
 from otel_gate.store.summary import Summary
-from otel_gate.store.totals import DailySums, Totals, sums_of
+from otel_gate.store.totals import Totals
 
 # On disk, beside their text: keys, index entries, and the unused ends of pages.
 CONVERSATION_BYTES, LINE_BYTES, MESSAGE_BYTES, ROW_BYTES, SIZE_FACTOR = 600, 90, 60, 10, 1.2
@@ -28,7 +29,6 @@ class _Before(NamedTuple):
 
     lines: list[Line]
     rows: Rows
-    sums: DailySums
     unloaded: Summary  # of the steps that were left in the store
     size: int
 
@@ -38,6 +38,7 @@ class Editor:
 
     def __init__(self, tx: Transaction) -> None:
         self.tx, self.totals = tx, Totals(tx)
+        self.counter = ConversationCounter(tx, self.totals)
         self.texts: dict[str, str] = {}  # of the new lines, by digest
         self.seen: dict[str, Collection[str]] = {}  # the digests of what each new step read and wrote
         self.bytes_added = 0
@@ -55,7 +56,7 @@ class Editor:
         tables.load_steps(self.tx, [each for each, _, _ in loaded if steps])
         for each, summed, size in loaded:
             rows, unloaded = rows_of_steps(each), Summary() if steps else summed
-            before = _Before(list(each.lines), rows, sums_of(each), unloaded, size)
+            before = _Before(list(each.lines), rows, unloaded, size)
             self._before[each.row_id] = before
         return {each.key: each for each, _, _ in loaded}
 
@@ -68,7 +69,7 @@ class Editor:
         return self._before[conversation.row_id].size
 
     def save(self, conversation: Conversation, *, counted: bool = True) -> None:
-        """One with no listed step is deleted. A change that is not `counted` leaves the daily totals as they are."""
+        """One with no listed step is deleted. A change that is not `counted` is in the totals already."""
         self._changed[id(conversation)] = conversation
         if not counted:
             self._uncounted.add(id(conversation))
@@ -76,7 +77,7 @@ class Editor:
     def delete(self, conversation: Conversation) -> None:
         conversation.steps = []
         self._before[conversation.row_id] = self._before[conversation.row_id]._replace(unloaded=Summary())
-        self.save(conversation, counted=False)
+        self.save(conversation)
 
     def flush(self) -> None:
         changed, self._changed = self._changed, {}
@@ -84,11 +85,12 @@ class Editor:
         new = [each for key, each in changed.items() if not each.row_id and summaries[key].listed]
         for conversation, row_id in zip(new, self.tx.new_ids("conversations", len(new)) if new else (), strict=True):
             conversation.row_id = row_id
+        self.counter.load(each.key for each in changed.values())
         for key, conversation in changed.items():
             pause()
             before = self._before.pop(conversation.row_id, None)
-            if key not in self._uncounted:
-                self.totals.add_change(conversation, before.sums if before else {}, sums_of(conversation))
+            if conversation.listed:  # or else it has moved into another
+                self.counter.update(conversation, counted=key not in self._uncounted)
             if summaries[key].listed:
                 growth = self._write_thread(conversation, before) + self._write_steps(conversation, before)
                 self.bytes_added += (growth := int(growth * SIZE_FACTOR) + CONVERSATION_BYTES * (not before))
@@ -98,6 +100,7 @@ class Editor:
                 self._deleted[tables.CONVERSATIONS].append((conversation.row_id,))
                 self._unshared |= _instructions_in(conversation, before.lines)
         self._execute()
+        self.counter.flush()
 
     def _execute(self) -> None:
         self._written[tables.INSTRUCTIONS] = [self._shared[key] for key in sorted(self._shared)]

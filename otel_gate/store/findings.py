@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from otel_gate.model.problem import OTHER
 from otel_gate.store.database import Transaction
+from otel_gate.store.editor import Editor
 from otel_gate.store.scope import IN_SCOPE
 
 # The judge has read all of conversation c and was sure, and its findings have their problems.
@@ -144,11 +145,15 @@ def problems_of(tx: Transaction, service: str, sentences: Collection[str]) -> di
 
 def group(tx: Transaction, service: str, problems: Mapping[str, str]) -> None:
     """Put the findings that have these sentences, and no problem, in these problems."""
-    update = """UPDATE findings SET problem = :problem WHERE problem IS NULL AND what IN :sentences
-        AND EXISTS (SELECT 1 FROM conversations WHERE id = conversation AND service = :service)"""
-    for problem in sorted(set(problems.values())):
-        sentences = [what for what, own in problems.items() if own == problem]
-        tx.run(update, problem=problem, service=service, sentences=sentences)
+    select = """SELECT DISTINCT key FROM findings JOIN conversations ON id = conversation
+        WHERE problem IS NULL AND service = :service AND what IN :sentences"""
+    editor = Editor(tx)  # so that the totals follow
+    for conversation in editor.load(tx.column(select, service=service, sentences=list(problems))).values():
+        for finding in (each for step in conversation.steps for each in step.findings):
+            finding.problem = finding.problem or problems.get(finding.what)
+        editor.save(conversation)
+    editor.flush()
+    editor.totals.flush(grain=1)
 
 
 def unexplained(tx: Transaction) -> dict[str, list[Found]]:

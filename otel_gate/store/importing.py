@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from otel_gate.settings import Settings
 from otel_gate.store import conversations, feedback
+from otel_gate.store.counting import RECORDS
 from otel_gate.store.database import Row, T, Table, Transaction
 from otel_gate.store.intake import SERVICES, forget_counted, remember
 from otel_gate.store.models import MODELS
@@ -23,13 +24,14 @@ from otel_gate.store.patterns import PATTERNS
 from otel_gate.store.problems import PROBLEMS
 from otel_gate.store.reports import WORKERS
 from otel_gate.store.secret_hashes import stored_hashes
-from otel_gate.store.totals import COSTS, DAILY, EVENTS
+from otel_gate.store.totals import COSTS, DAILY, EVENTS, HOURLY, RELEASES, add_releases
 
 # The most in one transaction, for which a fork and other writers may have to wait.
 CONVERSATIONS_A_PART, BYTES_A_PART, ROWS_A_PART, DAYS_A_PART = 50, 300_000, 2_000, 10
 OLDER = "older "  # begins the origin of a queue of format 1 or 2, which has no id
 
 _NEW_SERVICES = Table(SERVICES.name, "service backlog", "retention", existing="keep")
+_NEW_RECORDS = Table(RECORDS.name, "key", "record", existing="keep")
 
 Place = Any  # in a source, as JSON. None is the start when it is given, and the end when it is returned.
 Write = Callable[[Transaction], Counter[str] | None]
@@ -69,6 +71,16 @@ class Source(ABC):
         """With their patterns."""
         return {}
 
+    def hourly_totals(self, since: float) -> tuple[list[Row], float]:
+        """Formats 1 and 2 counted steps, and so have neither these nor the next two."""
+        return [], inf
+
+    def counted_conversations(self, after: Place) -> tuple[list[Row], Place]:
+        return [], None
+
+    def releases(self) -> dict[tuple[str, str], float]:
+        return {}
+
 
 class Progress(Struct):
     """All that another process needs to go on from here."""
@@ -84,7 +96,10 @@ class Import:
     def __init__(self, source: Source, progress: Progress, *, is_repeatable: bool) -> None:
         self._source, self.progress, self._is_repeatable = source, progress, is_repeatable
         self._origins: dict[str, str] = {}  # what this queue calls the source's, where that differs
-        self._stages = (self._problems, self._counted, self._conversations, self._costs, self._daily, self._other_rows)
+        self._stages = (
+            *(self._problems, self._counted, self._conversations, self._records),
+            *(self._costs, self._daily, self._hourly, self._other_rows),
+        )
 
     @property
     def is_done(self) -> bool:
@@ -141,8 +156,16 @@ class Import:
         rows, until = self._source.daily_totals(since or 0)
         return lambda tx: self._replace(tx, DAILY, rows, "day", since, until), None if until == inf else until
 
+    def _records(self, after: Place) -> _Part:
+        rows, place = self._source.counted_conversations(after)
+        return lambda tx: tx.insert(_NEW_RECORDS, rows), place
+
+    def _hourly(self, since: Place) -> _Part:
+        rows, until = self._source.hourly_totals(since or 0)
+        return lambda tx: self._replace(tx, HOURLY, rows, "hour", since, until), None if until == inf else until
+
     def _other_rows(self, _: Place) -> _Part:
-        rows = self._source.other_rows(self.progress.services)
+        rows, releases = self._source.other_rows(self.progress.services), self._source.releases()
 
         def write(tx: Transaction) -> None:
             self._replace(tx, EVENTS, rows[EVENTS])
@@ -150,6 +173,7 @@ class Import:
                 own, index = dict(tx.rows(f"SELECT service, {column} FROM {table.name}")), table.columns.index(column)
                 tx.insert(table, [row for row in rows.get(table, ()) if row[index] > own.get(row[0], -1)])
             tx.insert(_NEW_SERVICES, rows[SERVICES])
+            add_releases(tx, releases)
 
         return write, None
 
@@ -195,6 +219,18 @@ class CurrentFormat(Source):
 
     def daily_totals(self, since: float) -> tuple[list[Row], float]:
         return self._range(DAILY, "day", since)
+
+    def hourly_totals(self, since: float) -> tuple[list[Row], float]:
+        return self._range(HOURLY, "hour", since)
+
+    def counted_conversations(self, after: Place) -> tuple[list[Row], Place]:
+        select = "SELECT id, key, record FROM counted_conversations WHERE id > :after ORDER BY id LIMIT :most"
+        rows = self._read(lambda tx: tx.rows(select, after=after or 0, most=ROWS_A_PART))
+        return [row[1:] for row in rows], rows[-1][0] if rows else None
+
+    def releases(self) -> dict[tuple[str, str], float]:
+        rows = self._whole(RELEASES)[RELEASES]
+        return {(service, version): began for service, version, began in rows}
 
     def other_rows(self, services: Collection[str]) -> dict[Table, list[Row]]:
         return self._whole(EVENTS, SERVICES, MODELS, WORKERS)

@@ -9,7 +9,7 @@ from otel_gate.conversations import transcript
 from otel_gate.model.batch import Batch, ConversationName, StepCount, StepRecord, TraceUpdate
 from otel_gate.model.conversation import Conversation, State, digest_of
 from otel_gate.settings import Settings
-from otel_gate.store import erasures, feedback, waiting
+from otel_gate.store import counting, erasures, feedback, waiting
 from otel_gate.store.budget import MAX_CHARGE
 from otel_gate.store.conversations import load_texts
 from otel_gate.store.database import Table, Transaction
@@ -21,6 +21,7 @@ from otel_gate.store.totals import DAY, day_of
 LABELLED_STEPS = 25
 RESEND_WINDOW = 500_000
 STEPS_A_MEGABYTE = 1_000  # a small queue remembers fewer, so that they take under a tenth of it
+STEPS_A_CONVERSATION = 5  # it remembers this many times fewer conversations
 
 SERVICES = Table("services", "service backlog", "retention")
 _COUNTED = Table("counted_steps", "step", existing="fail")  # of two replicas with one resend, one runs again
@@ -38,6 +39,7 @@ class Intake:
         self._in_parts: set[str] = (
             set()
         )  # the keys of the traces that had earlier parts when they joined a conversation
+        self._counts: list[tuple[ConversationName, StepCount, int]] = []  # with the change in unreadable steps
         self._late: set[str] = set()  # the steps that were counted with no content, and now have it
 
     def store(self) -> None:
@@ -50,6 +52,10 @@ class Intake:
                 by_name[record.name].append(record)
         updates = [(update, self._key_of(update.trace), self._key_of(update.home)) for update in batch.updates]
         keys = {name: self._key_of(name) for name in by_name}
+        counts = [(self._key_of(name), count, unreadable) for name, count, unreadable in self._counts]
+        every_key = {*keys.values(), *(key for key, _, _ in counts), *(key for _, *named in updates for key in named)}
+        self._tx.lock_conversations(every_key)
+        editor.counter.load(every_key)
         self._load(list(keys.values()), [(trace, home) for _, trace, home in updates])
         if self._late:
             late = (name for name, records in by_name.items() if any(each.step.id in self._late for each in records))
@@ -62,6 +68,9 @@ class Intake:
                 or any(record.step.is_flagged for record in records)
             ):
                 self._add(name, keys[name], deque(records))
+        for key, count, unreadable in counts:
+            account = stored_name(count.service), batch.backlog
+            editor.counter.add_step(key, account, count.version, count.at, unreadable)
         for update, trace, home in updates:
             if not update.end_user:
                 self._follow(update, trace, home)
@@ -99,6 +108,8 @@ class Intake:
             totals.count((stored_name(service), backlog), "steps", verdict, steps)
             totals.daily[stored_name(service), backlog, day, version, verdict]["steps"] += steps
         for count in new:
+            if count.conversation:
+                self._counts.append((count.conversation, count, bool(count.lost)))
             if count.usd > 0:
                 totals.costs[stored_name(count.service), backlog]["production"] += min(count.usd, MAX_CHARGE)
             if count.lost:
@@ -114,6 +125,8 @@ class Intake:
             totals.count(account, "steps", its_verdict, sign)
             totals.count(account, "lost", its_loss, sign * bool(its_loss))
             totals.daily[*account, day, count.version, its_verdict]["steps"] += sign
+        if count.conversation:
+            self._counts.append((count.conversation, count, bool(count.lost) - bool(lost)))
 
     def _load(self, keys: list[str], moves: list[tuple[str, str]]) -> None:
         """Steps are read only where a trace is about to join a conversation."""
@@ -144,7 +157,10 @@ class Intake:
                 self._touch(conversation, was_unranked)
 
     def _follow(self, update: TraceUpdate, trace_key: str, home: str) -> None:
-        if (trace := self._open.get(trace_key)) is None or not trace.listed:
+        trace = self._open.get(trace_key)
+        if home != trace_key and not (trace and trace.lease):
+            self._editor.counter.move(trace_key, home)
+        if trace is None or not trace.listed:
             return
         if home == trace_key:
             trace.closed, trace.unranked_since = True, 0.0  # no more steps will come
@@ -184,6 +200,7 @@ class Intake:
             conversation.end_user = earlier.end_user
             earlier.key = digest_of(key, repr(earlier.created), earlier.lines[-1].step if earlier.lines else "")
             self._tx.run("UPDATE conversations SET key = :key WHERE id = :id", key=earlier.key, id=earlier.row_id)
+            self._editor.counter.rename(key, earlier.key)
         return conversation
 
     def _is_complete(self, conversation: Conversation) -> bool:
@@ -203,6 +220,8 @@ class Intake:
         if not (was_unranked and (conversation.unranked_since or conversation.closed)):
             conversation.unranked_since = self._tx.now
         self._grown[id(conversation)] = conversation
+        if conversation.listed:
+            self._editor.counter.begin(conversation.key, conversation.account)
         self._editor.save(conversation)
 
     def _key_of(self, name: ConversationName) -> str:
@@ -233,3 +252,4 @@ def remember(tx: Transaction, steps: list[str]) -> set[str]:
 def forget_counted(tx: Transaction, settings: Settings) -> None:
     window = int(min(RESEND_WINDOW, settings.queue_megabytes * STEPS_A_MEGABYTE))
     tx.run("DELETE FROM counted_steps WHERE id <= (SELECT max(id) FROM counted_steps) - :window", window=window)
+    counting.forget(tx, window // STEPS_A_CONVERSATION)

@@ -105,6 +105,7 @@ def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
         if conversation.lease or summed.labels:  # since it was chosen
             continue
         editor.totals.count(conversation.account, "lost", "shed", summed.unjudged)
+        editor.counter.lose(conversation.key, "shed")
         lost += summed.unjudged
         if whole or summed.listed == summed.unjudged:
             editor.delete(conversation)
@@ -113,7 +114,7 @@ def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
     for conversation in editor.load(partly).values():
         for job in conversation.jobs(*UNJUDGED_STATES):
             jobs.withdraw(conversation, job)
-        editor.save(conversation, counted=False)
+        editor.save(conversation)
     return lost
 
 

@@ -52,7 +52,8 @@ def expire(editor: Editor, now: float) -> tuple[int, bool]:
     for key, conversation in editor.load(seconds).items():
         lost += (count := drop_expired(conversation, now - seconds[key]))
         editor.totals.count(conversation.account, "lost", "expired", count)
-        editor.save(conversation, counted=False)
+        editor.counter.lose(key, "expired" if count else "")
+        editor.save(conversation)
     return lost, len(due) == SWEEP
 
 
@@ -76,6 +77,7 @@ def purge(editor: Editor, conversation: Conversation, steps: Collection[str], *,
     gone = [step for step in conversation.steps if step.id in steps and (erase or step.state is not State.LEASED)]
     lost = sum(step.state not in (None, State.DONE) for step in gone)
     editor.totals.count(conversation.account, "lost", "purged", lost)
+    editor.counter.lose(conversation.key, "purged" if lost else "")
     instructions = sum({1 << line.message for line in conversation.lines if line.role == "instructions"})
     erased, ids = (_seen_by(gone) & ~instructions if erase else 0), {step.id for step in gone}
     kept = [step for step in conversation.steps if step.id not in ids]
@@ -85,7 +87,7 @@ def purge(editor: Editor, conversation: Conversation, steps: Collection[str], *,
     if erase:
         conversation.end_user = next((user for step in kept if (user := step.end_user or conversation.end_user)), "")
     jobs.rank_again(conversation)
-    editor.save(conversation, counted=False)
+    editor.save(conversation)
     return sum(step.state is not None for step in gone)
 
 

@@ -293,7 +293,7 @@ CREATE TABLE outbox (
 ) {without_rowid};
 CREATE INDEX outbox_by_time ON outbox (target, due, conversation);
 
--- In the next three tables, `origin` names the queue that a row was imported from, and is otherwise empty.
+-- In the next four tables, `origin` names the queue that a row was imported from, and is otherwise empty.
 
 -- The ledger, by the minute or less. A backlog has no window, and its costs stand at time 0.
 CREATE TABLE costs (
@@ -310,7 +310,29 @@ CREATE TABLE costs (
     PRIMARY KEY (at, service, backlog, origin)
 ) {without_rowid};
 
--- What the failure rate is estimated from. See totals.py.
+-- What the failure rate is estimated from. See Cell in totals.py.
+CREATE TABLE hourly_totals (
+    service TEXT NOT NULL,
+    backlog BOOLEAN NOT NULL,
+    hour INTEGER NOT NULL,  -- since 1970, in which the conversations began
+    version TEXT NOT NULL,
+    unit TEXT NOT NULL,
+    progress TEXT NOT NULL,
+    band INTEGER NOT NULL,
+    is_matched BOOLEAN NOT NULL,
+    proved TEXT NOT NULL,
+    found TEXT NOT NULL,
+    judge TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    conversations DOUBLE PRECISION NOT NULL,
+    eligible DOUBLE PRECISION NOT NULL,
+    drawn DOUBLE PRECISION NOT NULL,
+    weight DOUBLE PRECISION NOT NULL,
+    weight2 DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (service, backlog, hour, version, unit, progress, band, is_matched, proved, found, judge, origin)
+) {without_rowid};
+
+-- Steps by verdict. The columns after `steps` hold the rates by step that formats 1 and 2 stored.
 CREATE TABLE daily_totals (
     service TEXT NOT NULL,
     backlog BOOLEAN NOT NULL,
@@ -345,6 +367,20 @@ CREATE TABLE events (
     count BIGINT NOT NULL,
     PRIMARY KEY (service, backlog, subject, name, origin)
 ) {without_rowid};
+
+CREATE TABLE releases (
+    service TEXT NOT NULL,
+    version TEXT NOT NULL,
+    began DOUBLE PRECISION NOT NULL,  -- by the spans' clock
+    PRIMARY KEY (service, version)
+) {without_rowid};
+
+-- How the latest conversations, stored or not, stand in the hourly totals. See counting.py.
+CREATE TABLE counted_conversations (
+    id {serial} PRIMARY KEY,
+    key TEXT NOT NULL UNIQUE,
+    record TEXT NOT NULL  -- JSON
+);
 
 -- The latest steps to have been counted, stored or not, so that a resend counts for nothing.
 CREATE TABLE counted_steps (

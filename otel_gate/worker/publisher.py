@@ -16,7 +16,7 @@ from otel_gate.publish import open_tools
 from otel_gate.publish.events import Events
 from otel_gate.publish.result_sender import ResultSender
 from otel_gate.publish.target import Target
-from otel_gate.ranking.failure_rate import read_history
+from otel_gate.ranking.history import read_history
 from otel_gate.settings import Settings
 from otel_gate.store import QueueError, open_queue
 from otel_gate.store.scope import EVERY_SERVICE, Scope
@@ -90,6 +90,6 @@ class Publisher:
                     with open_queue(self._settings, "write", self._scope) as queue:
                         live = queue.within(self._scope._replace(backlog=False))
                         of_problems = live.read(partial(problem_readings, services=live.services()))
-                        self._ledger.readings = readings(read_history(queue), int(time.time() // DAY)) + of_problems
+                        self._ledger.readings = readings(read_history(live), int(time.time() // DAY)) + of_problems
                 except QueueError:
                     self._ledger.readings = []

@@ -7,7 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from otel_gate.metrics.ledger import MAX_LABEL_LENGTH, MAX_LABEL_VALUES, GaugeReading
-from otel_gate.ranking.failure_rate import FailureRate, HistoryRow, RateChange, change_between, failure_rate
+from otel_gate.ranking.failure_rate import FailureRate, RateChange, change_between, failure_rate
+from otel_gate.ranking.history import HistoryRow
+from otel_gate.ranking.releases import releases
 
 RECENT_DAYS = 2  # today and yesterday, in UTC, so that the period is never empty
 EARLIER_DAYS = 7
@@ -32,32 +34,33 @@ def readings(rows: list[HistoryRow], today: int) -> list[GaugeReading]:
 def _of_service(rows: list[HistoryRow], recent: int, labels: dict[str, str]) -> Iterator[GaugeReading]:
     now = failure_rate(row for row in rows if row.day >= recent)
     before = failure_rate(row for row in rows if recent - EARLIER_DAYS <= row.day < recent)
-    if now.steps:
-        yield GaugeReading("gate.failure_rate.steps", labels, now.steps)
+    if now.conversations:
+        yield GaugeReading("gate.failure_rate.conversations", labels, now.conversations)
+        yield GaugeReading("gate.failure_rate.steps", labels, sum(row.steps for row in rows if row.day >= recent))
         yield from _interval("gate.failure_rate", labels, now)
     if now.caught_share is not None:
         yield GaugeReading("gate.faults.caught_share", labels, now.caught_share)
-    if now.steps and before.steps:
-        yield from _interval("gate.failure_rate.change", labels, change_between(before, now))
+    if difference := change_between(before, now)[1]:
+        yield from _interval("gate.failure_rate.change", labels, difference)
 
 
 def _of_versions(rows: list[HistoryRow], recent: int, service: dict[str, str]) -> Iterator[GaugeReading]:
-    """`rows` are newest first. Only days are stored, so a version is compared with one that began on an earlier day."""
+    """`rows` are newest first. Only a version that is still running has a change."""
     by_version = defaultdict[str, list[HistoryRow]](list)
     for row in rows:
-        by_version[row.version[:MAX_LABEL_LENGTH] or "unknown"].append(row)
-    began = {version: own[-1].day for version, own in by_version.items()}
-    for version, own in list(by_version.items())[:MOST_VERSIONS]:
-        rate, labels = failure_rate(own), service | {"version": version}
-        if not rate.steps:
-            continue
-        yield GaugeReading("gate.version.steps", labels, rate.steps)
-        yield GaugeReading("gate.version.bad_rate", labels, rate.bad / rate.steps)
-        yield from _interval("gate.version.failure_rate", labels, rate)
-        last = max((other for other in began if began[other] < began[version]), key=began.__getitem__, default=None)
-        if last and own[0].day >= recent:
-            change = change_between(failure_rate(by_version[last]), rate)
-            yield from _interval("gate.version.failure_rate.change", labels, change)
+        by_version[row.version].append(row)
+    differences = {each.version: each.difference for each in releases(rows)}
+    shown = {version[:MAX_LABEL_LENGTH] or "unknown": version for version in reversed([*by_version][:MOST_VERSIONS])}
+    for label, version in shown.items():
+        own, labels = by_version[version], service | {"version": label}
+        if steps := sum(row.steps for row in own):
+            yield GaugeReading("gate.version.steps", labels, steps)
+            yield GaugeReading("gate.version.bad_rate", labels, sum(row.bad_steps for row in own) / steps)
+        if (rate := failure_rate(own, version)).conversations:
+            yield GaugeReading("gate.version.conversations", labels, rate.conversations)
+            yield from _interval("gate.version.failure_rate", labels, rate)
+        if own[0].day >= recent and (difference := differences.get(version)):
+            yield from _interval("gate.version.failure_rate.change", labels, difference)
 
 
 def _interval(gauge: str, labels: dict[str, str], value: FailureRate | RateChange) -> Iterator[GaugeReading]:

@@ -15,7 +15,7 @@ def stored(location):
 def stored_in(queue):
     conversations = list(queue.conversations())
     texts, events = queue.texts(conversations), queue.snapshot().events
-    daily = {row[3]: (row[4]["steps"], row[4]["jobs"]) for row in queue.read(totals.read_daily) if row[4]["steps"]}
+    daily = {row[3]: row[4]["steps"] for row in queue.read(totals.read_daily) if row[4]["steps"]}
     lines = [line for each in conversations for line in each.lines]
     return SimpleNamespace(
         steps=[(step.verdict, step.rule, step.state) for each in conversations for step in each.steps],

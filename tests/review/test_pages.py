@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from otel_gate.ranking.failure_rate import HistoryRow, StepTotals
 from otel_gate.review import alarms, overview, site
 from otel_gate.settings import Settings, ToolFacts
 from tests.processor.service import Service
+from tests.ranking.rows import row
 from tests.spans import chat, last, tool, user
 from tests.store.contract import Clock
 from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, step_id
@@ -147,15 +147,10 @@ def test_only_steps_that_were_ok_are_ticked(visit, queue):
     assert "✓ OK" not in visit(f"/conversations/{conversation.key}").text
 
 
-def test_each_release_is_set_beside_the_one_before():
-    def row(day, version, faults, service="shop"):
-        return HistoryRow(service, day, version, StepTotals(float, {"OK": 1000 - faults, "BAD": faults}))
-
-    rows = [row(1, "1.10", 14), row(1, "1.9", 10), row(2, "1.9", 10), row(90, "0.1", 80)._replace(backlog=True)]
-    compared = [(r.version, r.before, r.change and r.change.is_more_than_noise) for r in overview.releases_of(rows)]
-    assert compared == [("0.1", "1.10", True), ("1.10", "1.9", False), ("1.9", None, None)]
-    chart = overview.chart_of(rows)
-    assert (len(chart.columns), chart.top, sum(column.rate.steps for column in chart.columns)) == (30, 0.1, 4000)
+def test_a_long_period_has_several_days_to_a_column():
+    chart = overview.chart_of([row(day, "1.9", ok=920, bad=80) for day in (1, 2, 90)])
+    counted = sum(column.rate.conversations for column in chart.columns)
+    assert (len(chart.columns), chart.top, counted) == (30, 0.1, 3000)
 
 
 def test_a_waiting_step_shows_the_refined_risk_that_queue_list_gives(visit, tmp_path):

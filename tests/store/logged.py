@@ -61,7 +61,7 @@ class LogsContract:
         found = stored_in(queue)
         assert [rule for _, rule, _ in found.steps] == ["read_only_calls", "cut_off", "final_answer"]
         assert (found.counts, found.lost) == ({"OK": 1, "BAD": 1, "UNCERTAIN": 1}, {})
-        assert found.daily == {"OK": (1, 0), "BAD": (1, 0), "UNCERTAIN": (1, 1)}
+        assert found.daily == {"OK": 1, "BAD": 1, "UNCERTAIN": 1}
         assert found.charged == pytest.approx(3 * 0.000162)
         assert [each.listed for each in queue.conversations()] == [2]
         assert rows_of(queue, "waiting_content") == rows_of(queue, "awaited_steps") == []

@@ -1,6 +1,7 @@
 """`otel-gate queue stats`."""
 
 import json
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,10 +21,14 @@ from otel_gate.cli.selection import SinceOption, UntilOption, VersionOption, fil
 from otel_gate.pages.figures import counted
 from otel_gate.store import open_queue
 from otel_gate.store.scope import Scope
+from otel_gate.store.totals import DAY
 
 if TYPE_CHECKING:
     from otel_gate.problems.savings import Savings
+    from otel_gate.ranking.failure_rate import FailureRate
     from otel_gate.ranking.stats import Stats
+
+MOST_RELEASES = 6  # in text
 
 
 def stats(
@@ -38,7 +43,7 @@ def stats(
 ) -> None:
     """Show states, outcomes, losses, spending, what smaller budgets would find, audits, and why jobs wait.
 
-    --version, --since and --until narrow the failure rate, by whole UTC days.
+    --version, --since and --until narrow the failure rate and the releases, by whole UTC days.
     """
     from otel_gate.problems import savings
     from otel_gate.ranking.stats import read_stats
@@ -70,15 +75,7 @@ def _stats_lines(stats: "Stats", saved: "Savings") -> Iterator[tuple[str, str]]:
     for number, reason in enumerate(stats.waiting_because):
         yield "" if number else "Waiting", reason
     yield "Outcomes", f"{counts(stats.outcomes)}, from {counted(stats.calls, 'call')}"
-    rate = stats.failure_rate
-    interval = f"{rate.low:.1%} to {rate.high:.1%}"
-    if rate.estimate is not None:
-        caught = "" if rate.caught_share is None else f"; about {rate.caught_share:.0%} of those have been found"
-        yield "Failing", f"{rate.estimate:.1%} of steps (95% interval {interval}){caught}"
-    elif rate.steps:
-        yield "Failing", f"{interval} of steps; an estimate needs the judge's answers on a random sample"
-    if rate.steps and not rate.audited:
-        yield "", "OK steps count as sound, as none has been audited"
+    yield from _failure_lines(stats)
     yield "Lost", counts(stats.lost)
     if stats.unjoined_content:
         yield "Logs", f"messages that never met their span: {counts(stats.unjoined_content)}"
@@ -102,3 +99,28 @@ def _stats_lines(stats: "Stats", saved: "Savings") -> Iterator[tuple[str, str]]:
             f"{audit.rule}: the judge disagreed on {audit.disagreed} of {audit.audited}, "
             f"{audit.disagreement:.1%} (95% interval {low:.1%} to {high:.1%})",
         )
+
+
+def _failure_lines(stats: "Stats") -> Iterator[tuple[str, str]]:
+    rate = stats.failure_rate
+    if rate.estimate is not None:
+        caught = "" if rate.caught_share is None else f"; about {rate.caught_share:.0%} of those have been found"
+        yield "Failing", _in_words(rate) + caught
+    elif rate.conversations:
+        yield "Failing", f"{_in_words(rate)}; an estimate needs the judge's answers on a random sample"
+    if rate.unknown:
+        yield "", f"no sample speaks for {counted(rate.unknown, 'unjudged conversation')}, so the bounds allow for any"
+    for number, each in enumerate(stats.releases[-MOST_RELEASES:]):
+        change = f"; {each.change} beside {each.before}" if each.change else ""
+        yield "" if number else "Releases", f"{each.service} {each.version}: {_in_words(each.failure_rate)}{change}"
+    for number, old in enumerate(stats.earlier_step_rates[-MOST_RELEASES:]):
+        share = "an unknown share" if old.share_of_steps is None else f"{old.share_of_steps:.1%}"
+        name, day = f"{old.service} {old.version}".strip(), time.strftime("%Y-%m-%d", time.gmtime(old.last_day * DAY))
+        yield "" if number else "Earlier", f"{name}: {share} of {counted(old.steps, 'step')} failed, up to {day}"
+
+
+def _in_words(rate: "FailureRate") -> str:
+    interval, whole = f"{rate.low:.1%} to {rate.high:.1%}", counted(rate.conversations, "conversation")
+    if rate.estimate is None:
+        return f"{interval} of {whole}"
+    return f"{rate.estimate:.1%} of {whole} (95% interval {interval})"
