@@ -63,18 +63,19 @@ def cost() -> list[Any]:
 
 def quality() -> list[Any]:
     legends = {bound: f"{{{{service}}}}: {name.lower()}" for bound, name in BOUNDS.items()}
-    about = "Steps since yesterday began (UTC) that are BAD or would fail the judge, with a 95% interval."
-    about += " OK steps count as sound unless they are audited."
+    about = "The share of conversations since yesterday began (UTC) that fail, with a 95% interval."
+    about += " Ignored problems do not count."
     now, trend = ({legends[bound]: failure_rate(bound, or_last) for bound in BOUNDS} for or_last in (True, False))
     caught, bad = {"{{service}}": caught_share()}, {"{{service}}": bad_rate("1h")}
     return [
         per_service("Failure rate", f"{about} A worker reports it.", now, width=6),
-        per_service("Faults caught", "Of the estimated faults, those found within the budget.", caught, width=4),
+        per_service("Faults caught", "Of the conversations that fail, those found within the budget.", caught, width=4),
         dashed(lines("Failure rate over time", about, trend, "percentunit", width=7), "/: at (least|most)$/"),
         lines("BAD rate", "Steps that a rule proved wrong, over the hour before.", bad, "percentunit", width=7),
         share_table(
             "By version",
-            "Each service.version over all its days, whatever the time range. The bounds are a 95% interval.",
+            "Each service.version over all its days, whatever the time range. The bounds are a 95% interval."
+            " A version that another judge or other questions measured shows no change.",
             {"service": "Service", "version": "Version"},
             versions(),
         ),

@@ -54,39 +54,40 @@ def bad_rate(window: str) -> str:
     return f"({bad} or 0 * {steps}) / {steps}"
 
 
-def reading(gauge: str, where: str = "", *, by: str, steps: str, or_last: bool = False) -> str:
-    """A worker's gauge. Workers on one queue agree, and those on different queues are weighted by their steps.
+def reading(gauge: str, where: str = "", *, by: str, weight: str, or_last: bool = False) -> str:
+    """A worker's gauge. Workers on one queue agree, and those on different queues are weighted by the gauge `weight`.
 
     With `or_last`, a service whose workers have all stopped shows what they last said.
     """
 
     def mean(read: str) -> str:
-        value, weight = (
+        value, size = (
             f"max by (gate_process, {by}) ({read.format(series)})"
-            for series in (selector(gauge, SERVICE, where), selector(steps, SERVICE))
+            for series in (selector(gauge, SERVICE, where), selector(weight, SERVICE))
         )
-        return f"sum by ({by}) ({value} * {weight}) / sum by ({by}) ({weight} and {value})"
+        return f"sum by ({by}) ({value} * {size}) / sum by ({by}) ({size} and {value})"
 
     return f"({mean('{}')} or {mean(f'last_over_time({{}}[{RANGE}])')})" if or_last else mean("{}")
 
 
 def failure_rate(bound: str, or_last: bool = False) -> str:
     return reading(
-        "gate_failure_rate", f'bound="{bound}"', by="service", steps="gate_failure_rate_steps", or_last=or_last
+        "gate_failure_rate", f'bound="{bound}"', by="service", weight="gate_failure_rate_conversations", or_last=or_last
     )
 
 
 def caught_share() -> str:
-    return reading("gate_faults_caught_share", by="service", steps="gate_failure_rate_steps", or_last=True)
+    return reading("gate_faults_caught_share", by="service", weight="gate_failure_rate_conversations", or_last=True)
 
 
 def versions() -> dict[str, str]:
-    def column(gauge: str, where: str = "") -> str:
-        return reading(gauge, where, by="service, version", steps="gate_version_steps", or_last=True)
+    def column(gauge: str, where: str = "", weight: str = "gate_version_conversations") -> str:
+        return reading(gauge, where, by="service, version", weight=weight, or_last=True)
 
+    conversations = selector("gate_version_conversations", SERVICE)
     return {
-        "Steps": f"max by (service, version) (last_over_time(gate_version_steps{{{SERVICE}}}[{RANGE}]))",
-        "BAD rate": column("gate_version_bad_rate"),
+        "Conversations": f"max by (service, version) (last_over_time({conversations}[{RANGE}]))",
+        "BAD steps": column("gate_version_bad_rate", weight="gate_version_steps"),
         **{title: column("gate_version_failure_rate", f'bound="{bound}"') for bound, title in BOUNDS.items()},
         "Change from the last": column("gate_version_failure_rate_change", 'bound="estimate"'),
     }

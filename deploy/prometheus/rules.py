@@ -71,14 +71,15 @@ def quality_alerts() -> list[dict[str, Any]]:
         alert(
             "GateFailureRateRising",
             f'max by (service) (gate_failure_rate_change{{bound="low"}}) > {LEAST_RISE}',
-            f"The failure rate of {SERVICE} is at least {PERCENT} of its steps above that of the week before.",
+            f"The failure rate of {SERVICE} is at least {PERCENT} of its conversations above that of the week before.",
             "Run otel-gate review to see which conversations fail.",
             wait="15m",
         ),
         alert(
             "GateVersionFailsMore",
             f'max by (service, version) (gate_version_failure_rate_change{{bound="low"}}) > {LEAST_RISE}',
-            f"Version {{{{ $labels.version }}}} of {SERVICE} fails at least {PERCENT} more of its steps than the last.",
+            f"Version {{{{ $labels.version }}}} of {SERVICE} fails at least {PERCENT} more of its conversations"
+            " than the last.",
             "Run otel-gate review to compare the versions.",
             wait="15m",
         ),

@@ -164,14 +164,14 @@ tests:
         exp_alerts:
           - exp_labels: {service: shop, severity: warning}
             exp_annotations:
-              summary: The failure rate of shop is at least 4% of its steps above that of the week before.
+              summary: The failure rate of shop is at least 4% of its conversations above that of the week before.
               description: Run otel-gate review to see which conversations fail.
       - alertname: GateVersionFailsMore
         eval_time: 20m
         exp_alerts:
           - exp_labels: {service: bank, version: "2", severity: warning}
             exp_annotations:
-              summary: Version 2 of bank fails at least 10% more of its steps than the last.
+              summary: Version 2 of bank fails at least 10% more of its conversations than the last.
               description: Run otel-gate review to compare the versions.
 
   - name: a judge that keeps erring raises an alert, and neither a burst nor a few errors do

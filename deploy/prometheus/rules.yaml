@@ -61,7 +61,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: The failure rate of {{ $labels.service }} is at least {{ $value | humanizePercentage }} of its steps
+      summary: The failure rate of {{ $labels.service }} is at least {{ $value | humanizePercentage }} of its conversations
         above that of the week before.
       description: Run otel-gate review to see which conversations fail.
   - alert: GateVersionFailsMore
@@ -71,7 +71,7 @@ groups:
       severity: warning
     annotations:
       summary: Version {{ $labels.version }} of {{ $labels.service }} fails at least {{ $value | humanizePercentage
-        }} more of its steps than the last.
+        }} more of its conversations than the last.
       description: Run otel-gate review to compare the versions.
   - alert: GateNewProblem
     expr: max by (service, problem) (gate_problem_recent{news="new", kind!="tool_error"} or (last_over_time(gate_problem_recent{news="new",

@@ -79,6 +79,7 @@ class _Hour:
         self.sampled = sum(each.amounts.drawn for each in groups if _is_sample(each))
         self.weight = sum(each.amounts.weight for each in groups if each.cell.progress in ("answered", "stuck"))
         self.has_gaps = any(each.amounts.drawn for each in groups if each.cell.progress in ("waiting", "lost"))
+        self.has_gaps |= any(each.amounts.given_up for each in groups)
         self.is_all_stored = not any(each.cell.progress in ("shed", "lost") for each in groups)
 
 
@@ -169,7 +170,7 @@ def _add_estimate(total: Total, stratum: _Stratum) -> None:
 
 
 def _is_sample(group: Group) -> bool:
-    return group.cell.progress == "answered" and group.amounts.weight > 0.5  # sums leave rounding errors
+    return group.cell.progress == "answered" and group.amounts.drawn > 0
 
 
 def _is_unjudged(cell: Cell) -> bool:

@@ -134,10 +134,10 @@ class ConversationCounter:
         return part
 
     def _add(self, record: _Record, sign: int) -> None:
-        weight = 1 / record.chance if record.drawn else 0.0
+        weight = 1 / record.chance if record.drawn and record.chance else 0.0
         # A sample that has had to shrink leaves each conversation that it gave up with its hash as its chance.
-        was_drawn = record.drawn or record.chance == record.sample_hash
-        amounts = 1, record.sample_hash < SAMPLE_SHARE, was_drawn, weight, weight**2
+        is_given_up = record.chance == record.sample_hash
+        amounts = 1, record.sample_hash < SAMPLE_SHARE, record.drawn, is_given_up, weight, weight**2
         for version, unit, part in _units(record):
             key = record.service, record.backlog, int(part.at // HOUR), version, unit, _cell_of(record, part)
             total = self._totals.hourly[key]

@@ -15,7 +15,7 @@ from otel_gate.store.summary import Summary
 from otel_gate.store.totals import Totals
 
 # On disk, beside their text: keys, index entries, and the unused ends of pages.
-CONVERSATION_BYTES, LINE_BYTES, MESSAGE_BYTES, ROW_BYTES, SIZE_FACTOR = 600, 90, 60, 10, 1.2
+CONVERSATION_BYTES, LINE_BYTES, MESSAGE_BYTES, ROW_BYTES, SIZE_FACTOR = 900, 90, 60, 10, 1.2
 
 _PARENTS_FIRST = (
     *(tables.INSTRUCTIONS, tables.CONVERSATIONS, tables.THREADS, tables.MESSAGES, tables.STEPS),

@@ -21,7 +21,7 @@ from otel_gate.store.totals import DAY, day_of
 LABELLED_STEPS = 25
 RESEND_WINDOW = 500_000
 STEPS_A_MEGABYTE = 1_000  # a small queue remembers fewer, so that they take under a tenth of it
-STEPS_A_CONVERSATION = 5  # it remembers this many times fewer conversations
+STEPS_A_CONVERSATION = 10  # it remembers this many times fewer conversations
 
 SERVICES = Table("services", "service backlog", "retention")
 _COUNTED = Table("counted_steps", "step", existing="fail")  # of two replicas with one resend, one runs again

@@ -7,6 +7,7 @@ from otel_gate.settings import Settings
 from otel_gate.store import jobs
 from otel_gate.store.database import Transaction
 from otel_gate.store.editor import Editor
+from otel_gate.store.intake import forget_counted
 from otel_gate.store.retention import SWEEP
 from otel_gate.store.scope import IN_SCOPE
 
@@ -64,6 +65,7 @@ def shed(editor: Editor, settings: Settings, is_under_way: bool) -> tuple[int, R
     excess_results = size.results - (limit - limit // 100)
     if max(excess_bytes, excess_jobs, excess_results) <= 0 or (min(room) >= 0 and not is_under_way):
         return 0, room
+    forget_counted(editor.tx, settings)  # a burst can fill the windows between two looks for what has expired
     sample_share = max(size.sample_bytes / most_bytes, size.sample_jobs / limit)
     if sample_share > SAMPLE_SHARE and _shrink_sample(editor, sample_share, size.sample_jobs):
         return 0, None

@@ -327,6 +327,7 @@ CREATE TABLE hourly_totals (
     conversations DOUBLE PRECISION NOT NULL,
     eligible DOUBLE PRECISION NOT NULL,
     drawn DOUBLE PRECISION NOT NULL,
+    given_up DOUBLE PRECISION NOT NULL,
     weight DOUBLE PRECISION NOT NULL,
     weight2 DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (service, backlog, hour, version, unit, progress, band, is_matched, proved, found, judge, origin)

@@ -47,6 +47,7 @@ class Amounts(NamedTuple):
     conversations: float
     eligible: float  # their hash is low enough to be drawn
     drawn: float
+    given_up: float  # by a sample that had to shrink
     weight: float  # 1 / chance, over those in the sample
     weight2: float  # its square
 

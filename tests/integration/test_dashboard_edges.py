@@ -11,22 +11,22 @@ PRODUCTION = 'gate_production_cost_total{gate_process="a",service="s",model="m"}
 PROJECTED = 'gate_judge_cost_total{gate_process="a",service="s",basis="projected"}'
 UNPRICED = 'gate_unpriced_calls_total{gate_process="a",service="s",model="m",side="judge"}'
 RATE = 'gate_failure_rate{{gate_process="{}",service="s",bound="estimate"}}'.format
-STEPS = 'gate_failure_rate_steps{{gate_process="{}",service="s"}}'.format
+SIZE = 'gate_failure_rate_conversations{{gate_process="{}",service="s"}}'.format
 CASES = {
-    "queues of their own are weighted by their steps, and a stopped worker is left out": (
+    "queues of their own are weighted by their conversations, and a stopped worker is left out": (
         "Failure rate",
-        {RATE("a"): "0.5+0x120", STEPS("a"): "100+0x120", RATE("b"): "0+0x120", STEPS("b"): "300+0x120"}
-        | {RATE("c"): "1+0x90 stale", STEPS("c"): "900+0x90 stale"},
+        {RATE("a"): "0.5+0x120", SIZE("a"): "100+0x120", RATE("b"): "0+0x120", SIZE("b"): "300+0x120"}
+        | {RATE("c"): "1+0x90 stale", SIZE("c"): "900+0x90 stale"},
         0.125,
     ),
     "a queue with no estimate does not count as sound": (
         "Failure rate",
-        {RATE("a"): "0.5+0x120", STEPS("a"): "100+0x120", STEPS("b"): "300+0x120"},
+        {RATE("a"): "0.5+0x120", SIZE("a"): "100+0x120", SIZE("b"): "300+0x120"},
         0.5,
     ),
     "a worker that ran once still shows": (
         "Failure rate",
-        {RATE("a"): "_x80 0.25 stale", STEPS("a"): "_x80 8 stale"},
+        {RATE("a"): "_x80 0.25 stale", SIZE("a"): "_x80 8 stale"},
         0.25,
     ),
     "nothing escalated is zero": ("Cost share", {PRODUCTION: "1+1x120", PROJECTED: "0+0x120"}, 0),

@@ -167,6 +167,7 @@ def _assert_same_output(command, found, expected):
     if "stats" in command:
         del expected["queue"]
         expected.pop("megabytes", None)
+        assert_same_step_rate(found, expected.pop("failure_rate", None))
         # The clock of a Redis server could not be stopped.
         assert found["oldest_waiting_seconds"] == approx(expected.pop("oldest_waiting_seconds"), abs=5)
     pairs = zip(found, expected, strict=True) if isinstance(expected, list) else [(found, expected)]
@@ -178,6 +179,15 @@ def _assert_same_output(command, found, expected):
             assert all(text in texts for text in wanted if len(str(text)) < 100 or not has_references), command
             old = old | {"evidence": {}}
         assert_same(new, old, command)
+
+
+def assert_same_step_rate(stats, released):
+    """The old rate is shown apart, by release, and none of it is taken for a share of conversations."""
+    rates = stats["earlier_step_rates"]
+    assert (stats["failure_rate"]["conversations"], stats["releases"]) == (0, [])
+    assert sum(each["steps"] for each in rates) == (released["steps"] if released else 0)
+    if len(rates) == 1:
+        assert rates[0]["share_of_steps"] == approx(released["estimate"])
 
 
 def _texts_in(value):

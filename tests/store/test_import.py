@@ -80,7 +80,7 @@ class ImportContract:
         imported(load(released["queue"]), target)
         assert_same(by_span(listed(target)), by_span(released["commands"]["queue list"]))
         stats = json.loads(printed("queue", "stats", "--queue", target, "--format", "json"))
-        left_out = ("queue", "megabytes", "oldest_waiting_seconds")
+        left_out = ("queue", "megabytes", "oldest_waiting_seconds", "failure_rate")
         assert_same(stats, {k: v for k, v in released["commands"]["queue stats"].items() if k not in left_out})
         with opened(target) as queue:
             steps = {step.id: step for conversation in queue.conversations() for step in conversation.steps}
