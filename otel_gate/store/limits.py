@@ -11,7 +11,7 @@ from otel_gate.store.intake import forget_counted
 from otel_gate.store.retention import SWEEP
 from otel_gate.store.scope import IN_SCOPE
 
-CONVERSATION_BYTES_A_MEGABYTE = 900_000  # the rest is for the ledger and the resend window
+CONVERSATION_BYTES_A_MEGABYTE = 860_000  # the rest is for the totals, and what has been counted lately
 
 _UNJUDGED = "queued + over_budget + set_aside"
 _FIRST_TO_GO = {
