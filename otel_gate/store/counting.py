@@ -52,6 +52,7 @@ class ConversationCounter:
         self._tx, self._totals = tx, totals
         self._stored: dict[str, str | None] = {}  # as JSON
         self._records: dict[str, _Record] = {}
+        self._ended: set[str] = set()
 
     def load(self, keys: Iterable[str]) -> None:
         if new := [key for key in set(keys) if key not in self._stored]:
@@ -72,6 +73,10 @@ class ConversationCounter:
         self.load([key])
         if record := self._records.get(key):
             record.lost = record.lost or reason
+
+    def end(self, key: str) -> None:
+        """Delete its record. It stays in the totals as it last stood."""
+        self._ended.add(key)
 
     def move(self, key: str, home: str) -> None:
         """Make it a part of another conversation, or give it another key."""
@@ -112,18 +117,19 @@ class ConversationCounter:
         written, deleted = list[Row](), list[Row]()
         for key, before in sorted(self._stored.items()):
             record = self._records.get(key)
-            if before == (after := record and as_json(record)):
+            if before == (after := record and as_json(record)) and key not in self._ended:
                 continue
             if before:
                 self._add(_decode(before), -1)
             if record:
                 self._add(record, 1)
+            if record and key not in self._ended:
                 written.append((key, after))
             else:
                 deleted.append((key,))
         self._tx.delete(RECORDS, deleted)
         self._tx.insert(RECORDS, written)
-        self._stored, self._records = {}, {}
+        self._stored, self._records, self._ended = {}, {}, set()
 
     def _part(self, record: _Record, version: str, at: float) -> _Part:
         at = time_of(at, self._tx.now)

@@ -86,6 +86,8 @@ def purge(editor: Editor, conversation: Conversation, steps: Collection[str], *,
     _keep_only(conversation, kept)
     if erase:
         conversation.end_user = next((user for step in kept if (user := step.end_user or conversation.end_user)), "")
+    if not conversation.listed_steps:
+        editor.counter.end(conversation.key)
     jobs.rank_again(conversation)
     editor.save(conversation)
     return sum(step.state is not None for step in gone)
