@@ -97,6 +97,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     forward_ca: str | None = None
     forward_compression: str = "gzip"
     token: str | None = None
+    trace_url: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
 

@@ -76,9 +76,9 @@ def test_the_tutorial_ends_at_a_failed_conversation_and_a_judged_step(shell, api
     monkeypatch.setenv(*re.search(r"export (\w+)=(.*)", run).groups())
     with subprocess.Popen([*review.split(), "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
         try:
-            site = re.search(r"(http://\S+)/", server.stdout.readline())[1]
-            listing = urlopen(f"{site}/conversations?outcome=fail").read().decode()
-            chat = urlopen(site + re.search(r'href="(/conversations/[^"?]+)', listing)[1]).read().decode()
+            site, token = re.search(r"(http://\S+)/\?(token=\w+)", server.stdout.readline()).groups()
+            listing = urlopen(f"{site}/conversations?outcome=fail&{token}").read().decode()
+            chat = urlopen(site + re.search(r'href="(/conversations/[^"?]+)', listing)[1] + f"?{token}").read().decode()
         finally:
             server.terminate()
     rules = re.findall(r", as `(\w+)`", TUTORIAL.read_text())

@@ -1,12 +1,12 @@
 """`otel-gate review`."""
 
 import sys
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
 from otel_gate.cli.common import ConfigOption, QueueOption, TlsCertOption, TlsKeyOption, option, settings_from
-from otel_gate.store import open_queue
 
 PORT = 4330
 PortOption = Annotated[
@@ -21,16 +21,18 @@ def review(
     port: PortOption = PORT,
     browser: BrowserOption = True,
     token: Annotated[
-        str | None, option("TOKEN", "What readers sign in with. OTEL_GATE_TOKEN keeps it out of `ps`.")
+        str | None,
+        option("TOKEN", "What readers sign in with; OTEL_GATE_TOKEN keeps it out of `ps`. [default: a new one]"),
     ] = None,
     tls_cert: TlsCertOption = None,
     tls_key: TlsKeyOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Serve a web page over the queue: how the agent is doing, its conversations, and labels."""
+    """Serve a web page over the queue: the agent's problems, its conversations, and labels."""
     from otel_gate.review.server import serve
+    from otel_gate.review.site import Site
     from otel_gate.serving.listening import Address
 
     settings = settings_from(config, queue=queue, token=token, tls_cert=tls_cert, tls_key=tls_key)
-    with open_queue(settings, "write") as opened:
-        serve(opened, settings, Address(host, port), browser=browser and sys.stdout.isatty())
+    with closing(Site(settings, config)) as site:
+        serve(site, Address(host, port), browser=browser and sys.stdout.isatty())

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import closing
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.resources import Resource
@@ -14,6 +15,7 @@ from otel_gate.evidence.reading import messages_of, start_of
 from otel_gate.model.conversation import Label
 from otel_gate.processor.span_processor import GateSpanProcessor
 from otel_gate.review.server import serve
+from otel_gate.review.site import Site
 from otel_gate.serving.listening import Address
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
@@ -23,7 +25,7 @@ from otel_gate.store.search import EVERYTHING, steps
 
 NOTICE = "This is the demo. The agent, the judge and the first labels are all scripts, and no model was called."
 QUEUE = "demo.db"
-_PRICE = 0.00013  # a call: so dear that the budget does not cover every conversation
+_PRICE = 0.00013  # a call: so dear that it takes nearly all of the budget
 
 
 def show_review(port: int, browser: bool) -> None:
@@ -35,7 +37,8 @@ def show_review(port: int, browser: bool) -> None:
         work(settings := Settings(queue=QUEUE, judge="scripted", judge_price=_PRICE))
         with open_queue(settings) as queue:
             _label_some(queue)
-            serve(queue, settings, Address("127.0.0.1", port), browser=browser, notice=NOTICE)
+        with closing(Site(settings, notice=NOTICE)) as site:
+            serve(site, Address("127.0.0.1", port), browser=browser)
 
 
 def _run(version: str) -> None:

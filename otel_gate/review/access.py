@@ -1,12 +1,12 @@
 """Who may see the pages. They hold transcripts, so no other site may read them or post to them."""
 
 import hmac
-from urllib.parse import urlsplit
+import secrets
+from urllib.parse import urlencode
 
 from aiohttp import web
 
-from otel_gate.serving.headers import has_bearer, host_of
-from otel_gate.serving.listening import is_loopback
+from otel_gate.serving.headers import has_bearer
 
 COOKIE = "otel-gate-review"
 HEADERS = {
@@ -19,36 +19,48 @@ HEADERS = {
 }
 
 
-def refusal(request: web.Request, token: str | None) -> str | None:
-    """A site that points its own name at loopback still sends that name as Host, and it cannot know the token."""
-    if not token and not is_loopback(host_of(request)):
-        return "Without a token, this page is served only at a loopback address such as localhost."
+def is_from_another_site(request: web.Request) -> bool:
     origin = request.headers.get("Origin")
-    if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
-        return "This request came from another site."
-    return None
+    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
 
 
-def is_signed_in(request: web.Request, token: str | None) -> bool:
-    if not token or has_bearer(request.headers.get("Authorization", ""), token):
-        return True
-    return _is_same(request.cookies.get(COOKIE, ""), _session_of(token))
+def reviewer_of(request: web.Request, token: str) -> str | None:
+    """A name for the browser that is signed in, which is empty for a program. None for anyone else."""
+    if has_bearer(request.headers.get("Authorization", ""), token):
+        return ""
+    cookie = request.cookies.get(_cookie_name(request), "")
+    reviewer = cookie.partition(".")[0]
+    return reviewer if _is_same(cookie, _session_of(reviewer, token)) else None
 
 
-def sign_in(request: web.Request, typed: str, token: str) -> web.Response | None:
-    """A redirect to the page that was asked for, or None for a wrong token."""
-    if not _is_same(typed.strip(), token):
-        return None
-    response = web.Response(status=303, headers={"Location": "/" + request.raw_path.lstrip("/\\")})
-    is_https = urlsplit(request.headers.get("Origin", "")).scheme == "https"  # a proxy may have ended the TLS
-    response.set_cookie(COOKIE, _session_of(token), httponly=True, samesite="Lax", secure=is_https)
-    return response
+def is_token(typed: str | None, token: str) -> bool:
+    return typed is not None and _is_same(typed.strip(), token)
 
 
-def _session_of(token: str) -> str:
+def sign_in(request: web.Request, response: web.StreamResponse, token: str) -> None:
+    session = _session_of(reviewer_of(request, token) or secrets.token_hex(8), token)
+    schemes = request.scheme, request.headers.get("X-Forwarded-Proto", ""), request.headers.get("Origin", "")
+    is_https = any(each.startswith("https") for each in schemes)  # a proxy may have ended the TLS
+    response.set_cookie(_cookie_name(request), session, httponly=True, samesite="Lax", secure=is_https)
+
+
+def address_of(request: web.Request, path: str) -> str:
+    """On this site, with the request's query but for the token."""
+    query = urlencode([each for each in request.query.items() if each[0] != "token"], errors="replace")
+    return "/" + path.lstrip("/\\") + f"?{query}" * bool(query)
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Pages on two ports of one host share their cookies, and must not sign each other out."""
+    port = request.host.rpartition(":")[2]
+    return f"{COOKIE}-{port}" if port.isascii() and port.isdigit() else COOKIE
+
+
+def _session_of(reviewer: str, token: str) -> str:
     """Browsers send a cookie to every port of a host, so it must not be the token itself."""
-    return hmac.new(token.encode(), COOKIE.encode(), "sha256").hexdigest()
+    signature = hmac.new(token.encode(), f"{COOKIE} {reviewer}".encode(errors="replace"), "sha256").hexdigest()
+    return f"{reviewer}.{signature}"
 
 
 def _is_same(sent: str, secret: str) -> bool:
-    return hmac.compare_digest(sent.encode(errors="replace"), secret.encode())
+    return hmac.compare_digest(sent.encode(errors="replace"), secret.encode(errors="replace"))

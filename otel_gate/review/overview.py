@@ -7,11 +7,15 @@ from typing import NamedTuple
 from otel_gate.ranking.failure_rate import FailureRate, failure_rate
 from otel_gate.ranking.history import HistoryRow
 from otel_gate.ranking.intervals import wilson_interval
-from otel_gate.store.search import Facet
+from otel_gate.ranking.releases import Release
+from otel_gate.ranking.stats import Stats
+from otel_gate.store.problem_counts import DayCost
+from otel_gate.store.search import Filter
 from otel_gate.store.totals import DAY
 
 MOST_COLUMNS = 31
-MOST_FAULTS = 6
+MOST_RELEASES = 6  # of one service
+MOST_COST_DAYS = 7
 _SCALES = (0.01, 0.02, 0.04, 0.06, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
 
 
@@ -42,6 +46,17 @@ class Agreement(NamedTuple):
         return wilson_interval(self.agreed, self.compared)
 
 
+class Advice(NamedTuple):
+    reasons: list[str]  # why jobs wait
+    needs_worker: bool
+
+
+def advice_of(stats: Stats) -> Advice:
+    """The page gives one whole command in place of the reasons that name a part of it."""
+    reasons = [each for each in stats.waiting_because if "`otel-gate work" not in each]
+    return Advice(reasons, reasons != stats.waiting_because)
+
+
 def chart_of(rows: list[HistoryRow], version: str | None = None) -> Chart | None:
     """`rows` are oldest first. A long period has several days to a column."""
     if not rows:
@@ -57,16 +72,23 @@ def chart_of(rows: list[HistoryRow], version: str | None = None) -> Chart | None
         released = list(dict.fromkeys(row.version for row in own if row.version not in seen))
         seen.update(released)
         columns.append(Column(since, since + width * DAY - 1, failure_rate(own, version), released))
-    highest = max((column.rate.high for column in columns if column.rate.conversations), default=0.0)
+    highest = max((column.rate.high for column in columns if column.rate.estimate is not None), default=0.0)
     return Chart(columns, next((scale for scale in _SCALES if scale >= highest), 1.0), width)
 
 
-def commonest(counts: Counter[Facet], name: str) -> list[tuple[str, int]]:
-    found = [(facet[1], count) for facet, count in counts.items() if facet[0] == name]
-    return sorted(found, key=lambda each: (-each[1], each[0]))[:MOST_FAULTS]
+def latest_releases(releases: list[Release]) -> list[Release]:
+    """Each service's, newest first."""
+    by_service = defaultdict[str, list[Release]](list)
+    for each in reversed(releases):
+        by_service[each.service].append(each)
+    return [each for service in sorted(by_service) for each in by_service[service][:MOST_RELEASES]]
 
 
-def agreement_of(counts: Counter[Facet]) -> Agreement:
-    """Steps on which the judge was unsure are left out."""
-    agreed = counts["judged", "pass", "pass"] + counts["judged", "fail", "fail"]
-    return Agreement(agreed, counts["judged", "pass", "fail"], counts["judged", "fail", "pass"])
+def costs_of(days: list[DayCost], wanted: Filter) -> list[DayCost]:
+    """The period's latest days. Money is not counted by release."""
+    return [each for each in days if wanted.covers(each.day, wanted.version or "")][-MOST_COST_DAYS:]
+
+
+def agreement_of(counts: Counter[tuple[str, str]]) -> Agreement:
+    """`counts` are by result and label. Steps on which the judge was unsure are left out."""
+    return Agreement(counts["pass", "pass"] + counts["fail", "fail"], counts["pass", "fail"], counts["fail", "pass"])

@@ -6,12 +6,12 @@ from math import inf, isfinite
 from urllib.parse import urlencode
 
 from otel_gate.model.errors import GateError
-from otel_gate.model.times import parse_time
+from otel_gate.model.times import moment_of, parse_time
 from otel_gate.store.search import Filter, ListPosition
 from otel_gate.store.summary import GRADES
 
 SCOPE = ("service", "version", "since", "until")  # these apply to the overview too
-_FACETS = ("kind", "tool", "label", "rule", "user")
+_FACETS = ("kind", "tool", "label", "rule", "user", "problem")
 _NAMES = (*SCOPE, "outcome", *_FACETS, "q")
 
 
@@ -28,22 +28,36 @@ class View:
             **{name: given.get(name) for name in _FACETS},
             text=given.get("q", "").strip(),
         )
-        self.after = _place_in(query["after"]) if query.get("after") else None
+        self.after = _place_in(query, "after")
+        self.at = _place_in(query, "at")  # the list opens on the page that has this place
 
     @property
     def scope(self) -> "View":
         return View({name: value for name, value in self.given.items() if name in SCOPE})
 
-    def url(self, path: str, after: ListPosition | None = None, **changes: str | None) -> str:
-        """With these filters, but for `changes`. `after` is a place in the list."""
-        query = self.given | changes | {"after": after and "_".join(map(str, after))}
+    def url(
+        self, path: str, after: ListPosition | None = None, at: ListPosition | None = None, **changes: str | None
+    ) -> str:
+        """With these filters, but for `changes`. `after` and `at` are places in the list."""
+        places = {name: place and "_".join(map(str, place)) for name, place in (("after", after), ("at", at))}
+        query = self.given | changes | places
         encoded = urlencode({name: value for name, value in query.items() if value}, errors="replace")
         return f"{path}?{encoded}" if encoded else path
 
+    def period(self, since: float, until: float) -> dict[str, str]:
+        """The filters for those of these days that are within the view's own period."""
+        first, last = (f"{moment_of(each):%Y-%m-%d}" for each in (since, until))
+        return {
+            "since": self.given["since"] if self.filter.since > since else first,
+            "until": self.given["until"] if self.filter.until < until else last,
+        }
 
-def _place_in(text: str) -> ListPosition:
+
+def _place_in(query: Mapping[str, str], name: str) -> ListPosition | None:
+    if not query.get(name):
+        return None
     with suppress(ValueError):
-        grade, last_active, key = text.split("_")
+        grade, last_active, key = query[name].split("_")
         if len(grade) <= 2 and isfinite(float(last_active)):
             return int(grade), float(last_active), key
-    raise GateError("after: this is not a place in the list")
+    raise GateError(f"{name}: this is not a place in the list")

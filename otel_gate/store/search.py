@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from otel_gate.model.conversation import ALARM_RISK, Conversation, StoredStep, Texts, digest_of
+from otel_gate.model.conversation import Conversation, StoredStep, Texts, digest_of
 from otel_gate.model.errors import GateError
 from otel_gate.store import words
+from otel_gate.store.findings import FOUND
 from otel_gate.store.queue import PAGE, Queue
 from otel_gate.store.scope import IN_SCOPE
 from otel_gate.store.summary import GRADES, outcome_of
@@ -21,7 +22,6 @@ MOST_WORDS = 32
 
 FoundStep = tuple[Conversation, StoredStep]
 ListPosition = tuple[int, float, str]  # a conversation's grade, the time of its last step, and its key
-Facet = tuple[str, ...]  # what is counted, and then its values
 
 _TEXTS_AT_A_TIME = 40
 _UNEXPIRED = """(newest >= :now - (SELECT min(retention) FROM services) OR labels > 0 OR leased > 0
@@ -31,6 +31,21 @@ _IS_USER = "(end_user = :user OR end_user LIKE :masked_user)"
 _OF_USER = f"({_IS_USER} OR id IN (SELECT conversation FROM steps WHERE {_IS_USER}))"
 _ANSWERED = """labels l JOIN steps USING (conversation, step) LEFT JOIN results r
     ON r.conversation = l.conversation AND r.step = l.step AND stands"""
+_IGNORED = (
+    "SELECT p.id FROM problems p JOIN problems m ON m.id = coalesce(p.merged_into, p.id) WHERE m.state = 'ignored'"
+)
+# A conversation whose faults are all in ignored problems is graded as if it had none.
+_GRADE = f"""CASE WHEN faults > 0 AND c.id IN (
+        SELECT conversation FROM findings JOIN steps USING (conversation, step)
+        WHERE fault IS NOT NULL AND source <> 'pattern'
+            AND conversation IN (SELECT conversation FROM findings WHERE problem IN ({_IGNORED}))
+        GROUP BY conversation HAVING min(CASE WHEN problem IN ({_IGNORED}) THEN 1 ELSE 0 END) = 1)
+    THEN CASE WHEN unsure > 0 THEN {GRADES["needs-review"][0]} WHEN c.risk IS NULL THEN {GRADES["pass"][0]}
+        ELSE {GRADES["waiting"][-1]} END
+    ELSE grade END"""
+_PLACES = f"SELECT {_GRADE} AS grade, last_active, key FROM conversations c"
+_IS_LATER = "(grade, :last_active, key) > (:grade, last_active, :key)"
+_IN_ORDER = "ORDER BY grade, last_active DESC, key"
 
 
 class Filter(Struct, frozen=True, kw_only=True):
@@ -42,6 +57,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     user: str | None = None
     outcome: str | None = None  # one of GRADES
     text: str = ""
+    problem: str | None = None  # its id. The version and the period are then those of its findings.
     # These four are all of one step. A kind or a tool is a fault's.
     rule: str | None = None
     kind: str | None = None
@@ -73,6 +89,7 @@ EVERYTHING = Filter()
 class Found(Struct):
     conversations: list[tuple[ListPosition, Conversation]]
     total: int  # on all pages
+    earlier: int  # on those before this one
     goes_on_after: ListPosition | None  # None at the end of the list
 
 
@@ -118,40 +135,68 @@ def worst_first(queue: Queue, wanted: Filter, limit: int, after: ListPosition | 
     """A page of the conversations whose last step is in the period. Those of one grade go newest first."""
     words.index(queue, words.unindexed(queue) if wanted.text else [])
     where, values = _selection(wanted)
-    values |= dict(zip(("grade", "last_active", "key"), after or (-1, 0.0, ""), strict=True))
-    select = f"""WITH found AS (SELECT grade, last_active, key FROM conversations c WHERE {where}),
-        page AS (SELECT * FROM found WHERE (grade, :last_active, key) > (:grade, last_active, :key)
-            ORDER BY grade, last_active DESC, key LIMIT :limit)
-        SELECT * FROM page UNION ALL SELECT count(*), 0, '' FROM found"""
+    values |= _named(after or (-1, 0.0, ""))
+    select = f"""WITH chosen AS ({_PLACES} WHERE {where}),
+        page AS (SELECT * FROM chosen WHERE {_IS_LATER} {_IN_ORDER} LIMIT :limit)
+        SELECT * FROM page UNION ALL SELECT count(*), count(CASE WHEN {_IS_LATER} THEN 1 END), '' FROM chosen"""
     rows = queue.read(lambda tx: tx.rows(select, limit=limit + 1, **values))
-    places = sorted(((grade, at, key) for grade, at, key in rows if key), key=lambda row: (row[0], -row[1], row[2]))
+    places = sorted(((grade, at, key) for grade, at, key in rows if key), key=order_of)
     stored = {each.key: each for each in queue.get(key for _, _, key in places[:limit])}
     page = [(place, stored[place[2]]) for place in places if place[2] in stored]
-    return Found(page, sum(row[0] for row in rows if not row[2]), places[limit - 1] if places[limit:] else None)
+    total, later = next((row[0], int(row[1])) for row in rows if not row[2])
+    return Found(page, total, total - later, places[limit - 1] if places[limit:] else None)
 
 
-def outcomes(queue: Queue, wanted: Filter) -> Counter[Facet]:
+def order_of(place: ListPosition) -> tuple[int, float, str]:
+    return place[0], -place[1], place[2]
+
+
+def start_of_page(queue: Queue, wanted: Filter, limit: int, place: ListPosition) -> ListPosition | None:
+    """The `after` of the page that has this place, or of the last page if the list now ends before it."""
+    words.index(queue, words.unindexed(queue) if wanted.text else [])
+    where, values = _selection(wanted)
+    chosen = f"({_PLACES} WHERE {where}) AS chosen"
+    count = f"SELECT count(*), count(CASE WHEN {_IS_LATER} OR key = :key THEN 1 END) FROM {chosen}"
+    total, rest = queue.read(lambda tx: tx.row(count, **values | _named(place)))
+    if (skipped := min(total - rest, total - 1) // limit * limit) <= 0:
+        return None
+    select = f"SELECT * FROM {chosen} {_IN_ORDER} LIMIT 1 OFFSET :skipped"
+    rows = queue.read(lambda tx: tx.rows(select, skipped=skipped - 1, **values))
+    return next(((grade, at, key) for grade, at, key in rows), None)
+
+
+def place_of(queue: Queue, conversation: Conversation) -> ListPosition:
+    grades = queue.read(lambda tx: tx.column(f"{_PLACES} WHERE key = :key", key=conversation.key))
+    return grades[0] if grades else GRADES["pass"][0], conversation.last_active, conversation.key
+
+
+def outcomes(queue: Queue, wanted: Filter) -> Counter[str]:
     """How many of the selected conversations have each outcome."""
     where, values = _selection(wanted)
-    select, counts = f"SELECT grade, count(*) FROM conversations c WHERE {where} GROUP BY grade", Counter[Facet]()
+    select, counts = f"SELECT {_GRADE}, count(*) FROM conversations c WHERE {where} GROUP BY 1", Counter[str]()
     for grade, count in queue.read(lambda tx: tx.rows(select, **values)):
-        counts["outcome", outcome_of(grade)] += count
+        counts[outcome_of(grade)] += count
     return counts
 
 
-def facets(queue: Queue, wanted: Filter) -> Counter[Facet]:
-    """The selected conversations' faults by rule, kind and tool, and their labels beside results and alarms."""
+def results_and_labels(queue: Queue, wanted: Filter) -> Counter[tuple[str, str]]:
+    """The selected conversations' steps that have both, by the judge's outcome and then the label's."""
     where, values = _selection(wanted)
-    counts, chosen = Counter[Facet](), f"IN (SELECT id FROM conversations c WHERE {{}} > 0 AND {where})"
-    faults = f"""SELECT rule, fault, tool, count(*) FROM steps
-        WHERE fault IS NOT NULL AND conversation {chosen.format("faults")} GROUP BY 1, 2, 3"""
-    labels = f"""SELECT l.outcome, r.outcome AS judged, verdict = 'BAD' OR risk >= {ALARM_RISK}, rule, tool, count(*)
-        FROM {_ANSWERED} WHERE l.conversation {chosen.format("labels")} GROUP BY 1, 2, 3, 4, 5"""
-    for rule, kind, tool, count in queue.read(lambda tx: tx.rows(faults, **values)):
-        counts.update({facet: count for facet in (("fault", rule), ("kind", kind), ("tool", tool)) if facet[1]})
-    for label, judged, is_alarm, rule, tool, count in queue.read(lambda tx: tx.rows(labels, **values)):
-        counts.update({("judged", judged, label): count * bool(judged), ("alarm", rule, tool, label): count * is_alarm})
-    return +counts
+    select = f"""SELECT r.outcome, l.outcome, count(*) FROM {_ANSWERED} WHERE r.outcome IS NOT NULL
+        AND l.conversation IN (SELECT id FROM conversations c WHERE labels > 0 AND {where}) GROUP BY 1, 2"""
+    return Counter({(row[0], row[1]): row[2] for row in queue.read(lambda tx: tx.rows(select, **values))})
+
+
+def counted_findings(wanted: Filter) -> tuple[str, dict[str, Any]]:
+    """A condition on `found`. A problem's counts and its list both use it, so that they agree."""
+    tests = {
+        "problem = :problem": wanted.problem is not None,
+        "version = :version": wanted.version is not None,
+        "at >= :since": isfinite(wanted.since),
+        "at < :until": isfinite(wanted.until),
+    }
+    is_stored = f"conversation IN (SELECT id FROM conversations c WHERE {_UNEXPIRED})"
+    return " AND ".join(["is_confirmed + is_trusted > 0", *filter(tests.get, tests), is_stored]), _values(wanted)
 
 
 def versions_and_rules(queue: Queue) -> tuple[list[str], list[str]]:
@@ -162,10 +207,11 @@ def versions_and_rules(queue: Queue) -> tuple[list[str], list[str]]:
 def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
     values, grades = _values(wanted), GRADES.get(wanted.outcome or "")
     tests = {
-        "version = :version": wanted.version is not None,
-        "last_active >= :since": isfinite(wanted.since),
-        "last_active < :until": isfinite(wanted.until),
-        f"grade BETWEEN {grades and grades[0]} AND {grades and grades[-1]}": grades,
+        "version = :version": wanted.version is not None and not wanted.problem,
+        "last_active >= :since": isfinite(wanted.since) and not wanted.problem,
+        "last_active < :until": isfinite(wanted.until) and not wanted.problem,
+        f"id IN (WITH {FOUND} SELECT conversation FROM found WHERE {counted_findings(wanted)[0]})": wanted.problem,
+        f"{_GRADE} BETWEEN {grades and grades[0]} AND {grades and grades[-1]}": grades,
         _OF_USER: wanted.user is not None,
     }
     where = [IN_SCOPE, *filter(tests.get, tests), *_of_one_step(wanted), _UNEXPIRED]
@@ -179,8 +225,8 @@ def _selection(wanted: Filter) -> tuple[str, dict[str, Any]]:
 
 
 def _of_one_step(wanted: Filter) -> list[str]:
-    """As Filter.describes has it. Among failed conversations, only the faults count."""
-    is_fault = wanted.kind or wanted.tool or (wanted.outcome == "fail" and (wanted.rule or wanted.label))
+    """As Filter.describes has it."""
+    is_fault = wanted.kind or wanted.tool
     if not (is_fault or wanted.label):
         return ["' ' || rules || ' ' LIKE :listed_rule ESCAPE '!'"] if wanted.rule else []
     tests = {
@@ -194,8 +240,13 @@ def _of_one_step(wanted: Filter) -> list[str]:
     return [f"id IN (SELECT steps.conversation FROM {source} WHERE {where})"]
 
 
+def _named(place: ListPosition) -> dict[str, Any]:
+    return dict(zip(("grade", "last_active", "key"), place, strict=True))
+
+
 def _values(wanted: Filter) -> dict[str, Any]:
-    named = {name: getattr(wanted, name) for name in ("version", "since", "until", "user", "rule", "kind", "tool")}
+    names = "version", "since", "until", "user", "rule", "kind", "tool", "problem"
+    named = {name: getattr(wanted, name) for name in names}
     return named | {"masked_user": f"% {digest_of(wanted.user or '')}", "listed_rule": _anywhere(f" {wanted.rule} ")}
 
 

@@ -8,7 +8,7 @@ import time
 import timeit
 from pathlib import Path
 from urllib.parse import quote
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from otel_gate.ranking.stats import read_stats
 from otel_gate.settings import Settings
@@ -18,6 +18,7 @@ from tests.bench.full_queue import CHINESE, ENGLISH, fill
 from tests.integration.postgres_server import PostgresServer
 
 GATE = BIN / "otel-gate"
+TOKEN = "bench"
 PAGES = {
     "Overview": "",
     "List": "conversations",
@@ -35,7 +36,7 @@ PAGES = {
 def pages(queue, longest, words):
     """The median of five, in milliseconds on the clock, from request to last byte."""
     named = {"longest": longest, "rare": quote(words[5000]), "common": quote(" ".join(words[10:13]))}
-    command, started = [GATE, "review", "--queue", queue, "--port", "0"], time.perf_counter()
+    command, started = [GATE, "review", "--queue", queue, "--port", "0", "--token", TOKEN], time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             url = re.search(r"http://\S+", server.stdout.readline())[0]
@@ -70,7 +71,7 @@ def _best(work):
 
 def _fetch(url):
     started = time.perf_counter()
-    with urlopen(url) as reply:
+    with urlopen(Request(url, headers={"Authorization": f"Bearer {TOKEN}"})) as reply:
         reply.read()
     return (time.perf_counter() - started) * 1000
 

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 from otel_gate.problems import listing, savings
-from otel_gate.store import findings, problem_counts
+from otel_gate.review import problem_pages
+from otel_gate.store import findings
 from otel_gate.store.search import EVERYTHING, Filter
 from tests.problems.shop import Shop
 
@@ -44,7 +45,8 @@ def faulty_today(shop):
 
 
 def found_today(shop):
-    return dict(problem_counts.commonest(shop.queue, Filter(version="1.0"), 9))
+    rows = problem_pages.rows_of(shop.queue, Filter(version="1.0"))
+    return {each.listed.problem.title: each.found.conversations for each in rows if each.listed.problem.state == "open"}
 
 
 class SavingsContract:
@@ -89,7 +91,8 @@ class SavingsContract:
         shop.work()
         listing.set_state(shop.queue, shop.problems()[DATES].problem.id, "ignored")
         assert saved(shop).smaller_budgets[0].sentence.endswith("all of the 20 faulty conversations and every problem")
-        assert problem_counts.commonest(shop.queue, EVERYTHING, 9) == [(REFUNDS, 42)]
+        first = problem_pages.rows_of(shop.queue, EVERYTHING)[0]
+        assert (first.listed.problem.title, first.found.conversations) == (REFUNDS, 42)
 
     def test_a_long_period_is_cut_to_the_latest_conversations(self, shop, monkeypatch):
         learn_earlier(shop, *["refund"] * 22)

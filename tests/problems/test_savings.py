@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 
@@ -23,10 +24,12 @@ class TestOnSqlite(SavingsContract):
         refunds = shop.problems()[REFUNDS].problem.id
         shop.queue.write(lambda tx: problems.rename(tx, refunds, "<b>Refunds</b>"))
         text = invoke(stats, "--queue", location).output
-        page = Site(shop.queue, shop.settings()).overview({"version": "1.0"}).decode()
+        with closing(Site(shop.settings())) as site:
+            page = site.overview({"version": "1.0"}).decode()
         for shown in (text, page):
             assert "patterns found 2 faulty conversations with no judge" in shown
             assert "you would keep all of the 27 faulty conversations and every problem" in shown
-        assert '&lt;b&gt;Refunds&lt;/b&gt;</span><span class="number">27<' in page
+        assert all(each in page for each in ("&lt;b&gt;Refunds&lt;/b&gt;</a>", ">27 conversations</a>"))
+        assert '<td class="number">2 conversations' in page  # in the table of days
         data = json.loads(invoke(stats, "--queue", location, "--format", "json").output)
         assert (data["found_by_patterns"], data["smaller_budgets"][0]["faulty_kept"]) == (2, 27)

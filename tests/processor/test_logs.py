@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from opentelemetry import trace
@@ -58,7 +59,8 @@ def test_feedback_shows_on_its_conversations_page_or_is_counted(tmp_path):
         otel_gate.feedback("chat-2", good=True)
     with open_queue(settings := Settings(queue=str(tmp_path / "queue.db"))) as queue:
         [conversation] = queue.conversations()
-        page = Site(queue, settings).conversation({"key": conversation.key}).decode()
+        with closing(Site(settings)) as site:
+            page = site.conversation({"key": conversation.key}).decode()
         assert queue.snapshot().events["feedback"] == {"attached": 1, "not_stored": 1}
     assert "thumbs down · &lt;b&gt;Wrong day.&lt;/b&gt; password: [masked" in page
 

@@ -8,6 +8,7 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from otel_gate.review.server import app_of
+from otel_gate.review.site import Site
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
 
@@ -21,17 +22,18 @@ def queue(tmp_path):
 @pytest.fixture
 def serve(queue):
     """Starts the real server on loopback, and returns a function that makes one request of it."""
-    loop, servers = asyncio.new_event_loop(), []
+    loop, servers, sites = asyncio.new_event_loop(), [], []
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
 
     def serve(**settings):
-        servers.append(server := TestServer(app_of(queue, Settings(**settings))))
+        sites.append(Site(Settings(**{"queue": queue.name} | settings)))
+        servers.append(server := TestServer(app_of(sites[-1], "sesame")))
         asyncio.run_coroutine_threadsafe(server.start_server(), loop).result()
 
         def request(path, form=None, **headers):
             connection = http.client.HTTPConnection("127.0.0.1", server.port)
-            headers["Content-Type"] = "application/x-www-form-urlencoded"
+            headers = {"Content-Type": "application/x-www-form-urlencoded", "Authorization": "Bearer sesame"} | headers
             connection.request("GET" if form is None else "POST", path, urlencode(form or {}), headers)
             reply = connection.getresponse()
             text = reply.read().decode().rpartition("</style>")[2]
@@ -44,6 +46,8 @@ def serve(queue):
     yield serve
     for server in servers:
         asyncio.run_coroutine_threadsafe(server.close(), loop).result()
+    for site in sites:
+        site.close()
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
     loop.close()

@@ -3,17 +3,17 @@ import json
 import re
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from otel_gate.review import alarms, overview, site
-from otel_gate.settings import Settings, ToolFacts
+from otel_gate.model.errors import SettingsError
+from otel_gate.review import blocks, overview, site
+from otel_gate.review.commands import Commands
+from otel_gate.settings import Settings
 from tests.processor.service import Service
 from tests.ranking.rows import row
-from tests.spans import chat, last, tool, user
+from tests.spans import chat, tool, user
 from tests.store.contract import Clock
 from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, step_id
 from tests.store.searching import bad, fill
@@ -59,12 +59,17 @@ def test_the_filters_are_in_the_url(visit, queue, query, numbers):
     assert listed(visit(f"/conversations?{query}")) == numbers
 
 
-def test_links_lead_from_a_fault_to_its_conversations_and_on_to_the_next_page(visit, queue, monkeypatch):
-    monkeypatch.setattr(site, "ROWS", 1)
+def test_links_lead_from_a_count_to_its_pages_and_back_to_the_same_page(visit, queue, monkeypatch):
+    monkeypatch.setattr(site, "ROWS", 2)
     fill(queue)
-    first = visit(link(visit("/"), "lookup"))
+    first = visit(link(visit("/"), "3 conversations</a> with a fault"))
     second = visit(link(first, "Next page"))
-    assert (listed(first), listed(second), "Next page" in second.text) == ([6], [5], False)
+    assert (listed(first), listed(second), "Next page" in second.text) == ([7, 6], [5], False)
+    assert "3 conversations</b>, of which these are 3 to 3" in second.text
+    opened = visit(html.unescape(re.search(r'href="(/conversations/[^"]*)', second.text)[1]))
+    assert listed(visit(link(opened, "List"))) == [5]
+    mark(visit, 5, "pass")
+    assert listed(visit(link(opened, "List"))) == [7, 6]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,7 @@ def test_links_lead_from_a_fault_to_its_conversations_and_on_to_the_next_page(vi
         ("/conversations?after=x", 400, "not a place"),
         ("/conversations?since=0001-01-01&until=9999-12-31", 200, "No conversations match"),
         ("/conversations/none", 404, "may have expired"),
+        ("/problems/none", 404, "no such problem"),
         ("/nowhere", 404, "no page"),
     ],
 )
@@ -89,7 +95,7 @@ def test_a_mark_moves_to_the_next_step_and_then_the_next_conversation(visit, que
     assert home(7) in mark(visit, 60, "pass", within=6, query="outcome=fail")
     assert home(5) in mark(visit, 7, "pass", query="outcome=fail")
     assert "end of this list" in visit(mark(visit, 5, "fail", query="outcome=fail")).text
-    assert "0 of 1" in visit("/").text  # the judge had failed step 7
+    assert "0 of 1 step" in visit("/").text  # the judge had failed step 7
 
 
 def test_marks_are_undone_one_after_another(visit, queue):
@@ -121,21 +127,71 @@ def test_expired_content_is_shown_nowhere(visit, queue, monkeypatch):
     assert not any("private" in visit(path).text for path in paths)
 
 
-def test_the_lines_for_a_recurring_false_alarm_stop_it_for_that_tool_alone(visit, queue, tmp_path):
-    queue.put(batch([bad(1), bad(2)]))
-    mark(visit, 1, "pass")
-    assert "rules_off" not in visit("/").text
-    mark(visit, 2, "pass")
-    lines = html.unescape(re.search(r"<pre>(\[tools.*?)</pre>", visit("/").text, re.DOTALL)[1])
-    Path(config := tmp_path / "otel-gate.toml").write_text(lines)
-    verdicts = [last(tool(name, {}, {"error": "order not found"}), config=config) for name in ("lookup", "refund")]
-    assert [verdict.split()[0] for verdict in verdicts] == ["UNCERTAIN", "BAD"]
+def test_a_conversation_is_not_left_while_an_earlier_step_is_unreviewed(visit, queue):
+    fill(queue)
+    assert f"{home(6)}?step={step_id(6)}" in mark(visit, 60, "fail", within=6)
 
 
-def test_those_lines_quote_the_tool_and_keep_what_is_off_already():
-    name = 'shop.find "x"]\n😀'
-    lines = alarms.remedy("error_result", name, Settings(tools={name: ToolFacts(rules_off=("empty_result",))}))
-    assert tomllib.loads(lines) == {"tools": {name: {"rules_off": ["empty_result", "error_result"]}}}
+def test_a_form_that_is_sent_twice_counts_once(visit, queue):
+    fill(queue)
+    assert len({mark(visit, 6, "fail", form="a", seen="0.0") for _ in range(2)}) == 1
+    assert [visit("/undo", {"undo": "a"}).status for _ in range(2)] == [303, 303]
+    assert not any(step.label for step in queue.get([home(6)])[0].steps)
+
+
+def test_an_ignored_problem_neither_fails_a_conversation_nor_needs_review(visit, queue):
+    queue.put(batch([bad(1), replace(bad(2), step=replace(bad(2).step, tool="refund"))]))
+    problem = link(visit("/"), "lookup returns an error")
+    visit(f"{problem}/change", {"state": "ignored"})
+    assert listed(visit("/conversations?outcome=fail")) == [2]
+    assert "Nothing to review" in visit(f"/conversations/{home(1)}").text
+    visit(f"{problem}/change", {"state": "open"})
+    assert sorted(listed(visit("/conversations?outcome=fail"))) == [1, 2]
+
+
+@pytest.mark.parametrize("form", [{"title": " "}, {"title": "a\x1b"}, {"state": "gone"}, {"into": "none"}, {"a": "b"}])
+def test_a_wrong_change_to_a_problem_is_refused(visit, queue, form):
+    queue.put(batch([bad(1)]))
+    problem = link(visit("/"), "lookup returns an error")
+    assert visit(f"{problem}/change", form).status in (400, 404)
+    assert link(visit("/"), "lookup returns an error") == problem
+
+
+def test_a_purged_queue_says_so(visit, queue):
+    with Service(queue=queue.name) as service:
+        service.play(tool("get_b", {}, {"error": "x"}))
+    queue.purge({each.key: [step.id for step in each.steps] for each in queue.conversations()})
+    assert all("holds no conversation now" in visit(path).text for path in ("/", "/conversations"))
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("postgresql://ann:p%40ss@db:5/gate?sslmode=require", "'postgresql://ann@db:5/gate?sslmode=require'"),
+        ("postgresql://db:5/gate?password=p@ss&user=ann", "'postgresql://db:5/gate?user=ann'"),
+        ("/tmp/my queue.db", "'/tmp/my queue.db'"),
+    ],
+)
+def test_a_command_names_this_queue_without_its_password(given, shown):
+    assert Commands(Settings(queue=given), None).work == f"otel-gate work --once --judge auto --queue {shown}"
+
+
+@pytest.mark.parametrize("url", ["javascript:alert('{trace_id}')", "https://traces.example/"])
+def test_a_trace_url_that_makes_no_link_to_a_trace_is_refused(serve, url):
+    with pytest.raises(SettingsError, match="trace_url"):
+        serve(trace_url=url)
+
+
+def test_code_keeps_its_lines_in_a_fence_and_in_a_json_string():
+    assert blocks.of_prose("Run:\n```py\nif a:\n    b()\n```\nDone.") == [
+        ("Run:", False, ""),
+        ("if a:\n    b()", True, "py"),
+        ("Done.", False, ""),
+    ]
+    assert blocks.of_data(json.dumps({"code": 'a\n  "b"', "path": "C:\\new"})) == [
+        ('{\n  "code": (code, below),\n  "path": "C:\\\\new"\n}', True, ""),
+        ('a\n  "b"', True, "code"),
+    ]
 
 
 def test_only_steps_that_were_ok_are_ticked(visit, queue):

@@ -36,10 +36,6 @@ def found(queue, limit=1000, **wanted):
             return numbers
 
 
-def tally(queue, wanted):
-    return search.outcomes(queue, wanted) + search.facets(queue, wanted)
-
-
 def fill(queue):
     queue.put(
         batch(
@@ -73,11 +69,11 @@ class SearchContract:
 
     def test_a_label_moves_a_conversation_and_its_counts(self, queue):
         fill(queue)
-        before = tally(queue, Filter())
-        assert (before["outcome", "fail"], before["fault", "error_result"], before["tool", "lookup"]) == (3, 3, 3)
+        assert search.outcomes(queue, Filter())["fail"] == 3
         set_labels(queue, {home(7): {step_id(7): Label("pass", time.time())}})
-        after = tally(queue, Filter(version="1.0", since=NOON - 3600))
-        assert (after["judged", "fail", "pass"], after["kind", "unsupported"], after["outcome", "waiting"]) == (1, 0, 1)
+        wanted = Filter(version="1.0", since=NOON - 3600)
+        assert search.results_and_labels(queue, wanted) == {("fail", "pass"): 1}
+        assert (found(queue, kind="unsupported"), search.outcomes(queue, wanted)["waiting"]) == ([], 1)
         assert (found(queue, outcome="fail"), found(queue, label="overrules")) == ([6, 5], [7])
 
     def test_a_search_has_a_true_total_and_the_same_pages_each_time(self, queue):

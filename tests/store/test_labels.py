@@ -3,7 +3,7 @@ import pytest
 from otel_gate.model.conversation import Label
 from otel_gate.settings import Settings
 from otel_gate.store import open_queue
-from otel_gate.store.labels import set_labels
+from otel_gate.store.labels import LabelChanged, set_labels
 from tests.store.helpers import batch, ending, entries, home, job, lease_requests, result, states, step_id
 
 
@@ -33,6 +33,23 @@ def test_no_money_goes_on_a_labelled_job(queue):
     assert [each.key for each in queue.quiet(0, 10)] == [home(2)]
     label(queue, 1, None)
     assert states(queue) == {"queued": 2}
+
+
+def test_a_job_that_was_queued_again_stays_in_line_when_it_is_labelled(queue):
+    queue.lease("t", lease_requests([1]))
+    queue.settle([ending(1, result=result("pass"))])
+    label(queue, 2, "pass")
+    queue.retry({home(number): [step_id(number)] for number in (1, 2)})
+    for number in (1, 2):
+        label(queue, number, "fail")
+    assert (states(queue), len(queue.quiet(0, 10))) == ({"queued": 2}, 2)
+
+
+def test_a_label_that_the_caller_has_not_seen_is_not_replaced(queue):
+    label(queue, 1, "pass")
+    with pytest.raises(LabelChanged):
+        set_labels(queue, {home(1): {step_id(1): None}}, seen={step_id(1): 0.0})
+    assert entries(queue)[0].label.outcome == "pass"
 
 
 def test_a_label_given_during_a_call_stands(queue):
