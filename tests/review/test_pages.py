@@ -157,6 +157,12 @@ def test_a_wrong_change_to_a_problem_is_refused(visit, queue, form):
     assert link(visit("/"), "lookup returns an error") == problem
 
 
+def test_an_agent_goes_by_its_name(visit, queue):
+    with Service(queue=queue.name) as service:
+        service.play(chat("It weighs 31 kg.", history=[user("How heavy?")]) | {"gen_ai.agent.name": "Scales"})
+    assert re.search('class="who[^>]*>Scales<', visit(visit("/next").to).text)
+
+
 def test_a_purged_queue_says_so(visit, queue):
     with Service(queue=queue.name) as service:
         service.play(tool("get_b", {}, {"error": "x"}))
