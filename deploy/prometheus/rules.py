@@ -30,6 +30,10 @@ def recordings() -> dict[str, str]:
         "service:gate_bad_steps:increase1h": (
             f'sum by (service) ({steps}{{gate_verdict="BAD"}}) or 0 * service:gate_steps:increase1h'
         ),
+        "service:gate_unignored_bad_steps:increase1h": (
+            "clamp_min(service:gate_bad_steps:increase1h - max by (service) (gate_ignored_bad_steps), 0)"
+            " or service:gate_bad_steps:increase1h"
+        ),
         "service_status:gate_judge_calls:increase15m": counted("gate.judge.calls", by="service, status", window="15m"),
         "target_status:gate_results_sent:increase15m": counted("gate.results.sent", by="target, status", window="15m"),
         "service_basis:gate_judge_cost_share:ratio1h": (
@@ -55,7 +59,7 @@ def alert(name: str, expr: str, summary: str, advice: str, wait: str = "", sever
 
 
 def quality_alerts() -> list[dict[str, Any]]:
-    bad, steps = "service:gate_bad_steps:increase1h", "service:gate_steps:increase1h"
+    bad, steps = "service:gate_unignored_bad_steps:increase1h", "service:gate_steps:increase1h"
     # The day that ended two hours ago, in hours that do not overlap. A rise takes that long to reach its own baseline.
     bad_before, steps_before = (f"sum_over_time({series}[1d:1h] offset 2h)" for series in (bad, steps))
     # Three standard errors on each side, since the test is made every minute and BAD steps come in clumps.

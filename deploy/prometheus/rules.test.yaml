@@ -128,11 +128,15 @@ tests:
               summary: A sidecar has been refusing spans for ten minutes (next_hop).
               description: Its queue or its next hop is failing, and senders will soon drop batches. See its log.
 
-  - name: a rise in BAD steps raises an alert, and neither a steady high rate nor a few steps do
+  - name: a rise in BAD steps raises an alert, and not a steady high rate, a few steps or an ignored problem
     interval: 1m
     input_series:
       - {series: 'gate_steps_total{gate_process="a",service="shop",gate_verdict="OK",gate_rule="r"}', values: 0+20x300 6016+16x90}
       - {series: 'gate_steps_total{gate_process="a",service="shop",gate_verdict="BAD",gate_rule="r"}', values: _x301 4+4x90}
+      - {series: 'gate_ignored_bad_steps{gate_process="a",service="shop"}', values: 0+0x390}
+      - {series: 'gate_steps_total{gate_process="a",service="ignored",gate_verdict="OK",gate_rule="r"}', values: 0+20x300 6016+16x90}
+      - {series: 'gate_steps_total{gate_process="a",service="ignored",gate_verdict="BAD",gate_rule="r"}', values: _x301 4+4x90}
+      - {series: 'gate_ignored_bad_steps{gate_process="a",service="ignored"}', values: 0+0x300 4+4x59 240+0x30}
       - {series: 'gate_steps_total{gate_process="a",service="steady",gate_verdict="OK",gate_rule="r"}', values: 0+10x390}
       - {series: 'gate_steps_total{gate_process="a",service="steady",gate_verdict="BAD",gate_rule="r"}', values: 0+10x390}
       - {series: 'gate_steps_total{gate_process="a",service="quiet",gate_verdict="OK",gate_rule="r"}', values: 0+1x240 240+0x150}

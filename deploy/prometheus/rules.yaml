@@ -27,6 +27,8 @@ groups:
     expr: sum by (service) (service_verdict:gate_steps:increase1h) > 0
   - record: service:gate_bad_steps:increase1h
     expr: sum by (service) (service_verdict:gate_steps:increase1h{gate_verdict="BAD"}) or 0 * service:gate_steps:increase1h
+  - record: service:gate_unignored_bad_steps:increase1h
+    expr: clamp_min(service:gate_bad_steps:increase1h - max by (service) (gate_ignored_bad_steps), 0) or service:gate_bad_steps:increase1h
   - record: service_status:gate_judge_calls:increase15m
     expr: sum by (service, status) (clamp_min(max by (gate_process, service, status) (last_over_time(gate_judge_calls_total[15m]))
       - max by (gate_process, service, status) (last_over_time(gate_judge_calls_total[1d] offset 15m)), 0) or max
@@ -42,12 +44,12 @@ groups:
     expr: min by (service) (group by (gate_process, service) (gate_steps_total) * on (gate_process) group_left ()
       max by (gate_process) (gate_judge_budget))
   - alert: GateBadRateRising
-    expr: (service:gate_bad_steps:increase1h >= 10) / service:gate_steps:increase1h and ((service:gate_bad_steps:increase1h
-      + 3 ^ 2 / 2 - 3 * sqrt(service:gate_bad_steps:increase1h - service:gate_bad_steps:increase1h ^ 2 / service:gate_steps:increase1h
-      + 3 ^ 2 / 4)) / (service:gate_steps:increase1h + 3 ^ 2) > (sum_over_time(service:gate_bad_steps:increase1h[1d:1h]
-      offset 2h) + 3 ^ 2 / 2 + 3 * sqrt(sum_over_time(service:gate_bad_steps:increase1h[1d:1h] offset 2h) - sum_over_time(service:gate_bad_steps:increase1h[1d:1h]
-      offset 2h) ^ 2 / sum_over_time(service:gate_steps:increase1h[1d:1h] offset 2h) + 3 ^ 2 / 4)) / (sum_over_time(service:gate_steps:increase1h[1d:1h]
-      offset 2h) + 3 ^ 2) + 0.01)
+    expr: (service:gate_unignored_bad_steps:increase1h >= 10) / service:gate_steps:increase1h and ((service:gate_unignored_bad_steps:increase1h
+      + 3 ^ 2 / 2 - 3 * sqrt(service:gate_unignored_bad_steps:increase1h - service:gate_unignored_bad_steps:increase1h
+      ^ 2 / service:gate_steps:increase1h + 3 ^ 2 / 4)) / (service:gate_steps:increase1h + 3 ^ 2) > (sum_over_time(service:gate_unignored_bad_steps:increase1h[1d:1h]
+      offset 2h) + 3 ^ 2 / 2 + 3 * sqrt(sum_over_time(service:gate_unignored_bad_steps:increase1h[1d:1h] offset
+      2h) - sum_over_time(service:gate_unignored_bad_steps:increase1h[1d:1h] offset 2h) ^ 2 / sum_over_time(service:gate_steps:increase1h[1d:1h]
+      offset 2h) + 3 ^ 2 / 4)) / (sum_over_time(service:gate_steps:increase1h[1d:1h] offset 2h) + 3 ^ 2) + 0.01)
     for: 10m
     labels:
       severity: warning

@@ -28,6 +28,7 @@ _READINGS = {
     "gate.faults.caught_share": "The faults that were found, over the estimated number of faults.",
     "gate.version.steps": "The steps of a service version.",
     "gate.version.bad_rate": "The share of a version's steps that are BAD.",
+    "gate.ignored.bad_steps": "The last hour's BAD steps whose problem is ignored.",
     "gate.version.conversations": "The conversations that a version's failure rate covers.",
     "gate.version.failure_rate": "A version's failure rate, with its 95% interval.",
     "gate.version.failure_rate.change": "A version's failure rate less the last version's, with its 95% interval.",

@@ -1,7 +1,6 @@
 """The list of problems, worst first, and keeping their dates and states true."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from otel_gate.model.pattern import Pattern
 from otel_gate.model.problem import OTHER, PatternState, Problem, ProblemState
 from otel_gate.problems import trust
 from otel_gate.problems.scanning import Scanner
+from otel_gate.ranking.estimator import LEAST_IN_STRATUM
 from otel_gate.store import findings, patterns, problems
 from otel_gate.store.database import Transaction
 from otel_gate.store.findings import Tally, Traffic
@@ -64,10 +64,16 @@ def listed(tx: Transaction) -> list[Listed]:
             continue
         own = {version: by_release.get((problem.service, problem.id, version), Tally()) for version in releases}
         parts = [
-            InRelease(v, each.conversations, _share(each, [releases[v]]), *releases[v][:2]) for v, each in own.items()
+            InRelease(v, each.conversations, _share(each, releases[v]), *releases[v][:2]) for v, each in own.items()
         ]
         dated = _dated(problem, _releases_of(problem, by_release), list(releases))
-        rows.append(Listed(dated, tally, _share(tally, releases.values()), parts))
+        size, scaled = (
+            sum(each.stored for each in parts),
+            sum(max(0, p.share * p.stored - p.conversations) for p in parts),
+        )
+        rows.append(
+            Listed(dated, tally, min(1.0, (tally.conversations + round(scaled, 6)) / size) if size else 0.0, parts)
+        )
 
     def place(row: Listed) -> tuple[object, ...]:
         problem, size = row.problem, sum(each.conversations for each in traffic.get(row.problem.service, {}).values())
@@ -157,10 +163,13 @@ def _is_back(problem: Problem, version: str, tally: Tally) -> bool:
     return version not in problem.unfixed_versions and tally.confirmed_at >= problem.first_seen
 
 
-def _share(tally: Tally, releases: Iterable[Traffic]) -> float:
-    """Rules and trusted patterns see all traffic. For what only the judge finds, the random sample speaks."""
-    size, unjudged, drawn = (sum(each) for each in zip(Traffic(0, 0, 0.0), *releases, strict=True))
-    if not size:
-        return 0.0
-    estimate = tally.free + (size * tally.drawn / drawn if drawn else 0.0)
-    return float(min(1.0, min(max(estimate, tally.conversations), tally.conversations + unjudged) / size))
+def _share(tally: Tally, traffic: Traffic) -> float:
+    """Rules and trusted patterns see all of a release. For what only the judge finds, its random sample speaks.
+
+    A sample that would be too small to stand alone in the failure rate scales nothing up.
+    """
+    estimate = (
+        tally.free + traffic.conversations * tally.drawn / traffic.drawn if traffic.sampled >= LEAST_IN_STRATUM else 0.0
+    )
+    most = min(tally.conversations + traffic.unjudged, traffic.conversations)
+    return min(max(estimate, tally.conversations), most) / traffic.conversations

@@ -60,6 +60,10 @@ class _Stratum(Struct):
     failing_weight: float = 0.0
     stuck_weight: float = 0.0  # of the part of the sample that the judge cannot answer
 
+    @property
+    def is_nearly_known(self) -> bool:
+        return self.unjudged <= self.conversations / 10
+
     def __add__(self, other: "_Stratum") -> "_Stratum":
         return _Stratum(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
@@ -141,10 +145,10 @@ def _strata(classes: list[list[_Hour]]) -> list[_Stratum]:
 
 
 def _joined(strata: list[_Stratum]) -> Iterator[_Stratum]:
-    """One with too small a sample joins the next, unless it has all been judged."""
-    yield from (each for each in strata if not each.unjudged)
+    """One with too small a sample joins the next, unless so much of it has been judged that it hardly needs one."""
+    yield from (each for each in strata if each.is_nearly_known)
     joined = list[_Stratum]()
-    for stratum in (each for each in strata if each.unjudged):
+    for stratum in (each for each in strata if not each.is_nearly_known):
         joined.append(joined.pop() + stratum if joined and joined[-1].sampled < LEAST_IN_STRATUM else stratum)
     if len(joined) > 1 and joined[-1].sampled < LEAST_IN_STRATUM:
         joined.append(joined.pop() + joined.pop())

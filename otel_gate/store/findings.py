@@ -73,6 +73,7 @@ class Traffic(NamedTuple):
     conversations: int
     unjudged: int
     drawn: float  # those that were drawn at random and judged, each weighted by 1 / chance
+    sampled: int  # how many those are
 
 
 class Found(NamedTuple):
@@ -103,11 +104,12 @@ def tallies(tx: Transaction, *, by_release: bool) -> dict[tuple[str, str, str], 
 def traffic(tx: Transaction) -> dict[str, dict[str, Traffic]]:
     """By service and version, oldest first."""
     select = f"""SELECT service, version, count(*), sum(CASE WHEN queued + leased + over_budget + set_aside > 0 THEN 1
-            ELSE 0 END), sum(CASE WHEN drawn AND {JUDGED} THEN 1 / chance ELSE 0 END)
+            ELSE 0 END), sum(CASE WHEN drawn AND {JUDGED} THEN 1 / chance ELSE 0 END),
+            sum(CASE WHEN drawn AND {JUDGED} THEN 1 ELSE 0 END)
         FROM conversations c WHERE {IN_SCOPE} GROUP BY 1, 2 ORDER BY min(last_active), min(id)"""
     releases: dict[str, dict[str, Traffic]] = {}
-    for service, version, count, unjudged, drawn in tx.rows(select):
-        releases.setdefault(service, {})[version] = Traffic(count, int(unjudged), drawn)
+    for service, version, count, unjudged, drawn, sampled in tx.rows(select):
+        releases.setdefault(service, {})[version] = Traffic(count, int(unjudged), drawn, int(sampled))
     return releases
 
 
@@ -184,3 +186,13 @@ def to_scan(tx: Transaction, service: str, edition: str, *, every: bool, ungroup
     where = f"service = :service AND {IN_SCOPE} AND ((scanned <> :edition AND (:every OR flagged > 0)){waiting})"
     select = f"SELECT key FROM conversations WHERE {where} ORDER BY id DESC LIMIT :limit"
     return tx.column(select, service=service, edition=edition, every=every, limit=limit)
+
+
+def ignored_bad_steps(tx: Transaction, since: float) -> dict[str, int]:
+    """By service, the BAD steps that have arrived since then and whose problem is ignored."""
+    select = f"""SELECT c.service, count(*) FROM problems p LEFT JOIN problems m ON m.id = p.merged_into
+            JOIN findings f ON f.problem = p.id JOIN steps s ON s.conversation = f.conversation AND s.step = f.step
+            JOIN (SELECT * FROM conversations WHERE {IN_SCOPE}) c ON c.id = f.conversation
+        WHERE coalesce(m.state, p.state) = 'ignored' AND f.source = 'rule' AND s.verdict = 'BAD' AND s.created > :since
+        GROUP BY 1"""
+    return dict(tx.rows(select, since=since))

@@ -9,7 +9,7 @@ from otel_gate.model.problem import OTHER, PatternState, Problem, ProblemState
 from otel_gate.problems.listing import Listed, listed
 from otel_gate.store import findings, patterns
 from otel_gate.store.database import Transaction
-from otel_gate.store.totals import DAY
+from otel_gate.store.totals import DAY, HOUR
 
 MOST_PROBLEMS = 10  # of a service's worst, and of its new and of its reopened ones
 _SOURCES = ("rule", "judge", "label", "pattern", "suspected")
@@ -19,9 +19,11 @@ def problem_readings(tx: Transaction, services: list[str]) -> list[GaugeReading]
     rows = [row for row in listed(tx) if row.problem.id != OTHER]
     learned = Counter((each.service, each.state) for each in patterns.read(tx))
     found, readings = findings.conversations_by_source(tx), list[GaugeReading]()
+    ignored = findings.ignored_bad_steps(tx, tx.now - HOUR)
     for service in services[:MAX_LABEL_VALUES]:
         labels = {"service": service[:MAX_LABEL_LENGTH]}
         readings += _of_problems([row for row in rows if row.problem.service == service], labels, tx.now)
+        readings.append(GaugeReading("gate.ignored.bad_steps", labels, ignored.get(service, 0)))
         for state in get_args(PatternState):
             readings.append(GaugeReading("gate.patterns", labels | {"state": state}, learned[service, state]))
         for source in _SOURCES:

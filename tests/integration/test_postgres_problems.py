@@ -3,6 +3,7 @@ import pytest
 from tests.integration.postgres_server import PostgresServer
 from tests.problems.contract import ProblemsContract
 from tests.problems.news_contract import NewsContract
+from tests.problems.rates_contract import RatesContract
 
 
 @pytest.fixture(scope="module")
@@ -11,7 +12,7 @@ def server():
         yield server
 
 
-class TestOnPostgres(ProblemsContract, NewsContract):
+class TestOnPostgres(ProblemsContract, NewsContract, RatesContract):
     @pytest.fixture
     def location(self, server):
         return server.new_database()
