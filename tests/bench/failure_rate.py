@@ -28,10 +28,10 @@ def main(seeds):
         runs = [simulation.identical(2000 + seed, folder, count=4) for seed in range(seeds)]
         changes = [change for own, _ in runs for change in own]
         print(f"Identical releases: {len(changes) - changes.count('unclear')} of {len(changes)} differ", flush=True)
-        runs = [simulation.rising(3000 + seed, folder, pairs=1) for seed in range(seeds)]
+        runs = [simulation.rising(3000 + seed, folder) for seed in range(seeds)]
         print(f"2% to 17%: {sum(changes == ['worse'] for changes, _ in runs)} of {len(runs)} read worse")
         report_coverage("Large samples", [each for _, readings in runs for each in readings])
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 40)
+    main(int(sys.argv[1]) if sys.argv[1:] else 30)

@@ -147,16 +147,15 @@ def identical(seed, folder, count, size=100, rate=0.15):
         return w.changes(), w.readings()
 
 
-def rising(seed, folder, pairs):
-    """Each service goes from 2% to 17%, and about 200 conversations are sampled from each release.
+def rising(seed, folder):
+    """A service goes from 2% to 17%, and about 200 conversations are sampled from each release.
 
     Half are drawn, where the worker would draw a tenth at most, and that takes all the money. No cheap signal helps.
     """
     with world(seed, folder) as w, pytest.MonkeyPatch.context() as patch:
         patch.setattr(sample, "chance_of", lambda allowance, cost: 0.5)
-        for service in range(pairs):
-            for version, rate in (("b", 0.02), ("a", 0.17)):
-                w.serve(version, 400, rate, services=(f"service-{service}",), tells=False, settled=0)
-                w.work()
-                w.expire()
+        for version, rate in (("b", 0.02), ("a", 0.17)):
+            w.serve(version, 400, rate, services=("shop",), tells=False, settled=0)
+            w.work()
+            w.expire()
         return w.changes(), w.readings()
