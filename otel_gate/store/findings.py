@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from otel_gate.model.problem import OTHER
 from otel_gate.store.database import Transaction
+from otel_gate.store.editor import Editor
 from otel_gate.store.scope import IN_SCOPE
 
 # The judge has read all of conversation c and was sure, and its findings have their problems.
@@ -72,6 +73,7 @@ class Traffic(NamedTuple):
     conversations: int
     unjudged: int
     drawn: float  # those that were drawn at random and judged, each weighted by 1 / chance
+    sampled: int  # how many those are
 
 
 class Found(NamedTuple):
@@ -102,11 +104,12 @@ def tallies(tx: Transaction, *, by_release: bool) -> dict[tuple[str, str, str], 
 def traffic(tx: Transaction) -> dict[str, dict[str, Traffic]]:
     """By service and version, oldest first."""
     select = f"""SELECT service, version, count(*), sum(CASE WHEN queued + leased + over_budget + set_aside > 0 THEN 1
-            ELSE 0 END), sum(CASE WHEN drawn AND {JUDGED} THEN 1 / chance ELSE 0 END)
+            ELSE 0 END), sum(CASE WHEN drawn AND {JUDGED} THEN 1 / chance ELSE 0 END),
+            sum(CASE WHEN drawn AND {JUDGED} THEN 1 ELSE 0 END)
         FROM conversations c WHERE {IN_SCOPE} GROUP BY 1, 2 ORDER BY min(last_active), min(id)"""
     releases: dict[str, dict[str, Traffic]] = {}
-    for service, version, count, unjudged, drawn in tx.rows(select):
-        releases.setdefault(service, {})[version] = Traffic(count, int(unjudged), drawn)
+    for service, version, count, unjudged, drawn, sampled in tx.rows(select):
+        releases.setdefault(service, {})[version] = Traffic(count, int(unjudged), drawn, int(sampled))
     return releases
 
 
@@ -144,11 +147,15 @@ def problems_of(tx: Transaction, service: str, sentences: Collection[str]) -> di
 
 def group(tx: Transaction, service: str, problems: Mapping[str, str]) -> None:
     """Put the findings that have these sentences, and no problem, in these problems."""
-    update = """UPDATE findings SET problem = :problem WHERE problem IS NULL AND what IN :sentences
-        AND EXISTS (SELECT 1 FROM conversations WHERE id = conversation AND service = :service)"""
-    for problem in sorted(set(problems.values())):
-        sentences = [what for what, own in problems.items() if own == problem]
-        tx.run(update, problem=problem, service=service, sentences=sentences)
+    select = """SELECT DISTINCT key FROM findings JOIN conversations ON id = conversation
+        WHERE problem IS NULL AND service = :service AND what IN :sentences"""
+    editor = Editor(tx)  # so that the totals follow
+    for conversation in editor.load(tx.column(select, service=service, sentences=list(problems))).values():
+        for finding in (each for step in conversation.steps for each in step.findings):
+            finding.problem = finding.problem or problems.get(finding.what)
+        editor.save(conversation)
+    editor.flush()
+    editor.totals.flush(grain=1)
 
 
 def unexplained(tx: Transaction) -> dict[str, list[Found]]:
@@ -179,3 +186,13 @@ def to_scan(tx: Transaction, service: str, edition: str, *, every: bool, ungroup
     where = f"service = :service AND {IN_SCOPE} AND ((scanned <> :edition AND (:every OR flagged > 0)){waiting})"
     select = f"SELECT key FROM conversations WHERE {where} ORDER BY id DESC LIMIT :limit"
     return tx.column(select, service=service, edition=edition, every=every, limit=limit)
+
+
+def ignored_bad_steps(tx: Transaction, since: float) -> dict[str, int]:
+    """By service, the BAD steps that have arrived since then and whose problem is ignored."""
+    select = f"""SELECT c.service, count(*) FROM problems p LEFT JOIN problems m ON m.id = p.merged_into
+            JOIN findings f ON f.problem = p.id JOIN steps s ON s.conversation = f.conversation AND s.step = f.step
+            JOIN (SELECT * FROM conversations WHERE {IN_SCOPE}) c ON c.id = f.conversation
+        WHERE coalesce(m.state, p.state) = 'ignored' AND f.source = 'rule' AND s.verdict = 'BAD' AND s.created > :since
+        GROUP BY 1"""
+    return dict(tx.rows(select, since=since))

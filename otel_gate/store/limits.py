@@ -7,10 +7,11 @@ from otel_gate.settings import Settings
 from otel_gate.store import jobs
 from otel_gate.store.database import Transaction
 from otel_gate.store.editor import Editor
+from otel_gate.store.intake import forget_counted
 from otel_gate.store.retention import SWEEP
 from otel_gate.store.scope import IN_SCOPE
 
-CONVERSATION_BYTES_A_MEGABYTE = 900_000  # the rest is for the ledger and the resend window
+CONVERSATION_BYTES_A_MEGABYTE = 860_000  # the rest is for the totals, and what has been counted lately
 
 _UNJUDGED = "queued + over_budget + set_aside"
 _FIRST_TO_GO = {
@@ -64,6 +65,7 @@ def shed(editor: Editor, settings: Settings, is_under_way: bool) -> tuple[int, R
     excess_results = size.results - (limit - limit // 100)
     if max(excess_bytes, excess_jobs, excess_results) <= 0 or (min(room) >= 0 and not is_under_way):
         return 0, room
+    forget_counted(editor.tx, settings)  # a burst can fill the windows between two looks for what has expired
     sample_share = max(size.sample_bytes / most_bytes, size.sample_jobs / limit)
     if sample_share > SAMPLE_SHARE and _shrink_sample(editor, sample_share, size.sample_jobs):
         return 0, None
@@ -105,6 +107,7 @@ def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
         if conversation.lease or summed.labels:  # since it was chosen
             continue
         editor.totals.count(conversation.account, "lost", "shed", summed.unjudged)
+        editor.counter.lose(conversation.key, "shed")
         lost += summed.unjudged
         if whole or summed.listed == summed.unjudged:
             editor.delete(conversation)
@@ -113,7 +116,7 @@ def _drop(editor: Editor, keys: list[str], whole: bool) -> int:
     for conversation in editor.load(partly).values():
         for job in conversation.jobs(*UNJUDGED_STATES):
             jobs.withdraw(conversation, job)
-        editor.save(conversation, counted=False)
+        editor.save(conversation)
     return lost
 
 
