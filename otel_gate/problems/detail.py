@@ -47,6 +47,7 @@ def row_as_json(row: Listed) -> dict[str, Any]:
         "suspected": tally.suspected,
         "found_free": tally.free,
         "share": row.share,
+        "at_least": row.at_least,
         "harm": row.harm,
         "first_version": problem.first_version,
         "last_version": problem.last_version,

@@ -11,6 +11,7 @@ from otel_gate.model.problem import OTHER, PatternState, Problem, ProblemState
 from otel_gate.problems import trust
 from otel_gate.problems.scanning import Scanner
 from otel_gate.ranking.estimator import LEAST_IN_STRATUM
+from otel_gate.ranking.failure_rate import MOST_UNKNOWN
 from otel_gate.store import findings, patterns, problems
 from otel_gate.store.database import Transaction
 from otel_gate.store.findings import Tally, Traffic
@@ -29,6 +30,8 @@ class InRelease(Struct):
     share: float
     stored: int  # all of the release's conversations
     unjudged: int
+    suspected: int
+    at_least: bool  # too little has been judged for an estimate, so `share` is only what has been found
 
 
 class Listed(Struct):
@@ -36,6 +39,11 @@ class Listed(Struct):
     tally: Tally
     share: float  # estimated, of its service's conversations
     releases: list[InRelease]  # oldest first, with those that are free of it
+
+    @property
+    def at_least(self) -> bool:
+        unknown = sum(each.unjudged for each in self.releases if each.at_least)
+        return unknown > MOST_UNKNOWN * sum(each.stored for each in self.releases)
 
     @property
     def harm(self) -> Harm:
@@ -63,9 +71,7 @@ def listed(tx: Transaction) -> list[Listed]:
         if problem.merged_into or (tally == Tally() and problem.kind != "mistake" and problem.state == "open"):
             continue
         own = {version: by_release.get((problem.service, problem.id, version), Tally()) for version in releases}
-        parts = [
-            InRelease(v, each.conversations, _share(each, releases[v]), *releases[v][:2]) for v, each in own.items()
-        ]
+        parts = [_in_release(problem, version, each, releases[version]) for version, each in own.items()]
         dated = _dated(problem, _releases_of(problem, by_release), list(releases))
         size, scaled = (
             sum(each.stored for each in parts),
@@ -75,13 +81,16 @@ def listed(tx: Transaction) -> list[Listed]:
             Listed(dated, tally, min(1.0, (tally.conversations + round(scaled, 6)) / size) if size else 0.0, parts)
         )
 
-    def place(row: Listed) -> tuple[object, ...]:
-        problem, size = row.problem, sum(each.conversations for each in traffic.get(row.problem.service, {}).values())
-        weight = max(row.share * size, row.tally.conversations + row.tally.suspected / 2)
-        weight *= _SERIOUS_WEIGHT if row.harm == "serious" else 1
-        return problem.id == OTHER, _STATES.index(problem.state), problem.kind == "tool_error", -weight, problem.id
+    def place(row: Listed) -> tuple[bool, int, bool, float, str]:
+        size = sum(each.stored for each in row.releases)
+        return place_of(row, max(row.share * size, row.tally.conversations + row.tally.suspected / 2))
 
     return sorted(rows, key=place)
+
+
+def place_of(row: Listed, conversations: float) -> tuple[bool, int, bool, float, str]:
+    problem, weight = row.problem, conversations * (_SERIOUS_WEIGHT if row.harm == "serious" else 1)
+    return problem.id == OTHER, _STATES.index(problem.state), problem.kind == "tool_error", -weight, problem.id
 
 
 def patterns_of(tx: Transaction, row: Listed) -> list[MeasuredPattern]:
@@ -161,6 +170,13 @@ def _is_back(problem: Problem, version: str, tally: Tally) -> bool:
     if not version:
         return tally.confirmed_at > problem.fixed_at
     return version not in problem.unfixed_versions and tally.confirmed_at >= problem.first_seen
+
+
+def _in_release(problem: Problem, version: str, tally: Tally, traffic: Traffic) -> InRelease:
+    stored, unjudged = traffic.conversations, traffic.unjudged
+    is_known = traffic.sampled >= LEAST_IN_STRATUM or unjudged <= MOST_UNKNOWN * stored
+    at_least = not (is_known or problem.kind in ("rule", "tool_error"))
+    return InRelease(version, tally.conversations, _share(tally, traffic), stored, unjudged, tally.suspected, at_least)
 
 
 def _share(tally: Tally, traffic: Traffic) -> float:

@@ -28,9 +28,10 @@ def _of_one(row: Listed) -> list[str]:
     problem = row.problem
     version, since = (problem.first_version, "First") if problem.news == "new" else (problem.last_version, "Now")
     release = f" {since} seen in {shortened(version, _NAME_LENGTH)}." * bool(version)
+    share = f"{'at least' if row.at_least else 'an estimated'} {percent(row.share)}"
     return [
         f"{problem.news.capitalize()} problem in {shortened(problem.service, _NAME_LENGTH)}: {problem.title}",
-        f"{_counts(row)}, an estimated {percent(row.share)} of all. Harm: {row.harm}.{release}",
+        f"{_counts(row)}, {share} of all. Harm: {row.harm}.{release}",
         f"otel-gate problems show {problem.id}",
     ]
 

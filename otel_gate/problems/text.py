@@ -9,7 +9,7 @@ from otel_gate.model.times import moment_of
 from otel_gate.pages.figures import counted, percent
 from otel_gate.problems.detail import Detail
 from otel_gate.problems.examples import Example
-from otel_gate.problems.listing import Listed, MeasuredPattern
+from otel_gate.problems.listing import InRelease, Listed, MeasuredPattern
 
 _LATEST_RELEASES = 8
 _SOURCES = {"rule": "a rule", "judge": "the judge", "pattern": "a pattern", "label": "a label"}
@@ -68,16 +68,23 @@ def as_settings(pattern: Pattern) -> list[str]:
 
 
 def release_note(row: Listed) -> str:
-    """Which release it is new in, and which later ones lack it. One that nothing has looked at is no evidence."""
+    """Which release it is new in, and which later ones lack it. One that has hardly been read is no evidence."""
     problem, notes = row.problem, []
-    by_rule = problem.kind in ("rule", "tool_error")
-    read = [r for r in row.releases if r.version and (by_rule or r.conversations or r.unjudged < r.stored)]
+    read = [each for each in row.releases if each.version and (each.conversations or not each.at_least)]
     if problem.first_version in [each.version for each in read[1:]]:
         notes.append(f"new in {plain(problem.first_version)}")
-    found = [place for place, each in enumerate(read) if each.conversations or each.version == problem.last_version]
+    found = [
+        place
+        for place, each in enumerate(read)
+        if each.conversations or each.suspected or each.version == problem.last_version
+    ]
     if problem.last_version and (later := read[max(found, default=-1) + 1 :]):
         notes.append(f"not found in {plain(later[0].version)}{' or later' * (len(later) > 1)}")
     return ", ".join(notes)
+
+
+def share_of(found: Listed | InRelease) -> str:
+    return "at least " * found.at_least + percent(found.share)
 
 
 def plain(text: str) -> str:
@@ -99,14 +106,22 @@ def _cells(row: Listed) -> tuple[str, str, str, str, str, str, str]:
     count = f"{tally.conversations:,}" + f" +{tally.suspected:,}?" * bool(tally.suspected)
     title = plain(problem.title) + f"  [{note}]" * bool(note)
     state = "-" if problem.id == OTHER else problem.state
-    return problem.id, state, row.harm, count, f"{tally.users:,}" if tally.users else "-", percent(row.share), title
+    return (
+        problem.id,
+        state,
+        row.harm,
+        count,
+        f"{tally.users:,}" if tally.users else "-",
+        ">=" * row.at_least + percent(row.share),
+        title,
+    )
 
 
 def _figures(row: Listed) -> Iterator[str]:
     problem, tally = row.problem, row.tally
     yield f"Service: {plain(problem.service)}. State: {problem.state}. Harm: {row.harm}."
     users = f" of {counted(tally.users, 'user')}" * bool(tally.users)
-    yield f"Found in {counted(tally.conversations, 'conversation')}{users}. Estimated share: {percent(row.share)}."
+    yield f"Found in {counted(tally.conversations, 'conversation')}{users}. Estimated share: {share_of(row)}."
     if tally.free:
         yield f"Rules and trusted patterns find {tally.free:,} of them with no judge."
     if tally.suspected:
@@ -119,7 +134,7 @@ def _figures(row: Listed) -> Iterator[str]:
         for each in row.releases[-_LATEST_RELEASES:]:
             unjudged = f", {each.unjudged:,} not judged" * bool(each.unjudged)
             counts = f"{each.conversations:,} of {each.stored:,}{unjudged}"
-            yield f"  {plain(each.version) or 'unnamed'}: {counts}; estimated share {percent(each.share)}"
+            yield f"  {plain(each.version) or 'unnamed'}: {counts}; estimated share {share_of(each)}"
 
 
 def _seen(at: float, version: str) -> str:

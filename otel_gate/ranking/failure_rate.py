@@ -15,7 +15,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from otel_gate.ranking.estimator import Total, total_of
+from otel_gate.ranking.estimator import LEAST_IN_CLASS, Total, total_of
 from otel_gate.ranking.history import Group, HistoryRow
 from otel_gate.ranking.intervals import wilson_interval
 
@@ -58,7 +58,9 @@ def failure_rate(rows: Iterable[HistoryRow], version: str | None = None) -> Fail
     if not (size := total.conversations):
         return FailureRate(None, 0.0, 1.0, 0, 0, None, 0, 0, {})
     failing = None
-    if total.unknown <= MOST_UNKNOWN * size and (total.sampled or judges or not total.unknown):
+    # The estimate from a handful is mostly 0%, which people believe whatever the interval says.
+    without_estimate = total.unknown if total.sampled >= LEAST_IN_CLASS else total.unjudged
+    if without_estimate <= MOST_UNKNOWN * size and (total.sampled or judges or not total.unknown):
         failing = min(total.high, total.failing * size / (size - total.unknown))
     # A sample may show fewer faults than were found, which does not mean that none is left among the unjudged.
     is_telling = total.failing > total.found + 1e-6 or not total.unjudged

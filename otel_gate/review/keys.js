@@ -92,6 +92,10 @@ const saved = document.querySelector(".toast")?.dataset;
 if (saved && sessionStorage.getItem(draftOf(saved.step))?.trim() === saved.note) {
   sessionStorage.removeItem(draftOf(saved.step));
 }
+// An undo takes back the mark, and not the words that went with it.
+document.querySelector(".toast")?.addEventListener("submit", () => {
+  if (saved.note) sessionStorage.setItem(draftOf(saved.step), saved.note);
+});
 for (const note of notes) {
   note.value = sessionStorage.getItem(draftOf(note.form.elements.step.value)) ?? note.value;
   note.addEventListener("input", () => keep(note));

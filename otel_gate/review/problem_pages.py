@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from otel_gate.model.errors import GateError
 from otel_gate.model.problem import OTHER, Problem
+from otel_gate.pages.figures import percent
 from otel_gate.problems import listing, text
 from otel_gate.problems.examples import examples_of
 from otel_gate.problems.listing import Listed
@@ -26,7 +27,7 @@ MOST_RELEASES = 8
 class ProblemRow(NamedTuple):
     listed: Listed
     found: Count  # under the page's filters
-    share: float | None  # there is no estimate for a period
+    share: str  # in words. There is no estimate for a period.
     trend: list[int]  # conversations, over the same days in every row
     note: str  # on the releases that have it
 
@@ -43,6 +44,8 @@ def rows_of(queue: Queue, wanted: Filter) -> list[ProblemRow]:
         if totals[key] or wanted == Filter():
             found = totals[key].get("", Count())
             rows.append(ProblemRow(each, found, _share(each, wanted), trend, text.release_note(each)))
+    if wanted != Filter():  # the list's own order is by all of the traffic
+        rows.sort(key=lambda row: listing.place_of(row.listed, row.found.conversations))
     return rows
 
 
@@ -56,8 +59,8 @@ def find(queue: Queue, id: str) -> Problem:
 
 
 def title_of(queue: Queue, id: str) -> str:
-    problem = queue.read(problems.read).get(id)
-    return problem.title if problem else listing.OTHER_TITLE if id == OTHER else id
+    known = queue.read(problems.read)
+    return known[known[id].merged_into or id].title if id in known else listing.OTHER_TITLE if id == OTHER else id
 
 
 def page_of(queue: Queue, id: str, service: str, wanted: Filter) -> dict[str, Any]:
@@ -103,9 +106,8 @@ def change(queue: Queue, fields: Fields) -> Problem:
     raise GateError("state: choose from open, fixed, ignored")
 
 
-def _share(row: Listed, wanted: Filter) -> float | None:
-    if math.isfinite(wanted.since) or math.isfinite(wanted.until):
-        return None
-    if wanted.version is None:
-        return row.share
-    return next((each.share for each in row.releases if each.version == wanted.version), None)
+def _share(row: Listed, wanted: Filter) -> str:
+    own = row if wanted.version is None else next((r for r in row.releases if r.version == wanted.version), None)
+    if not (own and own.share) or math.isfinite(wanted.since) or math.isfinite(wanted.until):
+        return ""
+    return f"{'at least' if own.at_least else 'about'} {percent(own.share)}"

@@ -67,9 +67,9 @@ def readings(tx: Transaction, since: float) -> list[Reading]:
 
 
 def sightings(tx: Transaction, since: float) -> list[Sighting]:
-    """Without ignored problems, what a label has cleared, and the rules' findings from outside the period."""
+    """Without ignored problems, tools' errors, what a label has cleared, and rules' findings from other times."""
     select = f"""WITH {FOUND} SELECT DISTINCT conversation, key, problem, source, pattern, is_trusted,
             CASE WHEN source = 'pattern' THEN is_judged ELSE 0 END, {_IS_IN_PERIOD}
         FROM all_found WHERE (source <> 'rule' OR {_IS_IN_PERIOD}) AND is_cleared = 0
-            AND problem NOT IN (SELECT id FROM problems WHERE state = 'ignored')"""
+            AND problem NOT IN (SELECT id FROM problems WHERE state = 'ignored' OR kind = 'tool_error')"""
     return list(map(Sighting._make, tx.rows(select, since=since)))

@@ -190,7 +190,8 @@ def results_and_labels(queue: Queue, wanted: Filter) -> Counter[tuple[str, str]]
 def counted_findings(wanted: Filter) -> tuple[str, dict[str, Any]]:
     """A condition on `found`. A problem's counts and its list both use it, so that they agree."""
     tests = {
-        "problem = :problem": wanted.problem is not None,
+        "problem = coalesce((SELECT merged_into FROM problems WHERE id = :problem), :problem)": wanted.problem
+        is not None,
         "version = :version": wanted.version is not None,
         "at >= :since": isfinite(wanted.since),
         "at < :until": isfinite(wanted.until),

@@ -241,7 +241,7 @@ def test_only_the_chosen_conversations_reach_the_judge(api, options, asked):
         ("measure --judge openai:unheard-of --labelled --max-cost 1", "no known price"),
         ("measure --judge jev --latest 5 --max-cost 1", "give --criterion"),
         ("measure --judge jev --latest 5 --max-cost 1 --criterion polite", "a name and a sentence"),
-        ("measure --judge jev --latest 5 --max-cost 1 --criterion <b>=Polite.", "criteria"),
+        ("measure --judge jev --latest 5 --max-cost 1 --criterion judge=Polite.", "criteria"),
         ("measure --judge jev --labelled --max-cost 1 --service shp", "no service named shp"),
         ("measure --judge jev --labelled --max-cost 1 --version 9", "no labelled conversation"),
         ("measure --judge jev --labelled --max-cost 1 --items x", "--items cannot"),

@@ -144,6 +144,7 @@ def test_steps_are_reviewed_and_undone_by_keyboard_alone(page, queue):
         press(page, "u")
         expect(current.locator(".said")).to_contain_text("has been cancelled")
         expect(page.get_by_text("Labelled")).to_have_count(0)
+        expect(current.locator("[name=note]")).to_have_value("fair, perhaps")
         page.keyboard.type("ko")
         expect(current.locator(".said pre")).to_be_visible()
 

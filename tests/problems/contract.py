@@ -8,9 +8,10 @@ import pytest
 from otel_gate.gate import Gate
 from otel_gate.model.conversation import Label
 from otel_gate.model.errors import GateError
-from otel_gate.problems import listing
-from otel_gate.store import findings, patterns, problems
+from otel_gate.problems import listing, text
+from otel_gate.store import findings, patterns, problem_counts, problems
 from otel_gate.store.labels import set_labels
+from otel_gate.store.search import Filter
 from tests.judge.fakes import Failure, Pick, Refusal, prompt_of
 from tests.problems.shop import FAULTS, Shop
 
@@ -305,8 +306,19 @@ class ProblemsContract:
         shop.serve("date")
         shop.work()
         assert shop.counts() == {"Bad answers": 4, "Makes up vouchers": 1}
+        assert problem_counts.counts(shop.queue, Filter(problem=dates))["shop", rude][""].conversations == 4
         with pytest.raises(GateError, match="two services"):
             shop.queue.write(partial(problems.merge, id=other, into=rude))
+
+    def test_a_release_that_has_hardly_been_read_is_not_called_free_of_a_problem(self, shop):
+        shop.serve("refund", None)
+        shop.serve(None, version="1.1")
+        shop.work()
+        row = shop.problems()[REFUNDS]
+        assert (text.release_note(row), text.share_of(row)) == ("not found in 1.1", "33.3%")
+        shop.serve(*["refund"] * 7, version="1.1")
+        row = shop.problems()[REFUNDS]
+        assert (text.release_note(row), text.share_of(row)) == ("", "at least 10%")
 
     def test_a_problem_outlives_its_conversations(self, shop):
         shop.serve("refund")
