@@ -101,7 +101,7 @@ def test_a_mistake_is_learned_from_once_however_many_steps_follow_from_it(queue,
             step.label = Label(labels[place], 2.0) if place in labels else None
         first.findings = [Finding("judge", "It chose the wrong van.", "serious", later=[second.id, third.id])]
         if began == "OK":
-            first.verdict, first.state, first.result = "OK", None, None
+            first.verdict, first.state = "OK", None
 
     store([[span(n, chat(call("create_van", seats=n))) for n in range(4)]], SETTINGS)
     queue.update([each.key for each in queue.conversations()], judge)
