@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from otel_gate.conversations.threads import Thread, thread_of
 from otel_gate.evidence.offered import names_tools
-from otel_gate.evidence.reading import shortened
 from otel_gate.model.conversation import Line, Texts
 from otel_gate.store.findings import Found
 from otel_gate.store.queue import Queue
@@ -50,12 +49,16 @@ def _example(finding: Found, thread: Thread, texts: Texts) -> Example:
     if not own:
         return Example(finding, [], "")
     messages = [
-        Excerpt(line.role, line.tool, shortened(texts[line.digest], MESSAGE_LENGTH), line.step == finding.step)
+        Excerpt(line.role, line.tool, _cut(texts[line.digest], MESSAGE_LENGTH), line.step == finding.step)
         for line in (thread[place] for place in _places_around(thread, own))
     ]
     instructions = "\n".join(texts[line.digest] for line in _in_force(thread[: own[0]])).strip()
-    cut = "…" * (len(instructions) > INSTRUCTIONS_LENGTH)
-    return Example(finding, messages, instructions[:INSTRUCTIONS_LENGTH] + cut)
+    return Example(finding, messages, _cut(instructions, INSTRUCTIONS_LENGTH))
+
+
+def _cut(text: str, length: int) -> str:
+    """Code keeps its lines."""
+    return text[:length] + "…" * (len(text) > length)
 
 
 def _places_around(thread: Thread, own: list[int]) -> list[int]:

@@ -9,7 +9,7 @@ from otel_gate.dialects.capture import USAGE_REMEDY
 from otel_gate.model.conversation import Outcome, State
 from otel_gate.pages.figures import counted
 from otel_gate.ranking.failure_rate import FailureRate, failure_rate
-from otel_gate.ranking.history import read_history
+from otel_gate.ranking.history import HistoryRow, read_history
 from otel_gate.ranking.intervals import wilson_interval
 from otel_gate.ranking.releases import Release, releases
 from otel_gate.ranking.step_history import StepRate, step_rates
@@ -63,7 +63,13 @@ class Stats(Struct):
     worker: WorkerStatus | None
 
 
-def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wanted: Filter = EVERYTHING) -> Stats:
+def read_stats(
+    queue: Queue,
+    settings: Settings,
+    budget: float | None = None,
+    wanted: Filter = EVERYTHING,
+    history: list[HistoryRow] | None = None,
+) -> Stats:
     """The budget and window are the last worker's, since those are the ones enforced, unless `budget` is given."""
     snapshot = queue.snapshot()
     worker = snapshot.worker
@@ -72,7 +78,7 @@ def read_stats(queue: Queue, settings: Settings, budget: float | None = None, wa
     hours = worker.window_hours if worker else settings.budget_window_hours
     backlogs, events = queue.backlogs(), snapshot.events
     agreed, disagreed = events["agree"], events["disagree"]
-    history = read_history(queue)
+    history = read_history(queue) if history is None else history
     return Stats(
         queue=queue.name,
         conversations=snapshot.conversations,

@@ -74,8 +74,9 @@ class Site:
         view = View(fields).scope
         queue, wanted = self._scoped(view), view.filter
         labelled = search.results_and_labels(queue, wanted)
-        rows = [row for row in read_history(queue) if wanted.covers(row.day, row.version)]
-        stats = read_stats(queue, self.settings, wanted=wanted)
+        history = read_history(queue)
+        rows = [row for row in history if wanted.covers(row.day, row.version)]
+        stats = read_stats(queue, self.settings, wanted=wanted, history=history)
         return self._page(
             "overview.html",
             fields,

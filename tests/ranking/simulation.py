@@ -110,10 +110,11 @@ class World:
 
 @contextmanager
 def world(seed, folder):
+    """In place of a folder, it takes a PostgreSQL queue's URL."""
     with FakeApi() as api, pytest.MonkeyPatch.context() as patch:
         for name, value in api.environment().items():
             patch.setenv(name, value)
-        made = World(seed, folder / f"{seed}.db", api, patch)
+        made = World(seed, folder if isinstance(folder, str) else folder / f"{seed}.db", api, patch)
         with made.queue:
             yield made
 
