@@ -155,7 +155,8 @@ def _dated(problem: Problem, releases: dict[str, Tally], order: list[str]) -> Pr
         return dated
     first_at = min(each.first_at or 0.0 for each in releases.values())
     last_at = max(each.last_at or 0.0 for each in releases.values())
-    first, *_, last = sorted([*releases, *releases], key=lambda v: order.index(v) if v in order else len(order))
+    in_order = sorted(releases, key=lambda version: order.index(version) if version in order else len(order))
+    first, last = in_order[0], in_order[-1]
     if not 0 < problem.first_seen < first_at:
         dated.first_seen, dated.first_version = first_at, first
     if last_at >= problem.last_seen or last != problem.last_version:

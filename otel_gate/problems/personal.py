@@ -29,14 +29,23 @@ class Source:
 
     @cached_property
     def words(self) -> set[str]:
-        return self.of_roles("user", "assistant", "call", "result", "note", "system")
+        return self._of_roles("user", "assistant", "call", "result", "note", "system")
+
+    @cached_property
+    def given(self) -> set[str]:
+        """Not the agent's own wording."""
+        return self._of_roles("user", "result")
+
+    @cached_property
+    def instructions(self) -> set[str]:
+        return self._of_roles("instructions")
 
     @cached_property
     def tools(self) -> set[str]:
         names = " ".join({line.tool for line in self._lines})
         return words_in(names) | words_in(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", names))
 
-    def of_roles(self, *roles: str) -> set[str]:
+    def _of_roles(self, *roles: str) -> set[str]:
         return words_in(" ".join(self._texts.get(line.digest, "") for line in self._lines if line.role in roles))
 
 
@@ -50,10 +59,10 @@ def without_names(text: str, sources: Collection[Source], sentences: Iterable[st
     A first word is taken for a name only if the `sentences` that the model read have it capitalised further on. With
     no capitals to go by, a name is two words in a row that only one person among many has used.
     """
-    theirs = {word for each in sources for word in (each.words | each.of_roles("instructions")) - each.tools}
+    theirs = {word for each in sources for word in (each.words | each.instructions) - each.tools}
     capitalised = {word for each in sentences for word in _WORD.findall(each)[1:] if word.istitle()}
     pairs = pairwise(_WORD.findall(text.casefold())) if len({each.person for each in sources}) >= _MANY_PEOPLE else ()
-    given = {word for each in sources for word in each.of_roles("user", "result")}  # not the agent's own wording
+    given = {word for each in sources for word in each.given}
     rare = {word for pair in pairs if given.issuperset(pair) and _is_one_persons(pair, sources) for word in pair}
 
     def checked(token: re.Match[str]) -> str:

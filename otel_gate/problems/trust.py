@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from otel_gate.model.conversation import Conversation
@@ -45,7 +46,7 @@ def review(queue: Queue) -> bool:
     matches = queue.read(patterns.judged_matches)
     changes = [(each, state) for each in learned if (state := state_of(each, matches[each.id])) != each.state]
     for each, state in changes:
-        queue.write(lambda tx: patterns.set_state(tx, each.id, state))  # noqa: B023
+        queue.write(partial(patterns.set_state, id=each.id, state=state))
         log.info("a pattern of problem %s is now %s", each.problem, state)
     return bool(changes)
 

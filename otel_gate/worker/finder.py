@@ -101,15 +101,17 @@ class ProblemFinder:
 
     def _write(self, queue: Queue, writer: PaidWriter) -> None:
         waiting = self._waiting(queue)
-        if time.monotonic() < max(self._down_until, self._next_writing * (len(waiting) < MANY_FINDINGS)):
+        now = time.monotonic()
+        if now < self._down_until or (now < self._next_writing and len(waiting) < MANY_FINDINGS):
             return
-        self._next_writing = time.monotonic() + WRITING_SECONDS
+        self._next_writing = now + WRITING_SECONDS
         try:
             while waiting:
                 self._group(queue, writer, [each for each in waiting if each.service == waiting[0].service])
                 waiting, self._has_news = self._waiting(queue), True
             while due := drafting.due(queue):
-                if [each for each in due if drafting.draft(queue, writer, *each)]:
+                kept = [drafting.draft(queue, writer, *each) for each in due]
+                if any(kept):
                     self._scan(queue)
         except Postponed as cause:
             if not isinstance(cause, Unaffordable) and self._stop_by == math.inf:
